@@ -1,0 +1,121 @@
+#include "graph/tensor_reader.h"
+
+#include <algorithm>
+#include <charconv>
+#include <cstring>
+
+#include "onnx.pb.h"
+#include "tensor/error.h"
+
+namespace halfwise {
+namespace {
+
+void check_count(const onnx::TensorProto& proto, const Dims& shape, size_t needed, size_t present, const char* unit) {
+  if (needed == present) return;
+  throw InputError("weight '{}' has shape {}, which needs {} {}, but it holds {}; export the model again", proto.name(),
+                   to_string(shape), needed, unit, present);
+}
+
+template <class Field>
+Tensor read_field(const onnx::TensorProto& proto, const Field& field, DType stored, DType dtype, const Dims& shape) {
+  check_count(proto, shape, element_count(shape), field.size(), "values");
+  Tensor result(dtype, shape);
+  convert_elements(field.data(), stored, result.bytes(), is_half(dtype) ? DType::kU16 : dtype, result.size());
+  return result;
+}
+
+Tensor read_typed_fields(const onnx::TensorProto& proto, DType dtype, const Dims& shape) {
+  switch (dtype) {
+    case DType::kF32: return read_field(proto, proto.float_data(), DType::kF32, dtype, shape);
+    case DType::kF64: return read_field(proto, proto.double_data(), DType::kF64, dtype, shape);
+    case DType::kI64: return read_field(proto, proto.int64_data(), DType::kI64, dtype, shape);
+    case DType::kU32:
+    case DType::kU64: return read_field(proto, proto.uint64_data(), DType::kU64, dtype, shape);
+    default: return read_field(proto, proto.int32_data(), DType::kI32, dtype, shape);
+  }
+}
+
+/// Any byte but 0 is true in a file, while C++ allows only 1.
+Tensor with_clean_booleans(const Tensor& tensor) {
+  if (tensor.dtype() != DType::kBool) return tensor;
+  return Tensor(DType::kU8, tensor.shape(), tensor.storage()).converted(DType::kBool);
+}
+
+size_t parse_size(const onnx::TensorProto& proto, const std::string& text) {
+  size_t value = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
+  if (error != std::errc{} || end != text.data() + text.size()) {
+    throw InputError("weight '{}' has the external offset or length '{}'; export the model again", proto.name(), text);
+  }
+  return value;
+}
+
+}  // namespace
+
+Tensor TensorReader::read(onnx::TensorProto& proto) {
+  const DType dtype = dtype_from_onnx(proto.data_type());
+  if (dtype == DType::kUndefined) {
+    throw InputError("weight '{}' has the element type {}, which halfwise does not support; give it a float model",
+                     proto.name(), onnx::TensorProto::DataType_Name(onnx::TensorProto::DataType(proto.data_type())));
+  }
+  const Dims shape(proto.dims().begin(), proto.dims().end());
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+    return with_clean_booleans(read_external(proto, dtype, shape));
+  }
+  if (!proto.has_raw_data()) return read_typed_fields(proto, dtype, shape);
+  check_count(proto, shape, element_count(shape) * size_of(dtype), proto.raw_data().size(), "bytes");
+  const std::shared_ptr<std::string> raw(proto.release_raw_data());
+  return with_clean_booleans({dtype, shape, {raw, reinterpret_cast<std::byte*>(raw->data())}});
+}
+
+Tensor TensorReader::read(onnx::SparseTensorProto& proto) {
+  const Tensor values = read(*proto.mutable_values());
+  const Dims indices = read(*proto.mutable_indices()).to_ints();
+  Tensor dense(values.dtype(), Dims(proto.dims().begin(), proto.dims().end()));
+  std::memset(dense.bytes(), 0, dense.byte_size());
+  // The indices are either flat, or one row of coordinates for each value.
+  const Dims strides = rank_of(indices) == values.size() ? Dims{1} : row_major_strides(dense.shape());
+  const size_t width = size_of(values.dtype());
+  const auto malformed = [&] {
+    return InputError("sparse weight '{}' has bad indices; export the model again", proto.values().name());
+  };
+  if (indices.size() != values.size() * strides.size()) throw malformed();
+  for (int64_t value = 0; value < values.size(); ++value) {
+    uint64_t at = 0;
+    for (size_t axis = 0; axis < strides.size(); ++axis) {
+      at += static_cast<uint64_t>(indices[value * strides.size() + axis]) * strides[axis];
+    }
+    if (at >= static_cast<uint64_t>(dense.size())) throw malformed();
+    std::memcpy(dense.bytes() + at * width, values.bytes() + value * width, width);
+  }
+  return dense;
+}
+
+Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype, const Dims& shape) {
+  const size_t length = element_count(shape) * size_of(dtype);
+  std::filesystem::path location;
+  size_t offset = 0;
+  for (const auto& entry : proto.external_data()) {
+    if (entry.key() == "location") location = std::filesystem::path(entry.value()).lexically_normal();
+    if (entry.key() == "offset") offset = parse_size(proto, entry.value());
+    if (entry.key() == "length") check_count(proto, shape, length, parse_size(proto, entry.value()), "bytes");
+  }
+  // The check is on the path as written, so that the symbolic links of a download cache still work.
+  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
+    throw InputError("weight '{}' keeps its data in '{}', outside the model's folder; save it beside the model",
+                     proto.name(), location.string());
+  }
+  auto [place, added] = files_.try_emplace(location);
+  if (added) place->second = map_file(folder_ / location, "the model's external data");
+  const MappedFile& file = place->second;
+  if (offset > file.size || length > file.size - offset) {
+    throw InputError("weight '{}' lies beyond the end of '{}'; the file is cut short, so copy it again", proto.name(),
+                     location.string());
+  }
+  if (length > 0 && offset % size_of(dtype) == 0) return {dtype, shape, {file.bytes, file.bytes.get() + offset}};
+  Tensor aligned(dtype, shape);
+  std::copy_n(file.bytes.get() + offset, length, aligned.bytes());
+  return aligned;
+}
+
+}  // namespace halfwise

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace halfwise {
+
+/// One set of inputs, in the order of the model's inputs and with their types.
+struct Sample {
+  std::string name;
+  std::vector<Tensor> inputs;
+};
+
+/// Reads one .npz file, or every one in a folder, in name order. Throws InputError if a sample does not fit `inputs`.
+std::vector<Sample> load_samples(const std::filesystem::path& path, const std::vector<Port>& inputs);
+
+/// Picks each of `inputs` out of `arrays`, and checks its shape and type. `source` names the arrays in errors.
+std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
+                                const std::string& source);
+
+}  // namespace halfwise

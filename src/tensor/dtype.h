@@ -1,0 +1,46 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <string_view>
+
+namespace halfwise {
+
+/// Element types, numbered as in ONNX's TensorProto.
+enum class DType : uint8_t {
+  kUndefined = 0,
+  kF32 = 1,
+  kU8 = 2,
+  kI8 = 3,
+  kU16 = 4,
+  kI16 = 5,
+  kI32 = 6,
+  kI64 = 7,
+  kBool = 9,
+  kF16 = 10,
+  kF64 = 11,
+  kU32 = 12,
+  kU64 = 13,
+  kBF16 = 16,
+};
+
+/// The type that ONNX numbers `code`; kUndefined if halfwise does not have it.
+DType dtype_from_onnx(int64_t code);
+
+/// NumPy's name: "float16", "int64", "bool".
+std::string_view name_of(DType type);
+size_t size_of(DType type);
+
+constexpr bool is_half(DType type) { return type == DType::kF16 || type == DType::kBF16; }
+constexpr bool is_float(DType type) { return is_half(type) || type == DType::kF32 || type == DType::kF64; }
+
+/// FP32 for the 16-bit floats, otherwise `type` itself.
+constexpr DType widened(DType type) { return is_half(type) ? DType::kF32 : type; }
+
+/// The type that arithmetic on `type` is carried out in: FP32, FP64, int64 or uint64. Booleans count as FP32.
+constexpr DType compute_type(DType type) {
+  if (type == DType::kF64 || type == DType::kU64) return type;
+  return is_float(type) || type == DType::kBool ? DType::kF32 : DType::kI64;
+}
+
+}  // namespace halfwise

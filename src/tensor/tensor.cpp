@@ -1,0 +1,123 @@
+#include "tensor/tensor.h"
+
+#include <algorithm>
+#include <cstdlib>
+#include <cstring>
+
+#include "tensor/element.h"
+#include "tensor/error.h"
+
+namespace halfwise {
+namespace {
+
+template <class T>
+Tensor copy_of(const std::vector<T>& values, DType dtype, Dims shape) {
+  Tensor result(dtype, std::move(shape));
+  if (result.size() != static_cast<int64_t>(values.size())) {
+    throw InternalError("{} values do not fill the shape {}", values.size(), to_string(result.shape()));
+  }
+  std::ranges::copy(values, result.elements<T>().begin());
+  return result;
+}
+
+}  // namespace
+
+std::shared_ptr<std::byte> allocate_bytes(size_t count) {
+  constexpr size_t kAlignment = 64;
+  void* memory = std::aligned_alloc(kAlignment, (count / kAlignment + 1) * kAlignment);
+  if (memory == nullptr) {
+    throw InputError("out of memory: {} MiB more are needed; use smaller samples or a larger machine", count >> 20);
+  }
+  return {static_cast<std::byte*>(memory), std::free};
+}
+
+void convert_elements(const void* source, DType from, void* target, DType to, int64_t count) {
+  if (from == to) {
+    if (count > 0) std::memcpy(target, source, count * size_of(to));
+    return;
+  }
+  visit_dtype(from, [&]<class From>(From) {
+    visit_dtype(to, [&]<class To>(To) {
+      const auto* in = static_cast<const From*>(source);
+      std::transform(in, in + count, static_cast<To*>(target), [](From x) { return convert_element<To>(x); });
+    });
+  });
+}
+
+Tensor::Tensor(DType dtype, Dims shape)
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), storage_(allocate_bytes(byte_size())) {}
+
+Tensor::Tensor(DType dtype, Dims shape, std::shared_ptr<std::byte> storage)
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), storage_(std::move(storage)) {}
+
+Tensor Tensor::of_ints(const std::vector<int64_t>& values, Dims shape) {
+  return copy_of(values, DType::kI64, std::move(shape));
+}
+
+Tensor Tensor::of_floats(const std::vector<float>& values, Dims shape) {
+  return copy_of(values, DType::kF32, std::move(shape));
+}
+
+Tensor Tensor::of_doubles(const std::vector<double>& values, Dims shape) {
+  return copy_of(values, DType::kF64, std::move(shape));
+}
+
+Tensor Tensor::scalar(double value, DType dtype) { return of_doubles({value}, {}).converted(dtype); }
+
+Tensor Tensor::reshaped(Dims shape) const {
+  if (element_count(shape) != size_) {
+    throw InternalError("cannot reshape {} to {}", to_string(shape_), to_string(shape));
+  }
+  return {dtype_, std::move(shape), storage_};
+}
+
+Tensor Tensor::transposed(const Dims& order) const {
+  Tensor result(dtype_, permuted(shape_, order));
+  const Dims strides = permuted(row_major_strides(shape_), order);
+  visit_dtype(dtype_, [&]<class T>(T) {
+    const std::span<const T> source = elements<const T>();
+    Dims index(order.size(), 0);
+    int64_t offset = 0;
+    for (T& element : result.elements<T>()) {
+      element = source[offset];
+      for (int64_t axis = rank_of(order) - 1; axis >= 0; --axis) {
+        offset += strides[axis];
+        if (++index[axis] < result.shape_[axis]) break;
+        offset -= strides[axis] * index[axis];
+        index[axis] = 0;
+      }
+    }
+  });
+  return result;
+}
+
+Tensor Tensor::converted(DType dtype) const {
+  if (dtype == dtype_) return *this;
+  Tensor result(dtype, shape_);
+  constexpr int64_t kChunk = 1 << 16;
+#pragma omp parallel for if (size_ > kChunk)
+  for (int64_t at = 0; at < size_; at += kChunk) {
+    convert_elements(bytes() + at * size_of(dtype_), dtype_, result.bytes() + at * size_of(dtype), dtype,
+                     std::min(kChunk, size_ - at));
+  }
+  return result;
+}
+
+std::vector<int64_t> Tensor::to_ints() const {
+  std::vector<int64_t> values(size_);
+  convert_elements(bytes(), dtype_, values.data(), DType::kI64, size_);
+  return values;
+}
+
+std::vector<double> Tensor::to_doubles() const {
+  std::vector<double> values(size_);
+  convert_elements(bytes(), dtype_, values.data(), DType::kF64, size_);
+  return values;
+}
+
+bool Tensor::identical(const Tensor& other) const {
+  return dtype_ == other.dtype_ && shape_ == other.shape_ &&
+         (size_ == 0 || bytes() == other.bytes() || std::memcmp(bytes(), other.bytes(), byte_size()) == 0);
+}
+
+}  // namespace halfwise
