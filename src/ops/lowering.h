@@ -1,0 +1,51 @@
+#pragma once
+
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+#include "ops/types.h"
+#include "program/builder.h"
+
+namespace halfwise {
+
+/// Throws InputError, naming them all, if the model has operators that cannot be lowered.
+void check_operators(const Model& model);
+
+/// One execution of a node. A node in a branch that is not taken has none, and one in a loop has many.
+struct Visit {
+  const Node* node;
+  std::vector<Value> inputs;
+  std::vector<Value> outputs;
+  ValueId begin;  // its instructions are those from `begin` up to, not including, `end`
+  ValueId end;
+};
+
+/// Turns the path that a model takes on the builder's inputs into instructions.
+/// Each node computes unrounded, and each of its outputs is then rounded once, to the type that the graph gives it.
+class Lowering {
+ public:
+  Lowering(const Model& model, const Types& types, Builder& builder)
+      : model_(model), types_(types), builder_(builder) {}
+
+  /// Lowers the model and returns its outputs.
+  std::vector<Value> lower_model();
+  /// Lowers one run of a subgraph.
+  std::vector<Value> lower_graph(const Graph& graph, const std::vector<Value>& inputs);
+  /// Lowers `node` on any values of the right shapes.
+  std::vector<Value> lower_node(const Node& node, const std::vector<Value>& inputs);
+
+  [[nodiscard]] const std::vector<Visit>& visits() const { return visits_; }
+  [[nodiscard]] Builder& builder() const { return builder_; }
+  [[nodiscard]] const Types& types() const { return types_; }
+  [[nodiscard]] int64_t opset() const { return model_.opset(); }
+
+ private:
+  const Model& model_;
+  const Types& types_;
+  Builder& builder_;
+  std::unordered_map<std::string, Value> values_;
+  std::vector<Visit> visits_;
+};
+
+}  // namespace halfwise

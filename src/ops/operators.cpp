@@ -1,0 +1,87 @@
+#include "ops/operators.h"
+
+#include "ops/lowering.h"
+
+namespace halfwise {
+
+Builder& Call::builder() const { return lowering_.builder(); }
+
+int64_t Call::opset() const { return lowering_.opset(); }
+
+DType Call::output_type(size_t index) const {
+  const auto found = lowering_.types().find(node_.outputs[index]);
+  if (found == lowering_.types().end() || found->second == DType::kUndefined) {
+    throw InputError("its output has a type that halfwise does not support");
+  }
+  return found->second;
+}
+
+Value Call::operator[](size_t index) const {
+  if (!optional(index)) throw InputError("its input {} is missing", index);
+  return inputs_[index];
+}
+
+Values Call::inputs(size_t first) const {
+  Values values;
+  for (size_t index = first; index < inputs_.size(); ++index) values.push_back((*this)[index]);
+  return values;
+}
+
+Dims Call::per_axis(std::string_view name, int64_t count, int64_t fallback) const {
+  Dims values = ints(name);
+  if (values.empty()) values.assign(count, fallback);
+  if (rank_of(values) != count) throw InputError("its {} are {}, but {} are needed", name, to_string(values), count);
+  return values;
+}
+
+Dims Call::known_ints(size_t index) const { return builder().known((*this)[index]).to_ints(); }
+
+int64_t Call::known_int(size_t index) const {
+  const Dims values = known_ints(index);
+  if (values.size() != 1) throw InputError("its input {} has {} values, but one is needed", index, values.size());
+  return values[0];
+}
+
+std::optional<Dims> Call::ints_from(size_t index, std::string_view attribute) const {
+  if (const auto* values = node_.find<Dims>(attribute)) return *values;
+  return optional(index) ? std::optional(known_ints(index)) : std::nullopt;
+}
+
+const Graph& Call::subgraph(std::string_view attribute) const {
+  const auto* graph = node_.find<std::shared_ptr<const Graph>>(attribute);
+  if (graph == nullptr) throw InputError("its {} is missing", attribute);
+  return **graph;
+}
+
+Values Call::run(const Graph& body, const Values& inputs) const { return lowering_.lower_graph(body, inputs); }
+
+InputError Call::unknown(std::string_view attribute) const {
+  return InputError("halfwise does not know the {} '{}'", attribute, text(attribute, ""));
+}
+
+const Operators& Operators::all() {
+  static const Operators kAll = [] {
+    Operators ops;
+    for (const auto add_family :
+         {add_activations, add_control_flow, add_convolutions, add_elementwise, add_generators, add_indexing,
+          add_matrices, add_normalizations, add_recurrent, add_reductions, add_resize, add_shapes}) {
+      add_family(ops);
+    }
+    return ops;
+  }();
+  return kAll;
+}
+
+std::vector<std::string> Operators::names() const {
+  std::vector<std::string> result;
+  result.reserve(table_.size());
+  for (const auto& [op, entry] : table_) result.push_back(op);
+  return result;
+}
+
+Values Operators::lower(const Call& call) const {
+  const Entry& entry = table_.at(call.node().op);
+  return entry.one != nullptr ? Values{entry.one(call)} : entry.many(call);
+}
+
+}  // namespace halfwise

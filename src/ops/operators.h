@@ -1,0 +1,115 @@
+// What the files that lower operators share. Each file registers a family in an add_* function.
+#pragma once
+
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "program/arithmetic.h"
+#include "program/movement.h"
+#include "tensor/error.h"
+
+namespace halfwise {
+
+class Lowering;
+using Values = std::vector<Value>;
+
+/// A node with values for its inputs. A value may have a narrower type than the graph gives it; see fit().
+class Call {
+ public:
+  Call(const Node& node, const Values& inputs, Lowering& lowering)
+      : node_(node), inputs_(inputs), lowering_(lowering) {}
+
+  [[nodiscard]] const Node& node() const { return node_; }
+  [[nodiscard]] Builder& builder() const;
+  [[nodiscard]] int64_t opset() const;
+  [[nodiscard]] DType output_type(size_t index = 0) const;
+
+  /// An input that must be there.
+  Value operator[](size_t index) const;
+  [[nodiscard]] Value optional(size_t index) const { return index < inputs_.size() ? inputs_[index] : Value(); }
+  /// The inputs from `first` on, which must all be there.
+  [[nodiscard]] Values inputs(size_t first = 0) const;
+
+  // Attributes, with ONNX's defaults.
+  [[nodiscard]] int64_t integer(std::string_view name, int64_t fallback) const { return node_.get(name, fallback); }
+  [[nodiscard]] bool flag(std::string_view name, bool fallback = false) const {
+    return integer(name, fallback ? 1 : 0) != 0;
+  }
+  [[nodiscard]] float real(std::string_view name, float fallback) const { return node_.get(name, fallback); }
+  [[nodiscard]] std::string text(std::string_view name, const char* fallback) const {
+    return node_.get<std::string>(name, fallback);
+  }
+  [[nodiscard]] Dims ints(std::string_view name, Dims fallback = {}) const {
+    return node_.get(name, std::move(fallback));
+  }
+  /// A list with one entry for each of `count` axes.
+  [[nodiscard]] Dims per_axis(std::string_view name, int64_t count, int64_t fallback) const;
+
+  // The elements of inputs that decide shapes.
+  [[nodiscard]] Dims known_ints(size_t index) const;
+  [[nodiscard]] int64_t known_int(size_t index) const;
+  /// What older opsets give as an attribute and newer ones as an input.
+  [[nodiscard]] std::optional<Dims> ints_from(size_t index, std::string_view attribute) const;
+
+  [[nodiscard]] const Graph& subgraph(std::string_view attribute) const;
+  [[nodiscard]] Values run(const Graph& body, const Values& inputs) const;
+
+  /// For a value of a text attribute that halfwise does not know.
+  [[nodiscard]] InputError unknown(std::string_view attribute) const;
+
+ private:
+  const Node& node_;
+  const Values& inputs_;
+  Lowering& lowering_;
+};
+
+/// How to lower each operator, by its name.
+class Operators {
+ public:
+  using OneOutput = Value (*)(const Call&);
+  using ManyOutputs = Values (*)(const Call&);
+
+  static const Operators& all();
+
+  void add(const char* op, OneOutput lower) { table_[op].one = lower; }
+  void add(const char* op, ManyOutputs lower) { table_[op].many = lower; }
+
+  [[nodiscard]] bool has(const std::string& op) const { return table_.contains(op); }
+  [[nodiscard]] std::vector<std::string> names() const;
+  [[nodiscard]] Values lower(const Call& call) const;
+
+ private:
+  struct Entry {
+    OneOutput one = nullptr;
+    ManyOutputs many = nullptr;
+  };
+  std::map<std::string, Entry> table_;
+};
+
+void add_activations(Operators& ops);
+void add_control_flow(Operators& ops);
+void add_convolutions(Operators& ops);
+void add_elementwise(Operators& ops);
+void add_generators(Operators& ops);
+void add_indexing(Operators& ops);
+void add_matrices(Operators& ops);
+void add_normalizations(Operators& ops);
+void add_recurrent(Operators& ops);
+void add_reductions(Operators& ops);
+void add_resize(Operators& ops);
+void add_shapes(Operators& ops);
+
+/// Softmax along `axes`, or its logarithm.
+Value softmax(Value x, const Dims& axes);
+Value log_softmax(Value x, const Dims& axes);
+/// log(1 + exp(x)), without overflow.
+Value softplus(Value x);
+/// The int64 position of the first (or last) largest (kMax) or smallest (kMin) element. The axis is kept.
+Value position_of_extreme(Scalar op, Value x, int64_t axis, bool last);
+/// ONNX's GatherElements.
+Value gather_elements(Value data, Value indices, int64_t axis);
+
+}  // namespace halfwise

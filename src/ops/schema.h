@@ -1,0 +1,37 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string_view>
+
+#include "graph/graph.h"
+
+namespace halfwise {
+
+/// The type rules of one version of an operator, generated from the `onnx` package.
+/// Inputs and outputs that share a type variable have the same element type.
+struct Schema {
+  static constexpr int kMostVariables = 12;
+  /// The variable of an input or output whose type is free of all others, as Loop's carried values are.
+  static constexpr int kFree = -1;
+
+  std::string_view op;
+  int64_t since;
+  std::string_view inputs;  // a letter for each; the last repeats if the operator is variadic
+  std::string_view outputs;
+  size_t least_inputs;
+  size_t most_inputs;
+  size_t most_outputs;
+  std::array<uint32_t, kMostVariables> allowed;  // for each variable, a bit for each DType
+
+  [[nodiscard]] int input_variable(size_t index) const;
+  [[nodiscard]] int output_variable(size_t index) const;
+  [[nodiscard]] bool allows(int variable, DType type) const;
+  /// The type of a variable that has only one; otherwise kUndefined.
+  [[nodiscard]] DType only_type(int variable) const;
+};
+
+/// Null unless `node` is an operator of the default domain at this opset.
+const Schema* find_schema(const Node& node, int64_t opset);
+
+}  // namespace halfwise

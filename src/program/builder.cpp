@@ -1,0 +1,145 @@
+#include "program/builder.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "tensor/error.h"
+
+namespace halfwise {
+
+int64_t normalize_axis(int64_t axis, int64_t rank) {
+  if (axis < -rank || axis >= rank) throw InputError("axis {} is out of range for {} axes", axis, rank);
+  return axis < 0 ? axis + rank : axis;
+}
+
+int64_t Value::size(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
+
+Builder::Builder(std::vector<Tensor> inputs, Evaluator host, Evaluator device)
+    : host_(std::move(host)), device_(std::move(device)) {
+  for (const Tensor& input : inputs) add_input(input);
+}
+
+Value Builder::add_input(const Tensor& example) {
+  inputs_.push_back(emit(prim::Input{static_cast<int>(inputs_.size())}, {}, example.dtype(), example.shape()));
+  examples_.push_back(example);
+  return inputs_.back();
+}
+
+Value Builder::constant(Tensor tensor) {
+  const DType dtype = tensor.dtype();
+  Dims shape = tensor.shape();
+  return emit(prim::Constant{std::move(tensor)}, {}, dtype, std::move(shape));
+}
+
+Value Builder::emit(Primitive primitive, const std::vector<Value>& args, DType dtype, Dims shape) {
+  Instruction instruction{std::move(primitive), {}, dtype, std::move(shape), static_cast<int>(origins_.size()) - 1};
+  bool is_static = true;
+  if (element_count(instruction.shape) == 0) {
+    instruction.primitive = prim::Constant{Tensor(dtype, instruction.shape)};  // so no kernel meets an empty result
+  } else {
+    is_static = instruction.as<prim::Input>() == nullptr;
+    for (const Value& arg : args) {
+      instruction.args.push_back(arg.id());
+      is_static = is_static && static_[arg.id()];
+    }
+  }
+  instructions_.push_back(std::move(instruction));
+  static_.push_back(is_static);
+  return {this, size() - 1};
+}
+
+void Builder::set_origin(std::string label) { origins_.push_back(std::move(label)); }
+
+int64_t Builder::multiply_adds(ValueId begin, ValueId end) const {
+  int64_t count = 0;
+  for (ValueId id = begin; id < end; ++id) {
+    const Instruction& product = instructions_[id];
+    if (!product.is_product()) continue;
+    const Dims& data = instructions_[product.args[0]].shape;
+    const Dims& weights = instructions_[product.args[1]].shape;
+    const Dims& results = product.as<prim::ConvTranspose>() != nullptr ? data : product.shape;
+    const bool matrices = product.as<prim::MatMul>() != nullptr;
+    count += element_count(results) * (matrices ? data.back() : element_count(weights, 1, rank_of(weights)));
+  }
+  return count;
+}
+
+Program Builder::extract(const std::vector<ValueId>& roots, const std::unordered_map<ValueId, Tensor>& given) const {
+  std::unordered_map<ValueId, ValueId> renumbered;
+  std::vector<ValueId> needed;
+  const auto need = [&](ValueId id) {
+    if (renumbered.emplace(id, 0).second) needed.push_back(id);
+  };
+  std::ranges::for_each(roots, need);
+  for (size_t next = 0; next < needed.size(); ++next) {  // NOLINT(modernize-loop-convert): the loop appends
+    if (!given.contains(needed[next])) std::ranges::for_each(instructions_[needed[next]].args, need);
+  }
+  std::ranges::sort(needed);
+
+  Program program;
+  int last_origin = 0;
+  for (const ValueId id : needed) {
+    renumbered[id] = program.size();
+    Instruction& copy = program.instructions.emplace_back(instructions_[id]);
+    if (const auto found = given.find(id); found != given.end()) {
+      copy.primitive = prim::Constant{found->second};
+      copy.args.clear();
+    }
+    for (ValueId& arg : copy.args) arg = renumbered[arg];
+    if (copy.origin != last_origin) program.origins.push_back(origins_[copy.origin]);
+    last_origin = std::exchange(copy.origin, static_cast<int>(program.origins.size()) - 1);
+  }
+  for (const ValueId root : roots) program.outputs.push_back(renumbered[root]);
+  return program;
+}
+
+void Builder::fold(const std::vector<ValueId>& values) {
+  if (values.empty()) return;
+  const std::vector<Tensor> results = host_(extract(values, {}), {});
+  for (size_t index = 0; index < values.size(); ++index) {
+    instructions_[values[index]].primitive = prim::Constant{results[index]};
+    instructions_[values[index]].args.clear();
+  }
+}
+
+Tensor Builder::known(Value value) {
+  const ValueId id = value.id();
+  if (static_[id]) {
+    if (instructions_[id].as<prim::Constant>() == nullptr) fold({id});
+    return instructions_[id].as<prim::Constant>()->tensor;
+  }
+  if (!computed_.contains(id)) {
+    Tensor result = device_(extract({id}, computed_), examples_)[0];
+    computed_.emplace(id, std::move(result));
+    guards_.push_back(id);
+  }
+  return computed_.at(id);
+}
+
+Trace Builder::finish(const std::vector<Value>& outputs) {
+  std::vector<ValueId> roots;
+  roots.reserve(outputs.size() + guards_.size());
+  for (const Value& output : outputs) roots.push_back(output.id());
+  roots.insert(roots.end(), guards_.begin(), guards_.end());
+
+  std::vector<bool> needed(size(), false);
+  for (const ValueId root : roots) needed[root] = true;
+  std::vector<ValueId> to_fold;
+  for (ValueId id = size() - 1; id >= 0; --id) {
+    const Instruction& instruction = instructions_[id];
+    if (!needed[id] || instruction.as<prim::Constant>() != nullptr) continue;
+    // A view of a weight stays a view, so that the weight stays shared. A reshape may need a copy, so it is folded.
+    if (static_[id] && (!instruction.is_view() || instruction.as<prim::Reshape>() != nullptr)) {
+      to_fold.push_back(id);
+    } else {
+      for (const ValueId arg : instruction.args) needed[arg] = true;
+    }
+  }
+  fold(to_fold);
+
+  Trace trace{extract(roots, {}), {}};
+  for (const ValueId guard : guards_) trace.guards.push_back(computed_.at(guard));
+  return trace;
+}
+
+}  // namespace halfwise

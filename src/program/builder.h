@@ -1,0 +1,101 @@
+#pragma once
+
+#include <deque>
+#include <functional>
+#include <span>
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "program/program.h"
+
+namespace halfwise {
+
+class Builder;
+
+/// A value of a program under construction. A default one stands for an omitted optional input.
+class Value {
+ public:
+  Value() = default;
+  Value(Builder* builder, ValueId id) : builder_(builder), id_(id) {}
+
+  explicit operator bool() const { return builder_ != nullptr; }
+  [[nodiscard]] Builder& builder() const { return *builder_; }
+  [[nodiscard]] ValueId id() const { return id_; }
+  [[nodiscard]] const Instruction& instruction() const;
+  [[nodiscard]] DType dtype() const { return instruction().dtype; }
+  [[nodiscard]] const Dims& shape() const { return instruction().shape; }
+  [[nodiscard]] int64_t rank() const { return rank_of(shape()); }
+  [[nodiscard]] int64_t size() const { return element_count(shape()); }
+  /// The size of an axis; a negative one counts from the end. Throws InputError if there is no such axis.
+  [[nodiscard]] int64_t size(int64_t axis) const;
+
+ private:
+  Builder* builder_ = nullptr;
+  ValueId id_ = -1;
+};
+
+/// `axis` as an index below `rank`; a negative one counts from the end. Throws InputError if it is out of range.
+int64_t normalize_axis(int64_t axis, int64_t rank);
+
+/// Runs a program once.
+using Evaluator = std::function<std::vector<Tensor>(const Program&, std::span<const Tensor>)>;
+
+/// The program of one path through a model. Its last outputs are guards: values that came from the data and decided
+/// a shape or a branch. The program is right for any inputs on which they equal `guards`.
+struct Trace {
+  Program program;
+  std::vector<Tensor> guards;
+};
+
+/// Records instructions, for given inputs. It can compute any value so far, when a shape or a branch depends on it.
+class Builder {
+ public:
+  /// `host` computes what follows from constants and shapes alone, and `device` what depends on `inputs`.
+  Builder(std::vector<Tensor> inputs, Evaluator host, Evaluator device);
+  Builder(const Builder&) = delete;
+  Builder& operator=(const Builder&) = delete;
+
+  [[nodiscard]] const std::vector<Value>& inputs() const { return inputs_; }
+  /// One more input, fed after the others.
+  Value add_input(const Tensor& example);
+  Value constant(Tensor tensor);
+  Value emit(Primitive primitive, const std::vector<Value>& args, DType dtype, Dims shape);
+
+  /// Names the node that the next instructions come from.
+  void set_origin(std::string label);
+
+  [[nodiscard]] const Instruction& operator[](ValueId id) const { return instructions_[id]; }
+  [[nodiscard]] ValueId size() const { return static_cast<ValueId>(instructions_.size()); }
+  /// Whether the value is the same for all inputs of these shapes.
+  [[nodiscard]] bool is_static(Value value) const { return static_[value.id()]; }
+
+  /// The multiply-adds of the instructions from `begin` up to, not including, `end`.
+  [[nodiscard]] int64_t multiply_adds(ValueId begin, ValueId end) const;
+
+  /// The value's elements. Unless it is static, they become a guard.
+  Tensor known(Value value);
+
+  /// Computes what is static, and drops what `outputs` and the guards do not need.
+  Trace finish(const std::vector<Value>& outputs);
+
+ private:
+  /// The instructions that `roots` need. Those in `given` become constants.
+  [[nodiscard]] Program extract(const std::vector<ValueId>& roots,
+                                const std::unordered_map<ValueId, Tensor>& given) const;
+  void fold(const std::vector<ValueId>& values);
+
+  std::deque<Instruction> instructions_;  // a deque, so that references to shapes stay valid
+  std::vector<bool> static_;
+  std::vector<std::string> origins_ = {"the program"};
+  std::vector<Value> inputs_;
+  std::vector<Tensor> examples_;
+  std::vector<ValueId> guards_;
+  std::unordered_map<ValueId, Tensor> computed_;  // values that depend on the data
+  Evaluator host_;
+  Evaluator device_;
+};
+
+inline const Instruction& Value::instruction() const { return (*builder_)[id_]; }
+
+}  // namespace halfwise

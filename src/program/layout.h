@@ -1,0 +1,43 @@
+#pragma once
+
+#include <optional>
+#include <vector>
+
+#include "program/program.h"
+
+namespace halfwise {
+
+/// Where a value's elements are: element `index` is at `offset` + sum(index * strides) in a buffer.
+struct View {
+  int buffer = -1;
+  DType dtype = DType::kUndefined;  // as stored
+  int64_t offset = 0;
+  Dims shape;
+  Dims strides;
+
+  [[nodiscard]] int64_t size() const { return element_count(shape); }
+  [[nodiscard]] bool is_broadcast() const;
+  /// The axes from the largest stride to the smallest. Those of size 1 keep their places.
+  [[nodiscard]] Dims axis_order() const;
+  /// Whether the elements are consecutive when the axes are taken in `order`.
+  [[nodiscard]] bool is_dense(const Dims& order) const;
+  [[nodiscard]] View transposed(const Dims& order) const;
+  /// Nothing if the new shape needs a copy.
+  [[nodiscard]] std::optional<View> reshaped(const Dims& new_shape) const;
+  /// An order to copy this view into, as near as can be to its own, after which it can be reshaped to `new_shape`.
+  [[nodiscard]] Dims order_for_reshape(const Dims& new_shape) const;
+};
+
+/// The strides of consecutive elements with the axes taken in `order`.
+Dims dense_strides(const Dims& shape, const Dims& order);
+
+/// N, the spatial axes, C.
+Dims channels_last(int64_t rank);
+
+/// What a Broadcast, Transpose, Slice or Window instruction makes of its operand's view.
+View apply_view(const Instruction& instruction, View view);
+
+/// Merges neighbouring axes wherever all of `views`, which have one shape, allow. At least one axis remains.
+void coalesce(const std::vector<View*>& views);
+
+}  // namespace halfwise

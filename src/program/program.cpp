@@ -1,0 +1,31 @@
+#include "program/program.h"
+
+namespace halfwise {
+namespace {
+
+template <class... P>
+bool is_one_of(const Primitive& primitive) {
+  return (std::holds_alternative<P>(primitive) || ...);
+}
+
+}  // namespace
+
+bool Instruction::is_view() const {
+  return is_one_of<prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window>(primitive);
+}
+
+bool Instruction::is_product() const { return is_one_of<prim::MatMul, prim::Conv, prim::ConvTranspose>(primitive); }
+
+bool Instruction::is_cast() const {
+  const auto* elementwise = as<prim::Elementwise>();
+  return elementwise != nullptr && elementwise->op == Scalar::kCast;
+}
+
+bool Instruction::is_exact() const {
+  if (const auto* elementwise = as<prim::Elementwise>()) return halfwise::is_exact(elementwise->op);
+  if (const auto* reduce = as<prim::Reduce>()) return halfwise::is_exact(reduce->op);
+  if (const auto* scatter = as<prim::Scatter>()) return halfwise::is_exact(scatter->op);
+  return is_view() || is_one_of<prim::Constant, prim::Concat, prim::Gather>(primitive);
+}
+
+}  // namespace halfwise

@@ -1,0 +1,136 @@
+// What is run: a straight line of primitives on concrete shapes.
+#pragma once
+
+#include <span>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "program/scalar.h"
+#include "tensor/tensor.h"
+
+namespace halfwise {
+
+/// The index of the instruction that computes a value.
+using ValueId = int;
+
+/// How a convolution's kernel moves. One entry for each spatial axis; no padding is negative.
+struct ConvGeometry {
+  Dims strides;
+  Dims dilations;
+  Dims pads_begin;
+  Dims pads_end;
+  int64_t groups = 1;
+};
+
+namespace prim {
+
+struct Input {
+  int index;
+};
+struct Constant {
+  Tensor tensor;
+};
+
+/// Operands have the shape of the result.
+struct Elementwise {
+  Scalar op;
+};
+/// Folds `axes` with kAdd, kMul, kMax or kMin, and keeps them with size 1.
+struct Reduce {
+  Scalar op;
+  Dims axes;
+};
+/// The running kAdd or kMul along an axis.
+struct Scan {
+  Scalar op;
+  int64_t axis;
+};
+/// The int64 positions that sort an axis. Stable; NaN is the largest value.
+struct Sort {
+  int64_t axis;
+  bool descending;
+};
+
+// Views move no data unless a kernel needs another layout.
+struct Reshape {};
+struct Broadcast {};
+struct Transpose {
+  Dims order;
+};
+struct Slice {
+  Dims starts;
+  Dims steps;
+};
+/// Slides along `axis`: result[.., i, .., k] = x[.., i * stride + k * dilation, ..], with k a new last axis.
+struct Window {
+  int64_t axis;
+  int64_t stride;
+  int64_t dilation;
+};
+
+struct Concat {
+  int64_t axis;
+};
+/// (data, indices). The indices are an int64 vector; negative ones count from the end.
+struct Gather {
+  int64_t axis;
+};
+/// (data, indices, updates): data, with op(old, update) at each index along the axis, in order. kSelect assigns.
+struct Scatter {
+  int64_t axis;
+  Scalar op;
+};
+
+// Products read operands of one type, and sum in its compute_type.
+/// [.., M, K] by [.., K, N] with the same leading axes, or by [K, N].
+struct MatMul {};
+/// (x, weights[, bias]) in ONNX's axis order, with two or three spatial axes.
+struct Conv {
+  ConvGeometry geometry;
+};
+/// (y, weights): the adjoint of the Conv with these weights that maps the result's shape to y's.
+struct ConvTranspose {
+  ConvGeometry geometry;
+};
+
+}  // namespace prim
+
+using Primitive = std::variant<prim::Input, prim::Constant, prim::Elementwise, prim::Reduce, prim::Scan, prim::Sort,
+                               prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window, prim::Concat,
+                               prim::Gather, prim::Scatter, prim::MatMul, prim::Conv, prim::ConvTranspose>;
+
+/// A 16-bit `dtype` says that every element is a value of that format. How it is stored is up to the back end.
+struct Instruction {
+  Primitive primitive;
+  std::vector<ValueId> args;
+  DType dtype = DType::kUndefined;
+  Dims shape;
+  int origin = 0;  // index into Program::origins
+
+  template <class P>
+  [[nodiscard]] const P* as() const {
+    return std::get_if<P>(&primitive);
+  }
+  [[nodiscard]] bool is_view() const;
+  [[nodiscard]] bool is_product() const;
+  [[nodiscard]] bool is_cast() const;
+  /// Whether it only moves or picks values, and so adds no rounding error to operands that are already rounded.
+  [[nodiscard]] bool is_exact() const;
+};
+
+struct Program {
+  std::vector<Instruction> instructions;  // operands come before their uses
+  std::vector<ValueId> outputs;
+  std::vector<std::string> origins = {"the program"};  // the nodes that instructions came from, for messages
+
+  [[nodiscard]] const Instruction& operator[](ValueId value) const { return instructions[value]; }
+  [[nodiscard]] ValueId size() const { return static_cast<ValueId>(instructions.size()); }
+};
+
+/// The choices of arithmetic that ONNX leaves open.
+struct Numerics {
+  bool tf32 = false;  // FP32 products round their operands to TF32
+};
+
+}  // namespace halfwise
