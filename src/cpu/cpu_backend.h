@@ -1,0 +1,12 @@
+#pragma once
+
+#include <memory>
+
+#include "runtime/backend.h"
+
+namespace halfwise {
+
+/// Holds 16-bit values as FP32 and rounds them where the program says. `threads` of 0 means all cores.
+std::unique_ptr<Backend> make_cpu_backend(int threads);
+
+}  // namespace halfwise

@@ -1,0 +1,33 @@
+// Functions on runs of consecutive elements, of which the CPU's generic kernels are made.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include "program/scalar.h"
+#include "tensor/dtype.h"
+
+namespace halfwise::cpu {
+
+/// out[i] = f(a[i], b[i], c[i]) for `count` elements, each held in its compute_type. `out` may be one of the operands.
+using Lanewise = void (*)(const void* a, const void* b, const void* c, void* out, size_t count);
+
+/// Folds elements into 8-byte totals: FP64 for floats, so that the order of a sum hardly matters.
+struct Folder {
+  void (*into_one)(const void* values, size_t count, void* total);
+  void (*into_each)(const void* values, size_t count, void* totals);
+};
+
+constexpr DType total_type(DType type) { return compute_type(type) == DType::kF32 ? DType::kF64 : compute_type(type); }
+
+/// `op`, which is not kCast, on operands of the compute_type `type`. For kSelect that is the type of the choices.
+Lanewise find_lanewise(Scalar op, DType type);
+Folder find_folder(Scalar op, DType type);
+
+// The FP32 functions, in the best instruction set that this CPU has.
+Lanewise find_rounding(DType half);
+/// Null for the rare functions that are left to the C library.
+Lanewise find_vector_function(Scalar op);
+Folder find_vector_folder(Scalar op);
+
+}  // namespace halfwise::cpu

@@ -1,0 +1,10 @@
+// Takes the place of the CUDA back end in a build without CUDA's headers.
+#include "cuda/cuda_backend.h"
+
+namespace halfwise {
+
+std::unique_ptr<Backend> make_cuda_backend() {
+  throw InputError("this halfwise was built without CUDA's headers; install it with pip, which fetches them");
+}
+
+}  // namespace halfwise

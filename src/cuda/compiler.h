@@ -1,0 +1,10 @@
+#pragma once
+
+#include <string>
+
+namespace halfwise::cuda {
+
+/// Machine code for a generated kernel's source, through NVRTC, which needs no GPU. `architecture` is 90 for sm_90.
+std::string compile_kernel(const std::string& source, int architecture);
+
+}  // namespace halfwise::cuda

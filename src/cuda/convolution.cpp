@@ -1,0 +1,115 @@
+#include "cuda/convolution.h"
+
+#include <cudnn_frontend.h>
+
+#include "tensor/error.h"
+
+// The frontend finds cuDNN's functions through this.
+void* cudnn_frontend::cudnn_dlhandle = nullptr;
+
+namespace halfwise::cuda {
+namespace {
+
+namespace fe = cudnn_frontend;
+
+enum Uid : uint8_t { kImage = 1, kWeights, kBias, kOutput };
+
+fe::DataType_t data_type(DType dtype) {
+  if (dtype == DType::kF16) return fe::DataType_t::HALF;
+  return dtype == DType::kBF16 ? fe::DataType_t::BFLOAT16 : fe::DataType_t::FLOAT;
+}
+
+void describe(fe::graph::Tensor_attributes& tensor, const View& view, Uid uid) {
+  tensor.set_dim(view.shape).set_stride(view.strides).set_data_type(data_type(view.dtype)).set_uid(uid);
+}
+
+std::shared_ptr<fe::graph::Graph> build_graph(const Step& step) {
+  auto graph = std::make_shared<fe::graph::Graph>();
+  graph->set_intermediate_data_type(fe::DataType_t::FLOAT).set_compute_data_type(fe::DataType_t::FLOAT);
+  const auto input = [&](const View& view, Uid uid) {
+    fe::graph::Tensor_attributes tensor;
+    describe(tensor, view, uid);
+    return graph->tensor(tensor);
+  };
+  const auto& conv = std::get<kernel::Conv>(step.kernel);
+  const auto moving = [&geometry = conv.geometry](auto attributes) {
+    return attributes.set_pre_padding(geometry.pads_begin)
+        .set_post_padding(geometry.pads_end)
+        .set_stride(geometry.strides)
+        .set_dilation(geometry.dilations);
+  };
+  const auto image = input(step.inputs[0], kImage);
+  const auto weights = input(step.inputs[1], kWeights);
+  auto result = conv.transposed ? graph->conv_dgrad(image, weights, moving(fe::graph::Conv_dgrad_attributes()))
+                                : graph->conv_fprop(image, weights, moving(fe::graph::Conv_fprop_attributes()));
+  if (step.inputs.size() > 2) {
+    View bias = step.inputs[2];
+    bias.shape.assign(step.output.shape.size(), 1);
+    bias.shape[1] = step.output.shape[1];
+    bias.strides = dense_strides(bias.shape, channels_last(rank_of(bias.shape)));
+    result = graph->pointwise(result, input(bias, kBias),
+                              fe::graph::Pointwise_attributes().set_mode(fe::PointwiseMode_t::ADD));
+  }
+  describe(result->set_output(true), step.output, kOutput);
+  return graph;
+}
+
+std::string key_of(const Step& step, Numerics numerics) {
+  const auto& [geometry, transposed] = std::get<kernel::Conv>(step.kernel);
+  std::string key = fmt::format("{} {} {} {} {}", transposed, numerics.tf32, step.inputs.size(),
+                                name_of(step.inputs[0].dtype), name_of(step.output.dtype));
+  for (const Dims& dims : {step.inputs[0].shape, step.inputs[1].shape, step.output.shape, geometry.strides,
+                           geometry.dilations, geometry.pads_begin, geometry.pads_end}) {
+    key += to_string(dims);
+  }
+  return key;
+}
+
+}  // namespace
+
+Convolutions::Convolutions(const Device& device) : device_(device) {
+  fe::cudnn_dlhandle = open_library(Library::kCudnn);
+  cudnnHandle_t handle = nullptr;
+  if (fe::detail::create_handle(&handle) != CUDNN_STATUS_SUCCESS) {
+    throw InputError("cuDNN does not start on {}; install cuDNN 9 for CUDA {}", device.name(), CUDA_VERSION / 1000);
+  }
+  handle_.reset(handle, fe::detail::destroy_handle);
+  fe::detail::set_stream(handle, device.stream());
+}
+
+Launch Convolutions::prepare(const Step& step, Numerics numerics) {
+  constexpr int64_t kAlignment = 16;  // what the frontend promises cuDNN
+  for (const View& input : step.inputs) {
+    if (input.offset * size_of(input.dtype) % kAlignment != 0) return {};
+  }
+  const auto [place, added] = plans_.try_emplace(key_of(step, numerics));
+  if (added) place->second = plan(step, numerics);
+  return place->second;
+}
+
+Launch Convolutions::plan(const Step& step, Numerics numerics) const {
+  using Note = fe::NumericalNote_t;
+  std::vector<Note> unfaithful = {Note::WINOGRAD, Note::FFT, Note::REDUCED_PRECISION_REDUCTION,
+                                  Note::DOWN_CONVERT_INPUTS, Note::NONDETERMINISTIC};
+  if (step.inputs[0].dtype == DType::kF32 && !numerics.tf32) unfaithful.push_back(Note::TENSOR_CORE);
+
+  const std::shared_ptr<fe::graph::Graph> graph = build_graph(step);
+  cudnnHandle_t handle = handle_.get();
+  if (graph->validate().is_bad() || graph->build_operation_graph(handle).is_bad() ||
+      graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
+    return {};
+  }
+  graph->deselect_numeric_notes(unfaithful).deselect_workspace_greater_than(Device::kWorkspaceBytes);
+  if (graph->check_support(handle).is_bad() || graph->build_plans(handle).is_bad()) return {};
+
+  return [graph, handle, workspace = device_.workspace()](std::span<const std::byte* const> inputs, std::byte* output) {
+    std::unordered_map<int64_t, void*> addresses = {{kOutput, output}};
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      addresses[static_cast<int64_t>(kImage + index)] = const_cast<std::byte*>(inputs[index]);  // only read
+    }
+    fe::error_t status = graph->execute(handle, addresses, workspace);
+    if (status.is_bad()) throw InternalError("cuDNN failed: {}", status.get_message());
+  };
+}
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,80 @@
+#include "cuda/device.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "tensor/error.h"
+
+namespace halfwise::cuda {
+namespace {
+
+const char* describe(CUresult result) {
+  const char* text = nullptr;
+  HALFWISE_SYMBOL(kDriver, cuGetErrorString)(result, &text);
+  return text != nullptr ? text : "unknown error";
+}
+
+}  // namespace
+
+void check(CUresult result, const char* call) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    throw InputError("the GPU is out of memory; free some, use smaller samples, or use --device cpu");
+  }
+  if (result != CUDA_SUCCESS) throw InternalError("{} failed: {}", call, describe(result));
+}
+
+Device::Device() {
+  if (const CUresult started = HALFWISE_SYMBOL(kDriver, cuInit)(0); started != CUDA_SUCCESS) {
+    throw InputError("NVIDIA's driver reports '{}'; check that nvidia-smi shows a GPU", describe(started));
+  }
+  int version = 0;
+  HALFWISE_CU(cuDriverGetVersion, &version);
+  if (version / 1000 < CUDA_VERSION / 1000) {
+    throw InputError("NVIDIA's driver is for CUDA {}, and halfwise needs {}; update the driver", version / 1000,
+                     CUDA_VERSION / 1000);
+  }
+  HALFWISE_CU(cuDeviceGet, &device_, 0);
+  std::array<char, 256> name = {};
+  HALFWISE_CU(cuDeviceGetName, name.data(), name.size(), device_);
+  name_ = name.data();
+  for (const auto digit :
+       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
+    int value = 0;
+    HALFWISE_CU(cuDeviceGetAttribute, &value, digit, device_);
+    architecture_ = architecture_ * 10 + value;
+  }
+  constexpr int kTuring = 75;
+  if (architecture_ < kTuring) throw InputError("{} is older than CUDA supports; use a Turing GPU or later", name_);
+  HALFWISE_CU(cuDevicePrimaryCtxRetain, &context_, device_);
+  make_current();
+  HALFWISE_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+  workspace_ = allocate(kWorkspaceBytes);
+}
+
+Device::~Device() {
+  workspace_.reset();
+  HALFWISE_SYMBOL(kDriver, cuStreamDestroy)(stream_);
+  HALFWISE_SYMBOL(kDriver, cuDevicePrimaryCtxRelease)(device_);
+}
+
+void Device::make_current() const { HALFWISE_CU(cuCtxSetCurrent, context_); }
+
+DeviceMemory Device::allocate(size_t bytes) {
+  CUdeviceptr address = 0;
+  HALFWISE_CU(cuMemAlloc, &address, std::max<size_t>(bytes, 1));
+  return {std::bit_cast<std::byte*>(address), [](std::byte* memory) {
+            HALFWISE_SYMBOL(kDriver, cuMemFree)(std::bit_cast<CUdeviceptr>(memory));
+          }};
+}
+
+void Device::upload(std::byte* target, const void* source, size_t bytes) const {
+  if (bytes > 0) HALFWISE_CU(cuMemcpyHtoDAsync, std::bit_cast<CUdeviceptr>(target), source, bytes, stream_);
+}
+
+void Device::download(void* target, const std::byte* source, size_t bytes) const {
+  if (bytes > 0) HALFWISE_CU(cuMemcpyDtoHAsync, target, std::bit_cast<CUdeviceptr>(source), bytes, stream_);
+  HALFWISE_CU(cuStreamSynchronize, stream_);
+}
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <memory>
+
+#include "cuda/device.h"
+#include "program/schedule.h"
+
+struct cublasLtContext;
+
+namespace halfwise::cuda {
+
+/// Matrix products through cuBLASLt. Sums are in FP32 from end to end, and 16-bit operands use the tensor cores.
+class MatrixProducts {
+ public:
+  explicit MatrixProducts(const Device& device);
+  [[nodiscard]] Launch prepare(const Step& step, Numerics numerics) const;
+
+ private:
+  const Device& device_;
+  std::shared_ptr<cublasLtContext> handle_;
+};
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,22 @@
+// The CUDA C++ text for types and for functions of single elements.
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "program/scalar.h"
+#include "tensor/dtype.h"
+
+namespace halfwise::cuda {
+
+/// The definitions that the text below relies on. It needs no header.
+std::string_view prelude();
+
+/// The type that stores a `dtype`. It converts, explicitly, to and from the compute_type.
+std::string_view type_name(DType dtype);
+
+/// `op` on `args`, the last of which has the compute_type `type`. For kCast, `result` is the type to round to.
+std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args);
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <memory>
+
+#include "program/builder.h"
+#include "runtime/backend.h"
+
+namespace halfwise {
+
+enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
+
+/// The back ends of one job: the CPU, which computes every reference, and the one that runs the trials.
+class Devices {
+ public:
+  /// `threads` of 0 means all cores. Throws InputError, saying what is missing, if CUDA is asked for in vain.
+  explicit Devices(DeviceChoice choice, int threads = 0);
+
+  [[nodiscard]] Backend& cpu() const { return *cpu_; }
+  [[nodiscard]] Backend& chosen() const { return gpu_ ? *gpu_ : *cpu_; }
+
+  /// A builder that computes shapes on the CPU, and what depends on the data on `backend`.
+  [[nodiscard]] std::unique_ptr<Builder> builder(std::span<const Tensor> inputs, Backend& backend,
+                                                 Numerics numerics = {}) const;
+
+ private:
+  std::unique_ptr<Backend> cpu_;
+  std::unique_ptr<Backend> gpu_;
+};
+
+}  // namespace halfwise

@@ -1,0 +1,66 @@
+#include "runtime/runner.h"
+
+#include <algorithm>
+#include <optional>
+
+namespace halfwise {
+namespace {
+
+constexpr size_t kMostCachedShapes = 32;
+
+/// Runs a program that was lowered for other data. Nothing if that data took another path.
+std::optional<std::vector<Tensor>> speculate(Executable& executable, const std::vector<Tensor>& guards,
+                                             std::span<const Tensor> inputs) {
+  std::vector<Tensor> results;
+  try {
+    results = executable.run(inputs);
+  } catch (const IndexError&) {
+    if (guards.empty()) throw;
+    return std::nullopt;  // the wrong path may be to blame
+  }
+  const auto first_guard = results.end() - std::ssize(guards);
+  if (!std::equal(guards.begin(), guards.end(), first_guard, std::mem_fn(&Tensor::identical))) return std::nullopt;
+  results.erase(first_guard, results.end());
+  return results;
+}
+
+}  // namespace
+
+Runner::Runner(Model model, const Devices& devices, Backend& backend, Numerics numerics, Instrument instrument)
+    : model_(std::move(model)),
+      devices_(devices),
+      backend_(backend),
+      numerics_(numerics),
+      instrument_(std::move(instrument)) {
+  check_operators(model_);
+  types_ = infer_types(model_);
+}
+
+Runner::Compiled Runner::compile(std::span<const Tensor> inputs, std::vector<Dims> shapes) const {
+  const std::unique_ptr<Builder> builder = devices_.builder(inputs, backend_, numerics_);
+  Lowering lowering(model_, types_, *builder);
+  const std::vector<Value> outputs = lowering.lower_model();
+  Trace trace = builder->finish(instrument_ ? instrument_(lowering, outputs) : outputs);
+  return {std::move(shapes), backend_.compile(trace.program, numerics_), std::move(trace.guards)};
+}
+
+std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) {
+  std::vector<Tensor> typed(inputs.begin(), inputs.end());
+  std::vector<Dims> shapes;
+  for (size_t index = 0; index < typed.size(); ++index) {
+    if (index < model_.graph.inputs.size()) typed[index] = typed[index].converted(model_.graph.inputs[index].dtype);
+    shapes.push_back(typed[index].shape());
+  }
+  if (const auto cached = std::ranges::find(cache_, shapes, &Compiled::shapes); cached != cache_.end()) {
+    cache_.splice(cache_.begin(), cache_, cached);
+    if (auto results = speculate(*cached->executable, cached->guards, typed)) return std::move(*results);
+    cache_.pop_front();
+  }
+  cache_.push_front(compile(typed, std::move(shapes)));
+  if (cache_.size() > kMostCachedShapes) cache_.pop_back();
+  std::vector<Tensor> results = cache_.front().executable->run(typed);
+  results.resize(results.size() - cache_.front().guards.size());
+  return results;
+}
+
+}  // namespace halfwise
