@@ -1,0 +1,58 @@
+# Each folder is one library, which links only to those below it. None of them is a public interface.
+
+add_library(halfwise_options INTERFACE)
+target_include_directories(halfwise_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_link_libraries(halfwise_options INTERFACE fmt::fmt OpenMP::OpenMP_CXX)
+# Results must not depend on whether the compiler merges a product into a sum. Without traps, branches vectorize.
+target_compile_options(halfwise_options INTERFACE -ffp-contract=off -fno-trapping-math -fno-math-errno
+  -Wall -Wextra $<$<BOOL:${HALFWISE_WERROR}>:-Werror>
+  $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)  # GCC 12 gives these falsely on std::string
+
+# halfwise_layer(NAME libraries...) builds every source in the folder NAME, except the programs' entry points.
+function(halfwise_layer name)
+  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+  list(FILTER sources EXCLUDE REGEX "/(main|absent)\\.cpp$")
+  add_library(halfwise_${name} STATIC ${sources})
+  target_link_libraries(halfwise_${name} PUBLIC halfwise_options ${ARGN})
+endfunction()
+
+halfwise_layer(tensor)
+halfwise_layer(graph halfwise_tensor halfwise_onnx)
+halfwise_layer(samples halfwise_graph found::zip)
+halfwise_layer(program halfwise_tensor)
+halfwise_layer(ops halfwise_program halfwise_graph)
+halfwise_layer(cpu halfwise_program found::dnnl hwy::hwy)
+if(cuda_includes)
+  halfwise_layer(cuda halfwise_program ${CMAKE_DL_LIBS})
+  target_include_directories(halfwise_cuda SYSTEM PRIVATE ${cuda_includes})
+  target_compile_definitions(halfwise_cuda PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
+else()
+  add_library(halfwise_cuda STATIC cuda/absent.cpp)
+  target_link_libraries(halfwise_cuda PUBLIC halfwise_program)
+endif()
+halfwise_layer(runtime halfwise_ops halfwise_cpu halfwise_cuda)
+halfwise_layer(rewrite halfwise_runtime)
+halfwise_layer(compare halfwise_rewrite halfwise_samples)
+halfwise_layer(explain halfwise_compare)
+halfwise_layer(search halfwise_explain Boost::boost)
+halfwise_layer(report halfwise_search nlohmann_json::nlohmann_json)
+halfwise_layer(cli halfwise_report CLI11::CLI11)
+target_compile_definitions(halfwise_cli PUBLIC HALFWISE_VERSION="${PROJECT_VERSION}")
+
+# Only the kernels repay the compile time of -O3.
+foreach(layer onnx graph samples program ops cuda runtime rewrite explain search report cli)
+  target_compile_options(halfwise_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
+endforeach()
+
+add_executable(halfwise cli/main.cpp)
+target_link_libraries(halfwise PRIVATE halfwise_cli)
+set_target_properties(halfwise PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+
+if(HALFWISE_PYTHON)
+  find_package(nanobind CONFIG REQUIRED HINTS ${python_path} PATH_SUFFIXES nanobind/cmake)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/module.cpp)
+  target_link_libraries(_core PRIVATE halfwise_cli)
+  install(TARGETS _core LIBRARY DESTINATION halfwise)
+else()
+  install(TARGETS halfwise)
+endif()

@@ -1,0 +1,109 @@
+#include "compare/compare.h"
+
+#include <cmath>
+
+#include "compare/reference.h"
+#include "rewrite/retype.h"
+#include "rewrite/widen.h"
+#include "samples/npz.h"
+#include "tensor/files.h"
+
+namespace halfwise {
+namespace {
+
+namespace fs = std::filesystem;
+
+/// The model in plain 16-bit precision. TF32 is a way to run the model as it is.
+Model in_precision(const Model& model, const Model& wide, Precision precision) {
+  if (precision == Precision::kTf32) return model;
+  Retyper retyper(wide, model.graph, dtype_of(precision));
+  return retyper.apply(retyper.plain_plan());
+}
+
+std::string plain(Precision precision) {
+  return precision == Precision::kTf32 ? "TF32" : fmt::format("plain {}", name_of(precision));
+}
+
+Numerics numerics_of(const JobOptions& options) { return {.tf32 = options.precision == Precision::kTf32}; }
+
+void summarize(const Tensor& tensor, RunResult::Output& summary) {
+  for (const double value : tensor.to_doubles()) {
+    if (!std::isfinite(value)) {
+      ++summary.non_finite;
+      continue;
+    }
+    summary.lowest = std::fmin(summary.lowest, value);
+    summary.highest = std::fmax(summary.highest, value);
+  }
+}
+
+bool same_file(const fs::path& left, const fs::path& right) {
+  std::error_code missing;
+  return fs::equivalent(left, right, missing);
+}
+
+}  // namespace
+
+void check_destination(const JobOptions& options, const fs::path& output) {
+  const bool among_samples =
+      output.extension() == ".npz" && same_file(fs::absolute(output).parent_path(), options.inputs);
+  if (same_file(output, options.model) || same_file(output, options.inputs) || among_samples) {
+    throw InputError("'{}' is among the files that this command reads; write to another path", output.string());
+  }
+  check_writable(output);
+}
+
+Comparison compare(const JobOptions& options, const fs::path& other) {
+  if (!other.empty() && options.precision && options.precision != Precision::kTf32) {
+    throw InputError("'{}' is run in its own types; leave out --precision, or leave out the second model",
+                     other.string());
+  }
+  const Job job(options);
+  std::optional<Model> typed = other.empty() ? std::nullopt : std::optional(load_runnable_model(other));
+  Reference reference(job);
+  const Precision precision = options.precision.value_or(Precision::kFp16);
+  if (!typed) typed = in_precision(job.model, reference.model(), precision);
+  const std::string subject = other.empty() ? plain(precision) : other.string();
+  return {subject, reference.judge(std::move(*typed), {subject, numerics_of(options)})};
+}
+
+RunResult run(const JobOptions& options, const fs::path& destination) {
+  const Job job(options);
+  const bool to_folder = !destination.empty() && (job.samples.size() > 1 || fs::is_directory(destination));
+  if (!destination.empty() && (!to_folder || same_file(destination, options.inputs)))
+    check_destination(options, destination);
+
+  const Model typed = options.precision ? in_precision(job.model, widen(job.model), *options.precision) : job.model;
+  Runner runner(typed, job.devices, job.devices.chosen(), numerics_of(options));
+  RunResult result{options.precision ? plain(*options.precision) : options.model.string(),
+                   job.coverage(numerics_of(options)),
+                   {},
+                   destination};
+  std::vector<std::vector<NamedTensor>> saved;
+  for (const Sample& sample : job.samples) {
+    options.progress(fmt::format("sample {} of {}", saved.size() + 1, job.samples.size()));
+    const std::vector<Tensor> outputs = run_sample(runner, sample);
+    saved.emplace_back();
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const std::string& name = typed.graph.outputs[index].name;
+      if (saved.size() == 1) result.outputs.push_back({name, outputs[index].dtype(), outputs[index].shape(), NAN, NAN});
+      summarize(outputs[index], result.outputs[index]);
+      if (!destination.empty()) saved.back().push_back({name, outputs[index]});
+    }
+  }
+
+  std::error_code error;
+  if (to_folder && !fs::create_directories(destination, error) && error) {
+    throw InputError("cannot make the folder '{}' for the samples' outputs: {}; choose another path",
+                     destination.string(), error.message());
+  }
+  for (size_t index = 0; index < saved.size() && !destination.empty(); ++index) {
+    const fs::path file =
+        to_folder ? destination / fs::path(job.samples[index].name).replace_extension(".npz") : destination;
+    check_destination(options, file);
+    save_npz(saved[index], file);
+  }
+  return result;
+}
+
+}  // namespace halfwise

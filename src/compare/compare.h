@@ -1,0 +1,41 @@
+// The `compare` and `run` commands.
+#pragma once
+
+#include <filesystem>
+#include <string>
+#include <vector>
+
+#include "compare/job.h"
+
+namespace halfwise {
+
+struct Comparison {
+  std::string subject;  // what was judged: "plain FP16", or the other file
+  Verdict verdict;
+};
+
+/// The model in FP32 against `other` as it is typed or, if that is empty, against itself in plain `precision`.
+Comparison compare(const JobOptions& options, const std::filesystem::path& other);
+
+struct RunResult {
+  struct Output {
+    std::string name;
+    DType dtype = DType::kUndefined;
+    Dims shape;         // on the first sample
+    double lowest = 0;  // of the finite values
+    double highest = 0;
+    int64_t non_finite = 0;
+  };
+  std::string subject;
+  Coverage coverage;
+  std::vector<Output> outputs;
+  std::filesystem::path saved_to;
+};
+
+/// Runs every sample. Outputs go to the .npz file `destination`, or into that folder if there are several samples.
+RunResult run(const JobOptions& options, const std::filesystem::path& destination);
+
+/// Throws InputError if `output` cannot be written, or is one of the files that the job reads.
+void check_destination(const JobOptions& options, const std::filesystem::path& output);
+
+}  // namespace halfwise

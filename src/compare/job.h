@@ -1,0 +1,53 @@
+#pragma once
+
+#include <filesystem>
+#include <functional>
+#include <optional>
+#include <string>
+
+#include "compare/verdict.h"
+#include "runtime/devices.h"
+#include "samples/samples.h"
+
+namespace halfwise {
+
+enum class Precision : uint8_t { kFp16, kBf16, kTf32 };
+
+/// "FP16".
+std::string_view name_of(Precision precision);
+/// The element type of a 16-bit precision.
+constexpr DType dtype_of(Precision precision) { return precision == Precision::kBf16 ? DType::kBF16 : DType::kF16; }
+
+/// Is told, in one line, what a long job is doing.
+using Progress = std::function<void(const std::string&)>;
+
+/// What every command is given.
+struct JobOptions {
+  std::filesystem::path model;
+  std::filesystem::path inputs;  // may be empty for a model without inputs
+  std::optional<double> atol;
+  std::optional<double> rtol;
+  std::optional<Precision> precision;
+  DeviceChoice device = DeviceChoice::kAuto;
+  int threads = 0;
+  Progress progress = [](const std::string&) {};
+};
+
+/// A model that can be run, its samples, and the devices to run it on.
+struct Job {
+  /// Throws InputError for whatever is wrong with any of them.
+  explicit Job(JobOptions given);
+
+  /// The samples on the chosen device.
+  [[nodiscard]] Coverage coverage(Numerics numerics) const;
+
+  JobOptions options;
+  Devices devices;
+  Model model;
+  std::vector<Sample> samples;
+};
+
+/// Reads a model, drops what its outputs do not need, and checks that the rest can be run.
+Model load_runnable_model(const std::filesystem::path& path);
+
+}  // namespace halfwise

@@ -1,0 +1,76 @@
+#include "compare/output_error.h"
+
+#include <fmt/core.h>
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+namespace halfwise {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+}  // namespace
+
+void OutputError::add(const std::string& sample, const Tensor& values, const Tensor& reference) {
+  if (values.shape() != reference.shape()) {
+    if (!mismatch) mismatch = {sample, values.shape(), reference.shape()};
+    excess = kInfinity;
+    return;
+  }
+  const std::vector<double> got = values.to_doubles();
+  const std::vector<double> wanted = reference.to_doubles();
+  elements += values.size();
+  int64_t worst_here = -1;
+  for (int64_t at = 0; at < values.size(); ++at) {
+    const double error = got[at] == wanted[at] ? 0 : std::abs(got[at] - wanted[at]);
+    double ratio = kInfinity;
+    if (std::isfinite(error)) {
+      const double relative_limit = tolerance.rtol * std::abs(wanted[at]);
+      ratio = error == 0 ? 0 : error / std::max(tolerance.atol, relative_limit);
+      ++histogram[std::ranges::count_if(kBucketEnds, [&](double end) { return ratio > end; })];
+      largest = std::max(largest, error);
+      total += error;
+      total_of_squares += error * error;
+      if (error > relative_limit) largest_beyond_rtol = std::max(largest_beyond_rtol, error);
+    } else {
+      ++histogram.back();
+      if (std::isnan(wanted[at])) {
+        ++reference_nans;
+      } else {
+        ++(std::isnan(got[at]) ? nans : infinities);
+      }
+    }
+    if (std::isfinite(wanted[at])) largest_reference = std::max(largest_reference, std::abs(wanted[at]));
+    if (ratio > 1) ++failures;
+    if (ratio > excess) {
+      excess = ratio;
+      worst_here = at;
+    }
+  }
+  if (worst_here >= 0) worst = {sample, unravel(worst_here, values.shape()), got[worst_here], wanted[worst_here]};
+}
+
+double OutputError::mean() const {
+  return total / static_cast<double>(std::max<int64_t>(elements - histogram.back(), 1));
+}
+
+double OutputError::rms() const {
+  return std::sqrt(total_of_squares / static_cast<double>(std::max<int64_t>(elements - histogram.back(), 1)));
+}
+
+std::optional<double> OutputError::passing_atol() const {
+  if (mismatch || histogram.back() > 0) return std::nullopt;
+  return round_up_to_two_digits(largest_beyond_rtol);
+}
+
+double round_up_to_two_digits(double value) {
+  if (value <= 0) return 0;
+  // Going through text gives the very number that a user gets by typing what is printed.
+  const auto two_digits = [](double number) { return std::strtod(fmt::format("{:.1e}", number).c_str(), nullptr); };
+  const double nearest = two_digits(value);
+  return nearest >= value ? nearest : two_digits(nearest + std::pow(10.0, std::floor(std::log10(value)) - 1));
+}
+
+}  // namespace halfwise

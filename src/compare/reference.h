@@ -1,0 +1,47 @@
+#pragma once
+
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "compare/job.h"
+#include "runtime/runner.h"
+
+namespace halfwise {
+
+/// The outputs that define every error: those of the user's graph, widened but not rewritten, on the CPU, without TF32.
+class Reference {
+ public:
+  /// Runs every sample.
+  explicit Reference(const Job& job);
+
+  [[nodiscard]] const Job& job() const { return job_; }
+  [[nodiscard]] const Model& model() const { return model_; }
+  [[nodiscard]] const std::vector<Tensor>& outputs(size_t sample) const { return outputs_[sample]; }
+  [[nodiscard]] const Tolerance& tolerance(size_t output) const { return tolerances_[output]; }
+
+  struct Trial {
+    std::string label;  // for progress
+    Numerics numerics = {};
+    /// Once the excess passes this, the remaining samples are skipped, and the verdict covers only those that ran.
+    double give_up_above = std::numeric_limits<double>::infinity();
+  };
+
+  /// Runs a typed graph on the chosen device. Its inputs and outputs are matched to the reference's by name.
+  Verdict judge(Model typed, const Trial& trial);
+
+  /// Throws InputError if the reference has NaN, against which nothing can pass.
+  void require_no_nan() const;
+
+ private:
+  const Job& job_;
+  Model model_;
+  std::vector<std::vector<Tensor>> outputs_;
+  std::vector<Tolerance> tolerances_;
+  std::vector<size_t> order_;  // of the samples: those that ended a trial come first
+};
+
+/// Runs one sample, and names it in any error.
+std::vector<Tensor> run_sample(Runner& runner, const Sample& sample);
+
+}  // namespace halfwise

@@ -1,0 +1,19 @@
+#include "compare/verdict.h"
+
+namespace halfwise {
+
+void Shares::add(const Lowering& lowering) {
+  for (const Visit& visit : lowering.visits()) {
+    const Node& node = *visit.node;
+    if (node.is("Cast") || !node.subgraphs().empty()) continue;
+    const auto count = static_cast<double>(lowering.builder().multiply_adds(visit.begin, visit.end));
+    multiply_adds += count;
+    if (count > 0 && is_half(lowering.types().at(node.inputs[0]))) half_multiply_adds += count;
+    if (!visit.outputs[0]) continue;
+    const DType type = lowering.types().at(node.outputs[0]);
+    if (widened(type) == DType::kF32) elements += static_cast<double>(visit.outputs[0].size());
+    if (is_half(type)) half_elements += static_cast<double>(visit.outputs[0].size());
+  }
+}
+
+}  // namespace halfwise

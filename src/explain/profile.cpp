@@ -1,0 +1,201 @@
+#include "explain/profile.h"
+
+#include <cmath>
+#include <random>
+
+#include "explain/gauges.h"
+#include "program/arithmetic.h"
+#include "program/derivative.h"
+#include "program/movement.h"
+
+namespace halfwise {
+namespace {
+
+/// Backward passes over all samples together. A price is then known to about a third, which is enough to rank by.
+constexpr size_t kPasses = 16;
+constexpr size_t kMostPassesPerSample = 6;
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+Value difference(Value changed, Value original) { return select(equal(changed, original), 0.0, changed - original); }
+
+/// Random signs over each element's tolerance.
+Tensor probe(const Tensor& output, const Tolerance& tolerance, std::mt19937_64& random) {
+  const std::vector<double> values = output.to_doubles();
+  std::vector<float> weights(values.size());
+  for (size_t at = 0; at < values.size(); ++at) {
+    const double limit = std::max({tolerance.atol, tolerance.rtol * std::abs(values[at]), 1e-12});
+    weights[at] = static_cast<float>(((random() & 1U) != 0 ? 1 : -1) / limit);
+  }
+  return Tensor::of_floats(weights, output.shape());
+}
+
+/// A weight, or a view of one. It has no adjoint, so its rounding is priced at the node that reads it.
+bool is_weight(Value value) {
+  while (value.instruction().is_view()) value = Value(&value.builder(), value.instruction().args[0]);
+  return value.instruction().as<prim::Constant>() != nullptr;
+}
+
+/// Appends the measurements to one lowering of the model.
+class Measurement {
+ public:
+  Measurement(Lowering& lowering, Retyper& retyper, Profile& profile, Gauges& gauges)
+      : lowering_(lowering), builder_(lowering.builder()), retyper_(retyper), profile_(profile), gauges_(gauges) {}
+
+  /// After the model's own inputs, the builder has `passes` probes for each output.
+  void append(const std::vector<Value>& outputs, ptrdiff_t passes) {
+    const ValueId forward_end = builder_.size();
+    auto input = builder_.inputs().begin();
+    for (const Port& port : retyper_.model().graph.inputs) watch(port.name, *input++);
+    for (const Visit& visit : lowering_.visits()) watch(visit);
+    std::vector<Seed> seeds;
+    for (const Value& output : outputs) {
+      seeds.push_back({output, {input, input + passes}});
+      input += passes;
+    }
+    pull_back(builder_, forward_end, seeds, [this](Value value, const std::vector<Value>& adjoints) {
+      price_tensors(value, adjoints);
+      for (const auto& [visit, index] : producers_[value.id()]) price_weights(*visit, index, adjoints);
+    });
+  }
+
+ private:
+  void watch(const std::string& name, Value value) {
+    if (!value || value.dtype() != DType::kF32) return;
+    TensorProfile& tensor = profile_.tensors[name];
+    gauges_.add(tensor.elements, static_cast<double>(value.size()));
+    if (value.size() == 0) return;
+    const Value magnitude = abs(value);
+    gauges_.keep_largest(tensor.largest, reduce_all(Scalar::kMax, select(magnitude < kInfinity, magnitude, 0.0)));
+    tensor.priced = tensor.priced || is_weight(value);
+    tensors_[value.id()].push_back(&tensor);
+  }
+
+  void watch(const Visit& visit) {
+    const Node& node = *visit.node;
+    NodeProfile& profile = profile_.nodes[node.id()];
+    for (size_t index = 0; index < visit.outputs.size(); ++index) {
+      const Value output = visit.outputs[index];
+      watch(node.outputs[index], output);
+      if (output) producers_[output.id()].emplace_back(&visit, index);
+      profile.is_static = profile.is_static && (!output || builder_.is_static(output));
+    }
+    const auto narrowing = retyper_.narrowings().find(node.id());
+    if (narrowing == retyper_.narrowings().end()) return;
+
+    bool moves_data = false;
+    for (ValueId id = visit.begin; id < visit.end; ++id) {
+      const Instruction& instruction = builder_[id];
+      profile.is_exact = profile.is_exact && (!is_float(instruction.dtype) || instruction.is_exact());
+      moves_data =
+          moves_data || (instruction.as<prim::Reshape>() == nullptr && instruction.as<prim::Constant>() == nullptr);
+    }
+    int64_t read = 0;
+    int64_t written = 0;
+    for (size_t i = 0; i < visit.inputs.size(); ++i) read += narrowing->second.inputs[i] ? visit.inputs[i].size() : 0;
+    for (size_t i = 0; i < visit.outputs.size(); ++i)
+      written += narrowing->second.outputs[i] ? visit.outputs[i].size() : 0;
+    if (node.op.starts_with("Gather") || node.is("Slice")) read = written;
+    gauges_.add(profile.elements_moved, moves_data ? static_cast<double>(read + written) : 0);
+    gauges_.add(profile.multiply_adds, static_cast<double>(builder_.multiply_adds(visit.begin, visit.end)));
+  }
+
+  static Value price_of(Value error, const std::vector<Value>& adjoints) {
+    Value total;
+    for (const Value& adjoint : adjoints) {
+      const Value moved = square(reduce_all(Scalar::kAdd, mul_or_zero(adjoint, error)));
+      total = total ? total + moved : moved;
+    }
+    return total / static_cast<double>(adjoints.size());
+  }
+
+  void price_tensors(Value value, const std::vector<Value>& adjoints) {
+    const auto found = tensors_.find(value.id());
+    if (found == tensors_.end()) return;
+    const Value price = price_of(difference(cast(value, retyper_.half()), value), adjoints);
+    for (TensorProfile* tensor : found->second) {
+      tensor->priced = true;
+      gauges_.add(tensor->price, price);
+    }
+  }
+
+  /// The weight with its values rounded. A whole weight is shared with the trials.
+  Value rounded(Value weight) {
+    const Instruction& instruction = weight.instruction();
+    if (const auto* constant = instruction.as<prim::Constant>())
+      return builder_.constant(retyper_.narrowed(constant->tensor));
+    return builder_.emit(instruction.primitive, {rounded(Value(&builder_, instruction.args[0]))}, retyper_.half(),
+                         instruction.shape);
+  }
+
+  /// Computes the node again from rounded weights. That is one more forward pass, where the weights' own
+  /// adjoints would be one for each backward pass.
+  void price_weights(const Visit& visit, size_t output, const std::vector<Value>& adjoints) {
+    const auto narrowing = retyper_.narrowings().find(visit.node->id());
+    if (narrowing == retyper_.narrowings().end()) return;
+    auto [shadow, added] = shadows_.try_emplace(&visit);
+    if (added) {
+      std::vector<Value> inputs = visit.inputs;
+      bool changed = false;
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        if (!narrowing->second.inputs[index] || !is_weight(inputs[index])) continue;
+        inputs[index] = rounded(inputs[index]);
+        changed = true;
+      }
+      if (changed) shadow->second = lowering_.lower_node(*visit.node, inputs);
+    }
+    if (shadow->second.empty()) return;
+    double& price = profile_.nodes[visit.node->id()].weight_price;
+    if (shadow->second[output].shape() != visit.outputs[output].shape()) return gauges_.add(price, kInfinity);
+    gauges_.add(price, price_of(difference(shadow->second[output], visit.outputs[output]), adjoints));
+  }
+
+  Lowering& lowering_;
+  Builder& builder_;
+  Retyper& retyper_;
+  Profile& profile_;
+  Gauges& gauges_;
+  std::unordered_map<ValueId, std::vector<TensorProfile*>> tensors_;
+  std::unordered_map<ValueId, std::vector<std::pair<const Visit*, size_t>>> producers_;  // and which output it is
+  std::unordered_map<const Visit*, std::vector<Value>> shadows_;
+};
+
+/// Weights have the same values on every sample, so they are measured here, once.
+void measure_weights(const Graph& graph, Profile& profile) {
+  for (const Weight& weight : graph.weights) {
+    if (weight.tensor.dtype() != DType::kF32) continue;
+    float largest = 0;
+    for (const float value : weight.tensor.elements<float>()) {
+      largest = std::abs(value) > largest && std::abs(value) < kInfinity ? std::abs(value) : largest;
+    }
+    profile.weights[weight.name] = {largest};
+  }
+}
+
+}  // namespace
+
+Profile measure_profile(const Reference& reference, Retyper& retyper) {
+  const Job& job = reference.job();
+  const size_t passes = std::clamp<size_t>(kPasses / job.samples.size(), 1, kMostPassesPerSample);
+  Profile profile;
+  for_each_graph(retyper.model().graph, [&](const Graph& graph) { measure_weights(graph, profile); });
+  Gauges gauges;
+  Runner runner(retyper.model(), job.devices, job.devices.chosen(), {},
+                [&](Lowering& lowering, const std::vector<Value>& outputs) {
+                  Measurement(lowering, retyper, profile, gauges).append(outputs, static_cast<ptrdiff_t>(passes));
+                  return gauges.outputs(lowering.builder());
+                });
+  std::mt19937_64 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same inputs must give the same plan
+  for (size_t index = 0; index < job.samples.size(); ++index) {
+    job.options.progress(fmt::format("pricing each node: sample {} of {}", index + 1, job.samples.size()));
+    Sample probed = job.samples[index];
+    for (size_t output = 0; output < reference.outputs(index).size(); ++output) {
+      for (size_t pass = 0; pass < passes; ++pass) {
+        probed.inputs.push_back(probe(reference.outputs(index)[output], reference.tolerance(output), random));
+      }
+    }
+    gauges.gather(run_sample(runner, probed));
+  }
+  return profile;
+}
+
+}  // namespace halfwise

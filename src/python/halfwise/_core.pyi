@@ -1,0 +1,3 @@
+version: str
+
+def run_cli(arguments: list[bytes], /) -> int: ...

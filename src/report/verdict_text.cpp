@@ -1,0 +1,115 @@
+#include "report/verdict_text.h"
+
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "report/words.h"
+
+namespace halfwise {
+namespace {
+
+std::string tolerance_text(const Tolerance& tolerance) {
+  return fmt::format("atol {:g}, rtol {:g}", tolerance.atol, tolerance.rtol);
+}
+
+/// What is wrong with an output, or how near it comes.
+std::string finding(const OutputError& output) {
+  if (output.mismatch) return fmt::format("'{}' has another shape", output.name);
+  if (output.nans > 0) return fmt::format("'{}' has NaN", output.name);
+  if (output.infinities > 0) return fmt::format("'{}' has infinities", output.name);
+  if (output.reference_nans > 0) return fmt::format("'{}' has NaN even in FP32", output.name);
+  if (!output.worst) return "the outputs are identical";
+  const std::string error = number(std::abs(output.worst->value - output.worst->reference));
+  if (std::isinf(output.excess)) return fmt::format("'{}' is off by {}, and must be exact", output.name, error);
+  return fmt::format("the worst error, {} in '{}', is {} times the limit", error, output.name, number(output.excess));
+}
+
+std::string histogram_lines(const OutputError& output) {
+  constexpr double kWidth = 30;
+  constexpr auto& kEnds = OutputError::kBucketEnds;
+  const auto& counts = output.histogram;
+  const auto is_filled = [](int64_t count) { return count > 0; };
+  const size_t first = std::ranges::find_if(counts, is_filled) - counts.begin();
+  const size_t end = counts.rend() - std::find_if(counts.rbegin(), counts.rend(), is_filled);
+  std::string text;
+  for (size_t bucket = first; bucket < end; ++bucket) {
+    std::string label = bucket == kEnds.size() ? fmt::format("over {:g}", kEnds.back()) : "NaN or infinite";
+    if (bucket < kEnds.size()) label = fmt::format("up to {:g}", kEnds[bucket]);
+    const double share = static_cast<double>(counts[bucket]) / static_cast<double>(std::ranges::max(counts));
+    text += fmt::format("  {:<15}{:<16}{:>13}  {}\n", bucket == first ? "error / limit" : "", label,
+                        grouped(counts[bucket]), std::string(static_cast<size_t>(std::ceil(share * kWidth)), '#'));
+  }
+  return text;
+}
+
+}  // namespace
+
+std::string headline(const std::string& subject, const Verdict& verdict) {
+  return fmt::format(fmt::runtime(verdict.passed() ? "PASSED: {} is within the tolerance; {}.\n"
+                                                   : "FAILED: {} misses the tolerance; {}.\n"),
+                     subject, finding(verdict.worst()));
+}
+
+std::string coverage_line(std::string_view verb, const Coverage& coverage) {
+  constexpr size_t kMostShown = 3;
+  std::vector<std::string> inputs;
+  for (const auto& [name, shapes, dynamic] : coverage.inputs) {
+    if (inputs.size() == kMostShown) {
+      inputs.push_back(counted(std::ssize(coverage.inputs) - std::ssize(inputs), "more input"));
+      break;
+    }
+    std::vector<std::string> texts;
+    for (size_t index = 0; index < std::min(shapes.size(), kMostShown); ++index)
+      texts.push_back(to_string(shapes[index]));
+    if (shapes.size() > kMostShown) texts.push_back(counted(std::ssize(shapes) - std::ssize(texts), "more shape"));
+    inputs.push_back(fmt::format("{} {}", name, fmt::join(texts, " and ")));
+  }
+  const bool emulated = coverage.device == "cpu";
+  return fmt::format("{} {} ({}), {} {}{}; not run on TensorRT.\n", verb,
+                     counted(static_cast<int64_t>(coverage.samples), "sample"),
+                     inputs.empty() ? "no inputs" : fmt::to_string(fmt::join(inputs, "; ")),
+                     emulated ? "emulated on" : "run by halfwise on", coverage.device_name,
+                     coverage.numerics.tf32 ? " with TF32" : "");
+}
+
+std::string default_tolerance_lines(const Verdict& verdict) {
+  if (!verdict.default_tolerance) return "";
+  std::string text =
+      "No tolerance was given, so each output gets 1% of its largest magnitude. Set your own with --atol.\n";
+  for (const OutputError& output : verdict.outputs)
+    text += fmt::format("  {}: {}\n", output.name, tolerance_text(output.tolerance));
+  return text;
+}
+
+std::string output_details(const OutputError& output) {
+  std::string text = fmt::format("{}: {} at {}\n", output.name, output.passed() ? "PASSED" : "FAILED",
+                                 tolerance_text(output.tolerance));
+  const auto row = [&](std::string_view label, const std::string& value) {
+    text += fmt::format("  {:<15}{}\n", label, value);
+  };
+  if (const auto& mismatch = output.mismatch) {
+    row("shape", fmt::format("{} in {}, where FP32 gives {}", to_string(mismatch->shape), mismatch->sample,
+                             to_string(mismatch->reference)));
+  }
+  if (output.elements > output.histogram.back()) {
+    row("error", fmt::format("largest {}, RMS {}, mean {}; FP32's values reach {}", number(output.largest),
+                             number(output.rms()), number(output.mean()), number(output.largest_reference)));
+  }
+  if (output.failures > 0)
+    row("failing", fmt::format("{} of {}", grouped(output.failures), counted(output.elements, "element")));
+  if (output.histogram.back() > 0) {
+    row("not finite", fmt::format("{} NaN and {} infinite; {} NaN in FP32 itself", grouped(output.nans),
+                                  grouped(output.infinities), grouped(output.reference_nans)));
+  }
+  if (const auto& worst = output.worst) {
+    row("worst element", fmt::format("{} in {}: {:.6g}, where FP32 gives {:.6g}", to_string(worst->index),
+                                     worst->sample, worst->value, worst->reference));
+  }
+  text += histogram_lines(output);
+  const std::optional<double> atol = output.passing_atol();
+  row("would pass at", atol ? fmt::format("--atol {:g}", *atol) : "no tolerance");
+  return text;
+}
+
+}  // namespace halfwise

@@ -1,0 +1,19 @@
+// The parts that the commands' reports share.
+#pragma once
+
+#include <string>
+
+#include "compare/verdict.h"
+
+namespace halfwise {
+
+/// "PASSED: plain FP16 is within the tolerance; ...", as one line.
+std::string headline(const std::string& subject, const Verdict& verdict);
+/// "Checked on 6 samples (x: [1, 3]), emulated on the CPU; not run on TensorRT."
+std::string coverage_line(std::string_view verb, const Coverage& coverage);
+/// The lines that say which default tolerance was chosen; empty if the user gave one.
+std::string default_tolerance_lines(const Verdict& verdict);
+/// One output's statistics, worst element, histogram and passing tolerance.
+std::string output_details(const OutputError& output);
+
+}  // namespace halfwise

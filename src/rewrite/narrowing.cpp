@@ -1,0 +1,38 @@
+#include "rewrite/narrowing.h"
+
+#include <algorithm>
+
+#include "ops/schema.h"
+
+namespace halfwise {
+
+bool reads_any_type(const Node& node) { return node.is("Cast") || node.is("Shape") || node.is("Size"); }
+
+Narrowings find_narrowings(const Model& model, const Types& types, DType half) {
+  Narrowings narrowings;
+  for_each_node(model.graph, [&](const Node& node) {
+    const Schema* schema = find_schema(node, model.opset());
+    const bool copies_input_type = node.op.ends_with("Like") && !node.is("CastLike");
+    if (schema == nullptr || reads_any_type(node) || copies_input_type || !node.subgraphs().empty()) return;
+
+    std::vector<int> narrowed;  // type variables
+    const auto narrow = [&](const std::string& tensor, int variable) {
+      const bool narrows = !tensor.empty() && types.at(tensor) == DType::kF32 && schema->allows(variable, half);
+      if (narrows) narrowed.push_back(variable);
+      return narrows;
+    };
+    Narrowing narrowing;
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      narrowing.inputs.push_back(narrow(node.inputs[index], schema->input_variable(index)));
+    }
+    if (node.is("ConstantOfShape")) narrow(node.outputs[0], schema->output_variable(0));
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      narrowing.outputs.push_back(!node.outputs[index].empty() &&
+                                  std::ranges::count(narrowed, schema->output_variable(index)) > 0);
+    }
+    if (!narrowed.empty()) narrowings.emplace(node.id(), std::move(narrowing));
+  });
+  return narrowings;
+}
+
+}  // namespace halfwise

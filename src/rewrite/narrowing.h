@@ -1,0 +1,27 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+#include <vector>
+
+#include "graph/graph.h"
+#include "ops/types.h"
+
+namespace halfwise {
+
+/// Which of a node's inputs and outputs become 16-bit when the node does: every FP32 one that its schema allows.
+struct Narrowing {
+  std::vector<bool> inputs;
+  std::vector<bool> outputs;
+};
+
+/// By node id, for each node of an FP32 model that can be made `half`.
+using Narrowings = std::unordered_map<std::string, Narrowing>;
+
+/// The model's own Casts keep their target, and If, Loop and Scan keep their types: only the nodes inside them change.
+Narrowings find_narrowings(const Model& model, const Types& types, DType half);
+
+/// Whether the node takes its input in whatever type it comes, with the same result: a Cast, Shape or Size.
+bool reads_any_type(const Node& node);
+
+}  // namespace halfwise

@@ -1,0 +1,171 @@
+#include "rewrite/retype.h"
+
+#include <map>
+#include <set>
+
+namespace halfwise {
+namespace {
+
+std::string suffix_of(DType type) {
+  if (type == DType::kF32) return "_fp32";
+  return type == DType::kF16 ? "_fp16" : "_bf16";
+}
+
+/// One application of a plan.
+class Application {
+ public:
+  Application(Retyper& retyper, const Plan& plan) : retyper_(retyper), plan_(plan), names_(retyper.model().graph) {
+    for_each_graph(retyper.model().graph, [&](const Graph& graph) {
+      for (const Port& output : graph.outputs) outputs_.insert(output.name);
+      for (const Node& node : graph.nodes) {
+        for (size_t index = 0; index < node.inputs.size(); ++index) {
+          if (is_retyped(node.inputs[index])) wanted_[node.inputs[index]].insert(input_type(node, index));
+        }
+      }
+    });
+  }
+
+  Graph rewrite(const Graph& graph) {
+    const Versions outer = versions_;  // a Cast in one branch is of no use outside it
+    Graph result{graph.name, graph.inputs, graph.outputs, {}, {}, graph.extras};
+    for (Port& output : result.outputs) {
+      if (output.dtype == DType::kF32) output.dtype = retyper_.interface_type(output.name);
+    }
+    for (Port& input : result.inputs) {
+      if (input.dtype == DType::kF32) input.dtype = retyper_.interface_type(input.name);
+      define(input.name, input.name, retyper_.interface_type(input.name));
+    }
+    for (const Weight& weight : graph.weights) add_weight(weight, result);
+    for (const Node& node : graph.nodes) add_node(node, result);
+    if (&graph != &retyper_.model().graph) versions_ = outer;
+    return result;
+  }
+
+ private:
+  /// The name under which each of the model's tensors exists in each type.
+  using Versions = std::map<std::pair<std::string, DType>, std::string>;
+
+  [[nodiscard]] bool is_retyped(const std::string& tensor) const {
+    return !tensor.empty() && retyper_.types().at(tensor) == DType::kF32;
+  }
+
+  [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
+    const auto found = retyper_.narrowings().find(node.id());
+    return found != retyper_.narrowings().end() && plan_.contains(node.id()) ? &found->second : nullptr;
+  }
+
+  [[nodiscard]] DType input_type(const Node& node, size_t index) const {
+    const Narrowing* narrowing = narrowing_of(node);
+    return narrowing != nullptr && narrowing->inputs[index] ? retyper_.half() : DType::kF32;
+  }
+
+  void define(const std::string& tensor, const std::string& name, DType type) {
+    versions_[{tensor, type}] = name;
+    sources_[tensor] = name;
+  }
+
+  void add_cast(const std::string& tensor, const std::string& name, DType type, Graph& graph) {
+    graph.nodes.push_back({"Cast",
+                           {sources_.at(tensor)},
+                           {name},
+                           {{"to", static_cast<int64_t>(type)}},
+                           names_.fresh(tensor + "/cast" + suffix_of(type))});
+    versions_[{tensor, type}] = name;
+  }
+
+  std::string read(const std::string& tensor, DType type, Graph& graph) {
+    if (!versions_.contains({tensor, type})) add_cast(tensor, names_.fresh(tensor + suffix_of(type)), type, graph);
+    return versions_.at({tensor, type});
+  }
+
+  /// A weight is stored once for each type that it is read in, and is never cast at run time.
+  void add_weight(const Weight& weight, Graph& graph) {
+    std::set<DType>& types = wanted_[weight.name];
+    if (!is_retyped(weight.name)) return graph.weights.push_back(weight);
+    DType own = types.contains(DType::kF32) || types.empty() ? DType::kF32 : retyper_.half();
+    if (outputs_.contains(weight.name)) own = retyper_.interface_type(weight.name);
+    types.insert(own);
+    for (const DType type : types) {
+      Weight copy = weight;
+      copy.tensor = type == retyper_.half() ? retyper_.narrowed(weight.tensor) : weight.tensor.converted(type);
+      if (type != own) {
+        copy.name = names_.fresh(weight.name + suffix_of(type));
+        if (copy.constant_node) copy.constant_node = names_.fresh(copy.name + "/constant");
+      }
+      versions_[{weight.name, type}] = copy.name;
+      graph.weights.push_back(std::move(copy));
+    }
+    sources_[weight.name] = weight.name;
+  }
+
+  void add_node(const Node& original, Graph& graph) {
+    Node node = original;
+    for (size_t index = 0; index < node.inputs.size(); ++index) {
+      std::string& input = node.inputs[index];
+      if (is_retyped(input))
+        input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
+    }
+    rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
+    const Narrowing* narrowing = narrowing_of(original);
+    if (narrowing != nullptr && node.is("ConstantOfShape")) {
+      node.attributes["value"] = node.get("value", Tensor::of_floats({0}, {1})).converted(retyper_.half());
+    }
+    std::vector<std::string> renamed;
+    for (size_t index = 0; index < node.outputs.size(); ++index) {
+      const std::string& tensor = original.outputs[index];
+      if (!is_retyped(tensor)) continue;
+      const DType type = narrowing != nullptr && narrowing->outputs[index] ? retyper_.half() : DType::kF32;
+      if (outputs_.contains(tensor) && type != retyper_.interface_type(tensor)) {
+        node.outputs[index] = names_.fresh(tensor + suffix_of(type));
+        renamed.push_back(tensor);
+      }
+      define(tensor, node.outputs[index], type);
+    }
+    graph.nodes.push_back(std::move(node));
+    for (const std::string& output : renamed) add_cast(output, output, retyper_.interface_type(output), graph);
+  }
+
+  Retyper& retyper_;
+  const Plan& plan_;
+  NameSource names_;
+  std::unordered_set<std::string> outputs_;  // of every graph
+  std::unordered_map<std::string, std::set<DType>> wanted_;
+  std::unordered_map<std::string, std::string> sources_;  // the version of each tensor that is not a cast
+  Versions versions_;
+};
+
+}  // namespace
+
+Retyper::Retyper(Model wide, const Graph& original, DType half)
+    : wide_(std::move(wide)),
+      half_(half),
+      types_(infer_types(wide_)),
+      narrowings_(find_narrowings(wide_, types_, half)) {
+  for (const auto* ports : {&original.inputs, &original.outputs}) {
+    for (const Port& port : *ports) {
+      if (is_half(port.dtype)) interface_[port.name] = port.dtype;
+    }
+  }
+}
+
+DType Retyper::interface_type(const std::string& tensor) const {
+  const auto found = interface_.find(tensor);
+  return found == interface_.end() ? DType::kF32 : found->second;
+}
+
+Plan Retyper::plain_plan() const {
+  Plan plan;
+  for (const auto& [id, narrowing] : narrowings_) plan.insert(id);
+  return plan;
+}
+
+Model Retyper::apply(const Plan& plan) {
+  return {Application(*this, plan).rewrite(wide_.graph), wide_.opsets, wide_.ir_version, wide_.extras};
+}
+
+Tensor Retyper::narrowed(const Tensor& weight) {
+  if (weight.dtype() == half_) return weight;
+  return narrowed_.get(weight, "", [&] { return weight.converted(half_); });
+}
+
+}  // namespace halfwise
