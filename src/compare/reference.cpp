@@ -78,11 +78,13 @@ Verdict Reference::judge(Model typed, const Trial& trial) {
   for (size_t index = 0; index < places.size(); ++index)
     verdict.outputs.push_back({model_.graph.outputs[index].name, tolerances_[index]});
 
-  const auto count_work = [&](Lowering& lowering, const std::vector<Value>& outputs) {
+  const auto count_work = [&](Lowering& lowering) {
+    std::vector<Value> outputs = lowering.lower_model();
     verdict.shares.add(lowering);
     return outputs;
   };
   Runner runner(std::move(typed), job_.devices, job_.devices.chosen(), trial.numerics, count_work);
+  if (trial.keep != nullptr) trial.keep->assign(order_.size(), {});
   for (auto next = order_.begin(); next != order_.end(); ++next) {
     verdict.coverage.samples = next - order_.begin() + 1;
     job_.options.progress(fmt::format("{}: sample {} of {}", trial.label, verdict.coverage.samples, order_.size()));
@@ -91,6 +93,7 @@ Verdict Reference::judge(Model typed, const Trial& trial) {
     const std::vector<Tensor> results = run_sample(runner, sample);
     for (size_t index = 0; index < places.size(); ++index) {
       verdict.outputs[index].add(sample.name, results[places[index]], outputs_[*next][index]);
+      if (trial.keep != nullptr) (*trial.keep)[*next].push_back(results[places[index]]);
     }
     if (verdict.excess() > trial.give_up_above) {
       std::rotate(order_.begin(), next, next + 1);

@@ -21,10 +21,12 @@ class Reference {
   [[nodiscard]] const Tolerance& tolerance(size_t output) const { return tolerances_[output]; }
 
   struct Trial {
-    std::string label;  // for progress
+    std::string label = {};  // for progress
     Numerics numerics = {};
     /// Once the excess passes this, the remaining samples are skipped, and the verdict covers only those that ran.
     double give_up_above = std::numeric_limits<double>::infinity();
+    /// If set, receives the outputs, by sample.
+    std::vector<std::vector<Tensor>>* keep = nullptr;
   };
 
   /// Runs a typed graph on the chosen device. Its inputs and outputs are matched to the reference's by name.

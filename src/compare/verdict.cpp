@@ -1,5 +1,7 @@
 #include "compare/verdict.h"
 
+#include "rewrite/retype.h"
+
 namespace halfwise {
 
 void Shares::add(const Lowering& lowering) {
@@ -8,7 +10,8 @@ void Shares::add(const Lowering& lowering) {
     if (node.is("Cast") || !node.subgraphs().empty()) continue;
     const auto count = static_cast<double>(lowering.builder().multiply_adds(visit.begin, visit.end));
     multiply_adds += count;
-    if (count > 0 && is_half(lowering.types().at(node.inputs[0]))) half_multiply_adds += count;
+    const bool half_factors = has_factors(node) && is_half(visit.inputs[0].dtype()) && is_half(visit.inputs[1].dtype());
+    if (count > 0 && (half_factors || is_half(lowering.types().at(node.inputs[0])))) half_multiply_adds += count;
     if (!visit.outputs[0]) continue;
     const DType type = lowering.types().at(node.outputs[0]);
     if (widened(type) == DType::kF32) elements += static_cast<double>(visit.outputs[0].size());

@@ -12,7 +12,7 @@ namespace halfwise {
 /// How much of a typed graph's work is 16-bit.
 struct Shares {
   double multiply_adds = 0;
-  double half_multiply_adds = 0;  // in nodes whose first input is 16-bit
+  double half_multiply_adds = 0;  // in nodes whose factors are 16-bit
   double elements = 0;            // float elements written, Casts aside
   double half_elements = 0;
 

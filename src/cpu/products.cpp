@@ -100,24 +100,34 @@ struct Products::State {
     return layouts->emplace_back(repack(describe(view), wide.bytes() + view.offset * sizeof(float), wanted));
   }
 
-  /// What a step's first input, its output and its bias, in that order, are to a primitive.
+  /// A step's first input or its output: what it is to a primitive, its layout, and the layout that the primitive
+  /// wants.
   struct Argument {
     int role;
-    memory::desc layout;
+    memory::desc given;
+    memory::desc wanted;
   };
 
-  Prepared task(const dnnl::primitive& primitive, const std::vector<Argument>& arguments, const View& weights,
-                const Buffer& buffer, const memory::desc& wanted) {
+  Prepared task(const dnnl::primitive& primitive, const Argument& from, const Argument& to, const View& weights,
+                const Buffer& buffer, const memory::desc& wanted, const memory::desc& bias = {}) {
     std::unordered_map<int, memory> bound;
-    for (const auto& [role, layout] : arguments) bound[role] = memory(layout, engine, DNNL_MEMORY_NONE);
     const bool constant = buffer.is_constant();
     if (constant) bound[DNNL_ARG_WEIGHTS] = pack(buffer.constant, weights, wanted);
-    Task run = [=, this, given = describe(weights)](Inputs inputs, std::byte* output) mutable {
-      bound[arguments[0].role].set_data_handle(const_cast<std::byte*>(inputs[0]));
-      bound[arguments[1].role].set_data_handle(output);
-      if (arguments.size() > 2) bound[arguments[2].role].set_data_handle(const_cast<std::byte*>(inputs[2]));
-      if (!constant) bound[DNNL_ARG_WEIGHTS] = repack(given, inputs[1], wanted);
-      primitive.execute(stream, bound);
+    Task run = [=, this, given = describe(weights)](Inputs inputs, std::byte* output) {
+      const auto wrap = [this](const memory::desc& layout, const std::byte* data) {
+        return memory(layout, engine, const_cast<std::byte*>(data));
+      };
+      std::unordered_map<int, memory> all = bound;
+      all[from.role] =
+          from.given == from.wanted ? wrap(from.given, inputs[0]) : repack(from.given, inputs[0], from.wanted);
+      all[to.role] = to.given == to.wanted ? wrap(to.given, output) : memory(to.wanted, engine);
+      if (!constant) all[DNNL_ARG_WEIGHTS] = repack(given, inputs[1], wanted);
+      if (inputs.size() > 2) all[DNNL_ARG_BIAS] = wrap(bias, inputs[2]);
+      primitive.execute(stream, all);
+      if (to.given != to.wanted) {
+        memory result = wrap(to.given, output);
+        dnnl::reorder(all[to.role], result).execute(stream, all[to.role], result);
+      }
       return true;
     };
     return {std::move(run), constant};
@@ -138,8 +148,8 @@ Products::Prepared Products::prepare(const kernel::MatMul& /*matmul*/, const Ste
   const bool plain = step.output.shape[0] == 1 && a.is_dense({0, 1}) && (b.is_dense({0, 1}) || b.is_dense({1, 0}));
   if (!weights.is_constant() || !plain || a.shape[0] * b.size() < kWorthPacking) return {sgemm_task(step), false};
   const auto product = implement<dnnl::matmul>(state_->engine, describe(a), any_layout(b.shape), describe(c));
-  return state_->task(dnnl::matmul(product), {{DNNL_ARG_SRC, describe(a)}, {DNNL_ARG_DST, describe(c)}}, b, weights,
-                      product.weights_desc());
+  return state_->task(dnnl::matmul(product), {DNNL_ARG_SRC, describe(a), describe(a)},
+                      {DNNL_ARG_DST, describe(c), describe(c)}, b, weights, product.weights_desc());
 }
 
 Products::Prepared Products::prepare(const kernel::Conv& conv, const Step& step, const Buffer& weights) {
@@ -156,20 +166,29 @@ Products::Prepared Products::prepare(const kernel::Conv& conv, const Step& step,
   const memory::desc output = describe_image(step.output);
   constexpr auto kDirect = dnnl::algorithm::convolution_direct;  // Winograd would change the rounding
 
+  // For some shapes oneDNN has only its slow reference code in channels-last. Two reorders then cost far less.
+  const auto best = [&](const auto& implement_for) {
+    auto direct = implement_for(input, output);
+    const bool slow = std::string_view(direct.impl_info_str()).starts_with("ref");
+    return slow ? implement_for(any_layout(step.inputs[0].shape), any_layout(step.output.shape)) : direct;
+  };
+
   if (conv.transposed) {
-    const auto adjoint = implement_adjoint(state_->engine, kDirect, output, any_layout(kernel.shape), input,
-                                           geometry.strides, gaps, geometry.pads_begin, geometry.pads_end);
-    return state_->task(dnnl::convolution_backward_data(adjoint),
-                        {{DNNL_ARG_DIFF_DST, input}, {DNNL_ARG_DIFF_SRC, output}}, kernel, weights,
-                        adjoint.weights_desc());
+    const auto adjoint = best([&](const memory::desc& from, const memory::desc& to) {
+      return implement_adjoint(state_->engine, kDirect, to, any_layout(kernel.shape), from, geometry.strides, gaps,
+                               geometry.pads_begin, geometry.pads_end);
+    });
+    return state_->task(dnnl::convolution_backward_data(adjoint), {DNNL_ARG_DIFF_DST, input, adjoint.diff_dst_desc()},
+                        {DNNL_ARG_DIFF_SRC, output, adjoint.diff_src_desc()}, kernel, weights, adjoint.weights_desc());
   }
-  std::vector<State::Argument> arguments = {{DNNL_ARG_SRC, input}, {DNNL_ARG_DST, output}};
   const memory::desc bias = step.inputs.size() > 2 ? describe(step.inputs[2]) : memory::desc();
-  if (step.inputs.size() > 2) arguments.push_back({DNNL_ARG_BIAS, bias});
-  const auto forward = implement<dnnl::convolution_forward>(
-      state_->engine, dnnl::prop_kind::forward_inference, kDirect, input, any_layout(kernel.shape), bias, output,
-      geometry.strides, gaps, geometry.pads_begin, geometry.pads_end);
-  return state_->task(dnnl::convolution_forward(forward), arguments, kernel, weights, forward.weights_desc());
+  const auto forward = best([&](const memory::desc& from, const memory::desc& to) {
+    return implement<dnnl::convolution_forward>(state_->engine, dnnl::prop_kind::forward_inference, kDirect, from,
+                                                any_layout(kernel.shape), bias, to, geometry.strides, gaps,
+                                                geometry.pads_begin, geometry.pads_end);
+  });
+  return state_->task(dnnl::convolution_forward(forward), {DNNL_ARG_SRC, input, forward.src_desc()},
+                      {DNNL_ARG_DST, output, forward.dst_desc()}, kernel, weights, forward.weights_desc(), bias);
 }
 
 }  // namespace halfwise::cpu

@@ -1,6 +1,7 @@
 #include "explain/profile.h"
 
 #include <cmath>
+#include <map>
 #include <random>
 
 #include "explain/gauges.h"
@@ -11,23 +12,12 @@
 namespace halfwise {
 namespace {
 
-/// Backward passes over all samples together. A price is then known to about a third, which is enough to rank by.
-constexpr size_t kPasses = 16;
-constexpr size_t kMostPassesPerSample = 6;
+/// Backward passes over all samples together.
+constexpr size_t kPasses = 12;
+constexpr size_t kMostPassesPerRun = 4;
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 Value difference(Value changed, Value original) { return select(equal(changed, original), 0.0, changed - original); }
-
-/// Random signs over each element's tolerance.
-Tensor probe(const Tensor& output, const Tolerance& tolerance, std::mt19937_64& random) {
-  const std::vector<double> values = output.to_doubles();
-  std::vector<float> weights(values.size());
-  for (size_t at = 0; at < values.size(); ++at) {
-    const double limit = std::max({tolerance.atol, tolerance.rtol * std::abs(values[at]), 1e-12});
-    weights[at] = static_cast<float>(((random() & 1U) != 0 ? 1 : -1) / limit);
-  }
-  return Tensor::of_floats(weights, output.shape());
-}
 
 /// A weight, or a view of one. It has no adjoint, so its rounding is priced at the node that reads it.
 bool is_weight(Value value) {
@@ -42,7 +32,9 @@ class Measurement {
       : lowering_(lowering), builder_(lowering.builder()), retyper_(retyper), profile_(profile), gauges_(gauges) {}
 
   /// After the model's own inputs, the builder has `passes` probes for each output.
-  void append(const std::vector<Value>& outputs, ptrdiff_t passes) {
+  void append(ptrdiff_t passes) {
+    lowering_.separate_reads();
+    const std::vector<Value> outputs = lowering_.lower_model();
     const ValueId forward_end = builder_.size();
     auto input = builder_.inputs().begin();
     for (const Port& port : retyper_.model().graph.inputs) watch(port.name, *input++);
@@ -66,8 +58,8 @@ class Measurement {
     if (value.size() == 0) return;
     const Value magnitude = abs(value);
     gauges_.keep_largest(tensor.largest, reduce_all(Scalar::kMax, select(magnitude < kInfinity, magnitude, 0.0)));
-    tensor.priced = tensor.priced || is_weight(value);
-    tensors_[value.id()].push_back(&tensor);
+    prices_[value.id()].push_back(&tensor.stored);
+    if (is_weight(value)) tensor.stored.seen = true;
   }
 
   void watch(const Visit& visit) {
@@ -81,6 +73,18 @@ class Measurement {
     }
     const auto narrowing = retyper_.narrowings().find(node.id());
     if (narrowing == retyper_.narrowings().end()) return;
+
+    profile.reads.resize(visit.inputs.size());
+    for (size_t index = 0; index < visit.inputs.size(); ++index) {
+      const Value input = visit.inputs[index];
+      if (!narrowing->second.inputs[index]) continue;
+      const bool repeated = std::ranges::find(node.inputs, node.inputs[index]) < node.inputs.begin() + index;
+      if (repeated || is_weight(input)) {
+        profile.reads[index].seen = true;
+      } else {
+        prices_[input.id()].push_back(&profile.reads[index]);
+      }
+    }
 
     bool moves_data = false;
     for (ValueId id = visit.begin; id < visit.end; ++id) {
@@ -109,12 +113,28 @@ class Measurement {
   }
 
   void price_tensors(Value value, const std::vector<Value>& adjoints) {
-    const auto found = tensors_.find(value.id());
-    if (found == tensors_.end()) return;
-    const Value price = price_of(difference(cast(value, retyper_.half()), value), adjoints);
-    for (TensorProfile* tensor : found->second) {
-      tensor->priced = true;
-      gauges_.add(tensor->price, price);
+    const auto found = prices_.find(value.id());
+    if (found == prices_.end()) return;
+    // A tensor with one reader has the same adjoint as that reader's view of it, and so the same price.
+    while (value.instruction().as<prim::Reshape>() != nullptr &&
+           builder_[value.instruction().args[0]].shape == value.shape()) {
+      value = Value(&builder_, value.instruction().args[0]);
+    }
+    auto& [measured, independent] = priced_[{value.id(), adjoints[0].id()}];
+    if (!measured) {
+      const Value error = difference(cast(value, retyper_.half()), value);
+      measured = price_of(error, adjoints);
+      Value squares;
+      for (const Value& adjoint : adjoints) {
+        const Value moved = square(mul_or_zero(adjoint, error));
+        squares = squares ? squares + moved : moved;
+      }
+      independent = reduce_all(Scalar::kAdd, squares) / static_cast<double>(adjoints.size());
+    }
+    for (Price* total : found->second) {
+      total->seen = true;
+      gauges_.add(total->measured, measured);
+      gauges_.add(total->independent, independent);
     }
   }
 
@@ -154,7 +174,8 @@ class Measurement {
   Retyper& retyper_;
   Profile& profile_;
   Gauges& gauges_;
-  std::unordered_map<ValueId, std::vector<TensorProfile*>> tensors_;
+  std::unordered_map<ValueId, std::vector<Price*>> prices_;
+  std::map<std::pair<ValueId, ValueId>, std::pair<Value, Value>> priced_;                // by value and first adjoint
   std::unordered_map<ValueId, std::vector<std::pair<const Visit*, size_t>>> producers_;  // and which output it is
   std::unordered_map<const Visit*, std::vector<Value>> shadows_;
 };
@@ -173,29 +194,49 @@ void measure_weights(const Graph& graph, Profile& profile) {
 
 }  // namespace
 
-Profile measure_profile(const Reference& reference, Retyper& retyper) {
+Profile measure_profile(const Reference& reference, Retyper& retyper, const Focus& focus) {
   const Job& job = reference.job();
-  const size_t passes = std::clamp<size_t>(kPasses / job.samples.size(), 1, kMostPassesPerSample);
+  const size_t passes = std::clamp<size_t>(kPasses / job.samples.size(), 1, kMostPassesPerRun);
   Profile profile;
   for_each_graph(retyper.model().graph, [&](const Graph& graph) { measure_weights(graph, profile); });
   Gauges gauges;
-  Runner runner(retyper.model(), job.devices, job.devices.chosen(), {},
-                [&](Lowering& lowering, const std::vector<Value>& outputs) {
-                  Measurement(lowering, retyper, profile, gauges).append(outputs, static_cast<ptrdiff_t>(passes));
-                  return gauges.outputs(lowering.builder());
-                });
+  Runner runner(retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
+    Measurement(lowering, retyper, profile, gauges).append(static_cast<ptrdiff_t>(passes));
+    return gauges.outputs(lowering.builder());
+  });
   std::mt19937_64 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same inputs must give the same plan
   for (size_t index = 0; index < job.samples.size(); ++index) {
     job.options.progress(fmt::format("pricing each node: sample {} of {}", index + 1, job.samples.size()));
-    Sample probed = job.samples[index];
-    for (size_t output = 0; output < reference.outputs(index).size(); ++output) {
-      for (size_t pass = 0; pass < passes; ++pass) {
-        probed.inputs.push_back(probe(reference.outputs(index)[output], reference.tolerance(output), random));
+    const auto runs =
+        static_cast<int>(std::lround(focus.share(index) * static_cast<double>(job.samples.size()) + 0.25));
+    for (int run = 0; run < runs; ++run) {
+      Sample probed = job.samples[index];
+      for (size_t output = 0; output < reference.outputs(index).size(); ++output) {
+        for (size_t pass = 0; pass < passes; ++pass) probed.inputs.push_back(focus.probe(index, output, runs, random));
       }
+      gauges.gather(run_sample(runner, probed));
     }
-    gauges.gather(run_sample(runner, probed));
   }
   return profile;
+}
+
+void refocus(Profile& profile, const Profile& focused) {
+  constexpr double kKept = 0.05;
+  const auto blend = [](Price& price, const Price& sharper) {
+    const double amount = kKept * price.amount() + sharper.amount();
+    price = {amount, amount, price.seen};
+  };
+  for (auto& [name, tensor] : profile.tensors) {
+    const auto found = focused.tensors.find(name);
+    blend(tensor.stored, found != focused.tensors.end() ? found->second.stored : Price{});
+  }
+  for (auto& [id, node] : profile.nodes) {
+    const auto found = focused.nodes.find(id);
+    const bool ran = found != focused.nodes.end();
+    node.weight_price = kKept * node.weight_price + (ran ? found->second.weight_price : 0);
+    for (size_t index = 0; index < node.reads.size(); ++index)
+      blend(node.reads[index], ran ? found->second.reads[index] : Price{});
+  }
 }
 
 }  // namespace halfwise

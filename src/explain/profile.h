@@ -9,18 +9,27 @@
 #include <string>
 #include <unordered_map>
 
-#include "compare/reference.h"
+#include "explain/focus.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {
+
+struct Price {
+  double measured = 0;     // for the very errors that rounding the FP32 values makes
+  double independent = 0;  // the mean over errors of those sizes with random signs
+  /// False if the value reaches the outputs only through indices or decisions, of which a derivative says nothing.
+  bool seen = false;
+
+  /// In a mixed run the values differ a little, and so round afresh: `independent` is the better forecast. The
+  /// exception is errors that add up, as when many elements are equal, and those show in `measured`.
+  [[nodiscard]] double amount() const { return measured > 4 * independent ? measured : independent; }
+};
 
 /// An FP32 tensor that a node computes or the caller gives. Counts are summed over the samples.
 struct TensorProfile {
   double elements = 0;
   double largest = 0;  // finite magnitude
-  double price = 0;    // of rounding it
-  bool priced =
-      false;  // false if it reaches the outputs only through indices or decisions, where the price says nothing
+  Price stored;        // of rounding it for all its readers
 };
 
 /// A node that ran.
@@ -28,6 +37,7 @@ struct NodeProfile {
   double multiply_adds = 0;
   double elements_moved = 0;  // read and written, of the operands that would narrow
   double weight_price = 0;    // of rounding its weights
+  std::vector<Price> reads;   // of rounding each computed input for this node alone
   bool is_exact = true;       // it only moves or picks values
   bool is_static = true;      // it depends on weights and shapes alone
 };
@@ -43,6 +53,9 @@ struct Profile {
 };
 
 /// Profiles the retyper's model, for its 16-bit type, on the reference's samples. The result is the same on every run.
-Profile measure_profile(const Reference& reference, Retyper& retyper);
+Profile measure_profile(const Reference& reference, Retyper& retyper, const Focus& focus);
+
+/// Gives `profile` the prices of `focused`, and keeps a little of its own for the elements that no trial singled out.
+void refocus(Profile& profile, const Profile& focused);
 
 }  // namespace halfwise

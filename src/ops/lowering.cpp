@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include <algorithm>
 #include <map>
 
 #include "ops/operators.h"
@@ -36,6 +37,20 @@ std::vector<Value> Lowering::lower_model() {
   return outputs;
 }
 
+std::vector<Value> Lowering::read_inputs(const Node& node) {
+  std::vector<Value> inputs;
+  for (const std::string& name : node.inputs) {
+    Value value = name.empty() ? Value() : values_.at(name);
+    if (separate_reads_ && value && is_float(value.dtype()) && value.instruction().as<prim::Constant>() == nullptr) {
+      const size_t first = std::ranges::find(node.inputs, name) - node.inputs.begin();
+      value =
+          first < inputs.size() ? inputs[first] : builder_.emit(prim::Reshape{}, {value}, value.dtype(), value.shape());
+    }
+    inputs.push_back(value);
+  }
+  return inputs;
+}
+
 std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<Value>& inputs) {
   if (inputs.size() != graph.inputs.size()) {
     throw InputError("the graph '{}' takes {} inputs, but is given {}", graph.name, graph.inputs.size(), inputs.size());
@@ -43,8 +58,7 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   for (size_t index = 0; index < inputs.size(); ++index) values_[graph.inputs[index].name] = inputs[index];
   for (const Weight& weight : graph.weights) values_[weight.name] = builder_.constant(weight.tensor);
   for (const Node& node : graph.nodes) {
-    Visit visit{&node, {}, {}, builder_.size(), 0};
-    for (const std::string& name : node.inputs) visit.inputs.push_back(name.empty() ? Value() : values_.at(name));
+    Visit visit{&node, read_inputs(node), {}, builder_.size(), 0};
     visit.outputs = lower_node(node, visit.inputs);
     visit.end = builder_.size();
     for (size_t index = 0; index < node.outputs.size(); ++index) values_[node.outputs[index]] = visit.outputs[index];

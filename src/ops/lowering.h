@@ -28,6 +28,9 @@ class Lowering {
   Lowering(const Model& model, const Types& types, Builder& builder)
       : model_(model), types_(types), builder_(builder) {}
 
+  /// From now on, each node reads each computed float through a view of its own, which so has an adjoint of its own.
+  void separate_reads() { separate_reads_ = true; }
+
   /// Lowers the model and returns its outputs.
   std::vector<Value> lower_model();
   /// Lowers one run of a subgraph.
@@ -41,11 +44,14 @@ class Lowering {
   [[nodiscard]] int64_t opset() const { return model_.opset(); }
 
  private:
+  std::vector<Value> read_inputs(const Node& node);
+
   const Model& model_;
   const Types& types_;
   Builder& builder_;
   std::unordered_map<std::string, Value> values_;
   std::vector<Visit> visits_;
+  bool separate_reads_ = false;
 };
 
 }  // namespace halfwise

@@ -9,7 +9,7 @@ namespace {
 
 // Sorted by name, then by version.
 constexpr Schema kSchemas[] = {
-    // NOLINT(modernize-avoid-c-arrays): the rows are counted by the compiler
+// NOLINT(modernize-avoid-c-arrays): the rows are counted by the compiler
 #include "schemas.inc"
 };
 

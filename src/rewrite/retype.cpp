@@ -1,7 +1,10 @@
 #include "rewrite/retype.h"
 
+#include <algorithm>
 #include <map>
 #include <set>
+
+#include "tensor/rounding.h"
 
 namespace halfwise {
 namespace {
@@ -20,6 +23,7 @@ class Application {
       for (const Node& node : graph.nodes) {
         for (size_t index = 0; index < node.inputs.size(); ++index) {
           if (is_retyped(node.inputs[index])) wanted_[node.inputs[index]].insert(input_type(node, index));
+          if (has_remainder(node, index)) wanted_[node.inputs[index]].insert(DType::kF32);
         }
       }
     });
@@ -42,21 +46,34 @@ class Application {
   }
 
  private:
-  /// The name under which each of the model's tensors exists in each type.
+  /// The name under which each of the model's tensors exists in each type. kUndefined is for its remainder.
   using Versions = std::map<std::pair<std::string, DType>, std::string>;
 
   [[nodiscard]] bool is_retyped(const std::string& tensor) const {
     return !tensor.empty() && retyper_.types().at(tensor) == DType::kF32;
   }
 
-  [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
-    const auto found = retyper_.narrowings().find(node.id());
-    return found != retyper_.narrowings().end() && plan_.contains(node.id()) ? &found->second : nullptr;
+  [[nodiscard]] bool is_planned(const Node& node, Width width) const {
+    const auto found = plan_.find(node.id());
+    return found != plan_.end() && found->second == width && retyper_.narrowings().contains(node.id());
   }
 
+  [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
+    return is_planned(node, Width::kHalf) ? &retyper_.narrowings().at(node.id()) : nullptr;
+  }
+
+  [[nodiscard]] bool is_factor(const Node& node, size_t index) const {
+    return index < 2 && (is_planned(node, Width::kHalfFactors) || is_planned(node, Width::kSplitFactors));
+  }
+
+  [[nodiscard]] bool has_remainder(const Node& node, size_t index) const {
+    return index < 2 && is_planned(node, Width::kSplitFactors) && !retyper_.is_exact_weight(node.inputs[index]);
+  }
+
+  /// The type whose values the node is to see.
   [[nodiscard]] DType input_type(const Node& node, size_t index) const {
     const Narrowing* narrowing = narrowing_of(node);
-    return narrowing != nullptr && narrowing->inputs[index] ? retyper_.half() : DType::kF32;
+    return (narrowing != nullptr && narrowing->inputs[index]) || is_factor(node, index) ? retyper_.half() : DType::kF32;
   }
 
   void define(const std::string& tensor, const std::string& name, DType type) {
@@ -78,7 +95,56 @@ class Application {
     return versions_.at({tensor, type});
   }
 
-  /// A weight is stored once for each type that it is read in, and is never cast at run time.
+  /// Each factor has a Cast of its own, so that a runtime can absorb it into the product.
+  std::string cast_up(const std::string& half, Graph& graph) {
+    std::string name = names_.fresh(half + "_factor");
+    graph.nodes.push_back(
+        {"Cast", {half}, {name}, {{"to", static_cast<int64_t>(DType::kF32)}}, names_.fresh(name + "/cast")});
+    return name;
+  }
+
+  /// What rounding takes from `tensor`, in 16 bits.
+  std::string remainder(const std::string& tensor, Graph& graph) {
+    const std::string rest = tensor + "_rest";
+    const auto [known, added] = versions_.try_emplace({tensor, DType::kUndefined});
+    if (added) {
+      const std::string wide = names_.fresh(rest);
+      const std::vector operands = {read(tensor, DType::kF32, graph),
+                                    cast_up(read(tensor, retyper_.half(), graph), graph)};
+      graph.nodes.push_back({"Sub", operands, {wide}, {}, names_.fresh(rest + "/sub")});
+      define(wide, wide, DType::kF32);
+      known->second = read(wide, retyper_.half(), graph);
+    }
+    return known->second;
+  }
+
+  /// Appends `product`, whose factors are rounded, plus the product of each factor's remainder with the other factor.
+  void add_split_product(const Node& original, Node product, Graph& graph) {
+    const std::string result = product.outputs[0];
+    for (size_t index = 0; index < 2; ++index) {
+      if (!has_remainder(original, index)) continue;
+      Node correction = original;
+      correction.name = names_.fresh(original.id() + "/correction");
+      correction.inputs[index] = cast_up(remainder(original.inputs[index], graph), graph);
+      correction.inputs[1 - index] = cast_up(read(original.inputs[1 - index], retyper_.half(), graph), graph);
+      correction.outputs = {names_.fresh(original.id() + "_partial")};
+      const std::string so_far = product.outputs[0] = names_.fresh(original.id() + "_partial");
+      graph.nodes.push_back(std::move(product));
+      if (original.is("Gemm")) {  // which can do the sum itself
+        correction.inputs.resize(2);
+        correction.inputs.push_back(so_far);
+        correction.attributes["beta"] = 1.0F;
+        product = std::move(correction);
+      } else {
+        product = {"Add", {so_far, correction.outputs[0]}, {""}, {}, names_.fresh(original.id() + "/sum")};
+        graph.nodes.push_back(std::move(correction));
+      }
+    }
+    product.outputs[0] = result;
+    graph.nodes.push_back(std::move(product));
+  }
+
+  /// A weight is stored once for each type that it is read in.
   void add_weight(const Weight& weight, Graph& graph) {
     std::set<DType>& types = wanted_[weight.name];
     if (!is_retyped(weight.name)) return graph.weights.push_back(weight);
@@ -102,8 +168,9 @@ class Application {
     Node node = original;
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       std::string& input = node.inputs[index];
-      if (is_retyped(input))
-        input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
+      if (!is_retyped(input)) continue;
+      input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
+      if (is_factor(original, index)) input = cast_up(input, graph);
     }
     rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
     const Narrowing* narrowing = narrowing_of(original);
@@ -121,7 +188,11 @@ class Application {
       }
       define(tensor, node.outputs[index], type);
     }
-    graph.nodes.push_back(std::move(node));
+    if (is_planned(original, Width::kSplitFactors)) {
+      add_split_product(original, std::move(node), graph);
+    } else {
+      graph.nodes.push_back(std::move(node));
+    }
     for (const std::string& output : renamed) add_cast(output, output, retyper_.interface_type(output), graph);
   }
 
@@ -146,6 +217,13 @@ Retyper::Retyper(Model wide, const Graph& original, DType half)
       if (is_half(port.dtype)) interface_[port.name] = port.dtype;
     }
   }
+  const auto is_exact = [&format = format_of(half)](float value) { return round_to(format, value) == value; };
+  for_each_graph(wide_.graph, [&](const Graph& graph) {
+    for (const auto& [name, tensor, node] : graph.weights) {
+      if (tensor.dtype() == DType::kF32 && std::ranges::all_of(tensor.elements<float>(), is_exact))
+        exact_weights_.insert(name);
+    }
+  });
 }
 
 DType Retyper::interface_type(const std::string& tensor) const {
@@ -155,7 +233,7 @@ DType Retyper::interface_type(const std::string& tensor) const {
 
 Plan Retyper::plain_plan() const {
   Plan plan;
-  for (const auto& [id, narrowing] : narrowings_) plan.insert(id);
+  for (const auto& [id, narrowing] : narrowings_) plan.emplace(id, Width::kHalf);
   return plan;
 }
 

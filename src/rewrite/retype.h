@@ -1,5 +1,6 @@
 #pragma once
 
+#include <map>
 #include <string>
 #include <unordered_set>
 
@@ -9,8 +10,20 @@
 
 namespace halfwise {
 
-/// The ids of the nodes that are to be 16-bit. All others are FP32.
-using Plan = std::unordered_set<std::string>;
+enum class Width : uint8_t {
+  kHalf,
+  /// A matrix product of two 16-bit factors with an FP32 result. ONNX spells this as an FP32 node whose factors are
+  /// cast up from 16 bits.
+  kHalfFactors,
+  /// Two or three such products, whose sum has nearly FP32's accuracy: each factor is its 16-bit rounding plus a
+  /// 16-bit remainder. On tensor cores that is still several times faster than one product in FP32.
+  kSplitFactors,
+};
+
+/// By id, the nodes that are not FP32.
+using Plan = std::map<std::string, Width>;
+
+inline bool has_factors(const Node& node) { return node.is("MatMul") || node.is("Gemm"); }
 
 /// Turns plans for one model into typed graphs. The graphs share their weights.
 class Retyper {
@@ -32,6 +45,9 @@ class Retyper {
   /// Tensors keep their names, except that a graph output's name stays with the output.
   [[nodiscard]] Model apply(const Plan& plan);
 
+  /// Whether `tensor` is a weight that loses nothing in 16 bits, as when the model was trained in them.
+  [[nodiscard]] bool is_exact_weight(const std::string& tensor) const { return exact_weights_.contains(tensor); }
+
   /// A weight rounded to 16 bits, shared with the graphs.
   Tensor narrowed(const Tensor& weight);
 
@@ -42,6 +58,7 @@ class Retyper {
   Types interface_;
   Narrowings narrowings_;
   DerivedCache<Tensor> narrowed_;
+  std::unordered_set<std::string> exact_weights_;
 };
 
 }  // namespace halfwise

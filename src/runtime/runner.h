@@ -16,11 +16,12 @@ namespace halfwise {
 /// the data takes another path through it.
 class Runner {
  public:
-  /// Given the lowered model and its outputs, appends whatever is to be computed, and returns that in their place.
-  using Instrument = std::function<std::vector<Value>(Lowering&, const std::vector<Value>&)>;
+  /// Lowers the model, appends whatever else is to be computed, and returns what `run` is to return.
+  using Instrument = std::function<std::vector<Value>(Lowering&)>;
 
   /// Throws InputError if the model has an unknown operator or breaks ONNX's rules on types.
-  Runner(Model model, const Devices& devices, Backend& backend, Numerics numerics = {}, Instrument instrument = {});
+  Runner(Model model, const Devices& devices, Backend& backend, Numerics numerics = {},
+         Instrument instrument = &Lowering::lower_model);
 
   [[nodiscard]] const Model& model() const { return model_; }
   [[nodiscard]] const Types& types() const { return types_; }

@@ -37,15 +37,27 @@ class Planner {
     double seconds;
     double price;
   };
+  /// The vertices of a node. They differ only for a matrix product; see Width.
+  struct Choice {
+    std::string id;
+    int arithmetic;
+    int operands;
+    int result;
+  };
+  struct Reader {
+    int vertex;
+    Price price;
+  };
   /// The vertices that write and read a tensor.
   struct Flow {
     int writer = MinCut::kWide;
     bool writer_rounds = false;
     bool is_static = false;
-    std::vector<int> readers;
+    std::vector<Reader> readers;
   };
 
   void add_node(const Node& node);
+  void add_product(const Node& node, const NodeProfile& work, const Choice& choice);
   void add_tensor(const TensorProfile& tensor, const Flow& flow);
   [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;
   void narrow_weight_views(Plan& plan) const;
@@ -56,7 +68,7 @@ class Planner {
   Roofline roofline_;
   double typical_price_ = 1;
   int vertices_ = 2;
-  std::vector<std::pair<std::string, int>> nodes_;  // id and vertex
+  std::vector<Choice> nodes_;
   std::unordered_map<std::string, Flow> flows_;
   std::vector<Charge> charges_;
 };
