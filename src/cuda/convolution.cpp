@@ -2,6 +2,7 @@
 
 #include <cudnn_frontend.h>
 
+#include "cuda/audit.h"
 #include "tensor/error.h"
 
 // The frontend finds cuDNN's functions through this.
@@ -77,17 +78,17 @@ Convolutions::Convolutions(const Device& device) : device_(device) {
   fe::detail::set_stream(handle, device.stream());
 }
 
-Launch Convolutions::prepare(const Step& step, Numerics numerics) {
+Launch Convolutions::prepare(const Step& step, Numerics numerics, const Launch& direct) {
   constexpr int64_t kAlignment = 16;  // what the frontend promises cuDNN
   for (const View& input : step.inputs) {
-    if (input.offset * size_of(input.dtype) % kAlignment != 0) return {};
+    if (input.offset * size_of(input.dtype) % kAlignment != 0) return direct;
   }
   const auto [place, added] = plans_.try_emplace(key_of(step, numerics));
-  if (added) place->second = plan(step, numerics);
+  if (added) place->second = plan(step, numerics, direct);
   return place->second;
 }
 
-Launch Convolutions::plan(const Step& step, Numerics numerics) const {
+Launch Convolutions::plan(const Step& step, Numerics numerics, const Launch& direct) const {
   using Note = fe::NumericalNote_t;
   std::vector<Note> unfaithful = {Note::WINOGRAD, Note::FFT, Note::REDUCED_PRECISION_REDUCTION,
                                   Note::DOWN_CONVERT_INPUTS, Note::NONDETERMINISTIC};
@@ -97,19 +98,27 @@ Launch Convolutions::plan(const Step& step, Numerics numerics) const {
   cudnnHandle_t handle = handle_.get();
   if (graph->validate().is_bad() || graph->build_operation_graph(handle).is_bad() ||
       graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
-    return {};
+    return direct;
   }
   graph->deselect_numeric_notes(unfaithful).deselect_workspace_greater_than(Device::kWorkspaceBytes);
-  if (graph->check_support(handle).is_bad() || graph->build_plans(handle).is_bad()) return {};
-
-  return [graph, handle, workspace = device_.workspace()](std::span<const std::byte* const> inputs, std::byte* output) {
-    std::unordered_map<int64_t, void*> addresses = {{kOutput, output}};
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      addresses[static_cast<int64_t>(kImage + index)] = const_cast<std::byte*>(inputs[index]);  // only read
-    }
-    fe::error_t status = graph->execute(handle, addresses, workspace);
-    if (status.is_bad()) throw InternalError("cuDNN failed: {}", status.get_message());
-  };
+  const Audit audit(device_, step, direct);
+  constexpr int kMostAudits = 4;  // some engines take a second to compile
+  int audits = 0;
+  for (int64_t engine = 0; engine < graph->get_execution_plan_count() && audits < kMostAudits; ++engine) {
+    if (graph->build_plan_at_index(handle, engine).is_bad()) continue;
+    Launch launch = [graph, handle, engine, workspace = device_.workspace()](std::span<const std::byte* const> inputs,
+                                                                             std::byte* output) {
+      std::unordered_map<int64_t, void*> addresses = {{kOutput, output}};
+      for (size_t index = 0; index < inputs.size(); ++index) {
+        addresses[static_cast<int64_t>(kImage + index)] = const_cast<std::byte*>(inputs[index]);  // only read
+      }
+      fe::error_t status = graph->execute_plan_at_index(handle, addresses, workspace, engine);
+      if (status.is_bad()) throw InternalError("cuDNN failed: {}", status.get_message());
+    };
+    if (audit.passes(launch)) return launch;
+    ++audits;
+  }
+  return direct;
 }
 
 }  // namespace halfwise::cuda

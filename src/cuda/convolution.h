@@ -16,11 +16,11 @@ class Convolutions {
  public:
   explicit Convolutions(const Device& device);
 
-  /// Empty if cuDNN has no such engine for the step.
-  Launch prepare(const Step& step, Numerics numerics);
+  /// The first engine, in cuDNN's order of preference, that agrees with the generated kernel `direct`; or else that.
+  Launch prepare(const Step& step, Numerics numerics, const Launch& direct);
 
  private:
-  [[nodiscard]] Launch plan(const Step& step, Numerics numerics) const;
+  [[nodiscard]] Launch plan(const Step& step, Numerics numerics, const Launch& direct) const;
 
   const Device& device_;
   std::shared_ptr<cudnnContext> handle_;

@@ -46,18 +46,17 @@ class CudaBackend final : public Backend {
 
   /// A launch for each step: from a library where one serves, otherwise of a generated kernel.
   std::vector<Launch> prepare(const std::vector<Step>& steps, Numerics numerics) {
-    std::vector<Launch> launches(steps.size());
+    const auto is_matmul = [](const Step& step) { return std::holds_alternative<kernel::MatMul>(step.kernel); };
     std::vector<cuda::GeneratedKernel> generated;
-    for (size_t index = 0; index < steps.size(); ++index) {
-      const Step& step = steps[index];
-      if (std::holds_alternative<kernel::MatMul>(step.kernel)) launches[index] = matrices_.prepare(step, numerics);
-      if (std::holds_alternative<kernel::Conv>(step.kernel)) launches[index] = convolutions_.prepare(step, numerics);
-      if (!launches[index]) generated.push_back(cuda::generate_kernel(step));
+    for (const Step& step : steps) {
+      if (!is_matmul(step)) generated.push_back(cuda::generate_kernel(step));
     }
     std::vector<Launch> compiled = kernels_.prepare(generated, fault_.get());
     auto next = compiled.begin();
-    for (Launch& launch : launches) {
-      if (!launch) launch = std::move(*next++);
+    std::vector<Launch> launches;
+    for (const Step& step : steps) {
+      Launch& launch = launches.emplace_back(is_matmul(step) ? matrices_.prepare(step, numerics) : std::move(*next++));
+      if (std::holds_alternative<kernel::Conv>(step.kernel)) launch = convolutions_.prepare(step, numerics, launch);
     }
     return launches;
   }

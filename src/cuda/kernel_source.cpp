@@ -215,7 +215,7 @@ class Writer {
     line("out[start + rank * inner] = own;");
   }
 
-  /// The direct sum, for the convolutions that cuDNN has no engine for.
+  /// The direct sum, against which cuDNN's engines are checked, and which runs where none passes.
   void write(const kernel::Conv& conv) {
     const View& image = step_.inputs[0];
     const View& weights = step_.inputs[1];

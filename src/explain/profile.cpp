@@ -204,7 +204,7 @@ Profile measure_profile(const Reference& reference, Retyper& retyper, const Focu
     Measurement(lowering, retyper, profile, gauges).append(static_cast<ptrdiff_t>(passes));
     return gauges.outputs(lowering.builder());
   });
-  std::mt19937_64 random(0);  // NOLINT(cert-msc32-c,cert-msc51-cpp): the same inputs must give the same plan
+  std::mt19937_64 random(0);  // NOLINT(cert-msc51-cpp): the same inputs must give the same plan
   for (size_t index = 0; index < job.samples.size(); ++index) {
     job.options.progress(fmt::format("pricing each node: sample {} of {}", index + 1, job.samples.size()));
     const auto runs =

@@ -62,7 +62,10 @@ Value softmax(Value x, const Dims& axes) {
 
 Value log_softmax(Value x, const Dims& axes) {
   const Value shifted = x - reduce(Scalar::kMax, x, axes);
-  return shifted - log(sum(exp(shifted), axes));
+  // The largest term is exactly 1. Leaving it out of the sum keeps the digits of a log-probability near 0.
+  const Value is_largest = equal(shifted, 0.0);
+  const Value others = sum(exp(shifted) - is_largest, axes) + (sum(is_largest, axes) - 1.0);
+  return shifted - apply(Scalar::kLog1p, others);
 }
 
 void add_activations(Operators& ops) {

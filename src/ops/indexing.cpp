@@ -53,7 +53,7 @@ std::pair<Value, Value> merged_positions(Value data, Value indices, int64_t batc
 Scalar scatter_op(const Call& call) {
   const std::string reduction = call.text("reduction", "none");
   if (reduction == "none") return Scalar::kSelect;
-  if (reduction == "add") return Scalar::kAdd;
+  if (reduction == "add" || reduction == "mean") return Scalar::kAdd;
   if (reduction == "mul") return Scalar::kMul;
   if (reduction == "max") return Scalar::kMax;
   if (reduction == "min") return Scalar::kMin;
@@ -63,8 +63,16 @@ Scalar scatter_op(const Call& call) {
 Value scatter_rows(const Call& call, Value rows, Value places) {
   Dims shape = rows.shape();
   shape[0] = places.size();
-  return reshape(scatter(rows, 0, reshape(places, {places.size()}), reshape(call[2], shape), scatter_op(call)),
-                 call[0].shape());
+  places = reshape(places, {places.size()});
+  Value result = scatter(rows, 0, places, reshape(call[2], shape), scatter_op(call));
+  if (call.text("reduction", "") == "mean") {
+    const auto ones = [&](int64_t count) { return filled(call.builder(), 1, result.dtype(), {count}); };
+    const Value counts =
+        along(scatter(ones(rows.size(0)), 0, places, ones(places.size()), Scalar::kAdd), 0, rows.rank());
+    if (!is_float(result.dtype())) result = select(result < 0.0, result - (counts - 1.0), result);  // rounds down
+    result = result / counts;
+  }
+  return reshape(result, call[0].shape());
 }
 
 Value scatter_elements(const Call& call) {

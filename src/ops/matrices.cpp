@@ -10,12 +10,12 @@ namespace {
 Value scaled(Value x, float factor) { return factor == 1 ? x : x * filled(x.builder(), factor, DType::kF32); }
 
 Value gemm(const Call& call) {
-  if (call[0].rank() != 2 || call[1].rank() != 2) {
+  if ((call[0].rank() != 2 && call.opset() < 29) || call[1].rank() != 2) {
     throw InputError("it needs two matrices, but gets {} and {}", to_string(call[0].shape()),
                      to_string(call[1].shape()));
   }
   const auto operand = [&](size_t index, const char* flag) {
-    return call.flag(flag) ? matrix_transpose(call[index]) : call[index];
+    return call.flag(flag) && call[index].rank() > 1 ? matrix_transpose(call[index]) : call[index];
   };
   const Value product = scaled(matmul(operand(0, "transA"), operand(1, "transB")), call.real("alpha", 1));
   const float beta = call.real("beta", 1);

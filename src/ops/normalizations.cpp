@@ -67,9 +67,10 @@ Value lp_normalization(const Call& call) {
 }
 
 Value mean_variance_normalization(const Call& call) {
-  const Dims axes = call.ints("axes", {0, 2, 3});
+  Dims axes = call.ints("axes", {0, 2, 3});
+  if (axes.empty()) axes = sequence(0, call[0].rank());
   const Value centered = call[0] - mean(call[0], axes);
-  return centered / (sqrt(mean(square(centered), axes)) + 1e-9);
+  return centered / (sqrt(mean(square(centered), axes)) + call.real("epsilon", 1e-9F));
 }
 
 Value local_response_normalization(const Call& call) {

@@ -153,9 +153,11 @@ Value pad_axes(const Call& call) {
     const int64_t after = pads[i + axes.size()];
     if (mode == "constant") {
       x = pad(x, axes[i], before, after, filler);
-    } else if (before != 0 || after != 0) {
+    } else {
+      x = pad(x, axes[i], std::min<int64_t>(before, 0), std::min<int64_t>(after, 0), filler);
+      if (before <= 0 && after <= 0) continue;
       if (x.size(axes[i]) == 0) throw InputError("an empty axis has no border to repeat");
-      Dims sources = sequence(-before, x.size(axes[i]) + after);
+      Dims sources = sequence(-std::max<int64_t>(before, 0), x.size(axes[i]) + std::max<int64_t>(after, 0));
       for (int64_t& source : sources) source = border_source(call, mode, source, x.size(axes[i]));
       x = gather(x, axes[i], int_vector(call.builder(), sources));
     }

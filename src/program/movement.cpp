@@ -129,14 +129,15 @@ Value stack(std::vector<Value> parts, int64_t axis) {
 Value pad(Value x, int64_t axis, int64_t before, int64_t after, Value filler) {
   axis = normalize_axis(axis, x.rank());
   const int64_t start = std::max<int64_t>(-before, 0);
-  x = slice(x, axis, start, x.size(axis) - start + std::min<int64_t>(after, 0));
-  if (before <= 0 && after <= 0) return x;
+  const int64_t kept = x.size(axis) - start + std::min<int64_t>(after, 0);
+  if (before <= 0 && after <= 0) return slice(x, axis, start, kept);
   const auto border = [&](int64_t amount) {
     Dims shape = x.shape();
     shape[axis] = std::max<int64_t>(amount, 0);
     return broadcast(reshape(filler, {}), shape);
   };
-  return concat({border(before), x, border(after)}, axis);
+  if (kept < 0) return border(x.size(axis) + before + after);
+  return concat({border(before), slice(x, axis, start, kept), border(after)}, axis);
 }
 
 Value gather(Value data, int64_t axis, Value indices) {

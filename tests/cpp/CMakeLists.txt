@@ -1,0 +1,12 @@
+find_package(GTest REQUIRED)
+find_package(rapidcheck REQUIRED)
+
+file(GLOB sources CONFIGURE_DEPENDS *.cpp)
+add_executable(halfwise_tests ${sources})
+target_link_libraries(halfwise_tests PRIVATE halfwise_report GTest::gtest_main GTest::gmock rapidcheck)
+target_compile_options(halfwise_tests PRIVATE $<$<CONFIG:Release>:-O1>)
+if(cuda_includes)
+  target_compile_definitions(halfwise_tests PRIVATE HALFWISE_HAS_CUDA)
+endif()
+set_target_properties(halfwise_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
+add_test(NAME halfwise_tests COMMAND halfwise_tests)

@@ -1,0 +1,120 @@
+#include "support.h"
+
+#include <hwy/targets.h>
+
+#include <cmath>
+#include <random>
+#include <set>
+
+#include "cuda/compiler.h"
+#include "cuda/cuda_backend.h"
+#include "cuda/kernel_source.h"
+#include "cuda/libraries.h"
+
+namespace halfwise {
+namespace {
+
+#ifdef HALFWISE_HAS_CUDA
+/// Compiles each kernel that the GPU would be given, and then lets the CPU compute the result.
+class CompilingBackend final : public Backend {
+ public:
+  CompilingBackend() { cuda::open_library(cuda::Library::kNvrtc); }
+  [[nodiscard]] std::string_view kind() const override { return "nvrtc"; }
+  [[nodiscard]] std::string name() const override { return "NVRTC"; }
+
+  std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override {
+    constexpr int kOldest = 75;
+    for (const Step& step : make_schedule(program, {.stores_halves = true, .weights_channels_last = true}).steps) {
+      if (std::holds_alternative<kernel::MatMul>(step.kernel)) continue;
+      const auto [source, unseen] = seen_.insert(cuda::generate_kernel(step).source);
+      EXPECT_TRUE(!unseen || !cuda::compile_kernel(*source, kOldest).empty());
+    }
+    return cpu_devices().cpu().compile(program, numerics);
+  }
+
+ private:
+  std::set<std::string> seen_;
+};
+#endif
+
+/// Throws InputError if this machine lacks what the back end needs.
+Backend& backend_named(const std::string& name) {
+  if (name == "cuda") {
+    static Backend* const kGpu = make_cuda_backend().release();  // the driver may be gone before statics are destroyed
+    return *kGpu;
+  }
+#ifdef HALFWISE_HAS_CUDA
+  if (name == "nvrtc") {
+    static CompilingBackend compiling;
+    return compiling;
+  }
+#endif
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
+    if (name == hwy::TargetName(target)) hwy::SetSupportedTargetsForTest(target);
+  }
+  return cpu_devices().cpu();
+}
+
+}  // namespace
+
+const Devices& cpu_devices() {
+  static const Devices kDevices(DeviceChoice::kCpu);
+  return kDevices;
+}
+
+Tensor evaluate(Backend& backend, const std::vector<Tensor>& inputs, const Function& function, Numerics numerics) {
+  const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, backend);
+  const Trace trace = builder->finish({function(builder->inputs())});
+  return backend.compile(trace.program, numerics)->run(inputs)[0];
+}
+
+Tensor floats(const std::vector<float>& values) { return Tensor::of_floats(values, {std::ssize(values)}); }
+
+Tensor ints(const Dims& values) { return Tensor::of_ints(values, {std::ssize(values)}); }
+
+Tensor random_tensor(const Dims& shape, unsigned seed, float low, float high) {
+  std::mt19937 random(seed);
+  Tensor tensor(DType::kF32, shape);
+  for (float& value : tensor.elements<float>()) value = std::uniform_real_distribution(low, high)(random);
+  return tensor;
+}
+
+testing::AssertionResult matches(const Tensor& actual, const std::vector<double>& expected, double relative,
+                                 double absolute) {
+  const std::vector<double> values = actual.to_doubles();
+  if (values.size() != expected.size())
+    return testing::AssertionFailure() << values.size() << " values, not " << expected.size();
+  for (size_t at = 0; at < values.size(); ++at) {
+    const double got = values[at];
+    const double wanted = expected[at];
+    bool good = std::isnan(wanted) ? std::isnan(got) : got == wanted && std::signbit(got) == std::signbit(wanted);
+    if (std::isfinite(wanted) && relative + absolute > 0)
+      good = std::abs(got - wanted) <= relative * std::abs(wanted) + absolute;
+    if (!good) return testing::AssertionFailure() << fmt::format("element {} is {}, not {}", at, got, wanted);
+  }
+  return testing::AssertionSuccess();
+}
+
+std::vector<std::string> BackendTest::names() {
+  std::vector<std::string> result = {"cuda"};
+#ifdef HALFWISE_HAS_CUDA
+  result.emplace_back("nvrtc");
+#endif
+  for (const int64_t target : hwy::SupportedAndGeneratedTargets()) result.emplace_back(hwy::TargetName(target));
+  return result;
+}
+
+void BackendTest::SetUp() {
+  try {
+    backend_ = &backend_named(GetParam());
+  } catch (const InputError& missing) {
+    GTEST_SKIP() << missing.what();
+  }
+}
+
+void BackendTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+
+INSTANTIATE_TEST_SUITE_P(On, BackendTest, testing::ValuesIn(BackendTest::names()),
+                         [](const auto& test) { return test.param; });
+
+}  // namespace halfwise

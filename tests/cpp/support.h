@@ -1,0 +1,55 @@
+#pragma once
+
+#include <gtest/gtest.h>
+
+#include <functional>
+#include <limits>
+#include <string>
+#include <vector>
+
+#include "program/arithmetic.h"
+#include "program/movement.h"
+#include "runtime/devices.h"
+
+namespace halfwise {
+
+constexpr float kInf = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
+
+using Values = std::vector<Value>;
+using Function = std::function<Value(const Values&)>;
+
+const Devices& cpu_devices();
+
+/// Builds `function` of `inputs`, and runs it.
+Tensor evaluate(Backend& backend, const std::vector<Tensor>& inputs, const Function& function, Numerics numerics = {});
+
+Tensor floats(const std::vector<float>& values);
+Tensor ints(const Dims& values);
+/// Uniform in [low, high), and the same on every run.
+Tensor random_tensor(const Dims& shape, unsigned seed, float low = -1, float high = 1);
+
+/// Within `relative` times the expected value plus `absolute`. NaN must be NaN, and an infinity the same infinity.
+/// With no tolerance at all, the signs of zeros must agree too.
+testing::AssertionResult matches(const Tensor& actual, const std::vector<double>& expected, double relative = 0,
+                                 double absolute = 0);
+
+/// The base of the one suite that every back end must pass. It runs on the CPU once for each instruction set that the
+/// CPU has, on the GPU, and with every generated CUDA kernel compiled by NVRTC, which needs no GPU.
+class BackendTest : public testing::TestWithParam<std::string> {
+ public:
+  static std::vector<std::string> names();
+
+ protected:
+  void SetUp() override;
+  void TearDown() override;
+
+  Tensor run(const std::vector<Tensor>& inputs, const Function& function, Numerics numerics = {}) {
+    return evaluate(*backend_, inputs, function, numerics);
+  }
+
+ private:
+  Backend* backend_ = nullptr;
+};
+
+}  // namespace halfwise

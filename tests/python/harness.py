@@ -1,0 +1,112 @@
+"""Runs the program as a user would, and builds small models for it."""
+
+import functools
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import onnx
+import strict_check
+from onnx import numpy_helper, parser
+
+PROGRAM = os.environ.get("HALFWISE_PROGRAM", "halfwise")
+ROOT = Path(__file__).parents[2]
+
+
+def make_model(text, opset=17, **weights):
+    """A model from ONNX's text syntax, with `weights` as its initializers."""
+    model = parser.parse_model(f'<ir_version: 9, opset_import: ["": {opset}]> {text}')
+    for name, value in weights.items():
+        array = np.asarray(value)
+        model.graph.initializer.append(
+            numpy_helper.from_array(array.astype(np.float32) if array.dtype == float else array, name)
+        )
+    return model
+
+
+def normal(*shape, seed=0, scale=1.0):
+    return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
+
+
+def onnxruntime_outputs(model, feed):
+    session = strict_check.session(model)
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+    report: dict | None
+
+
+class Workspace:
+    """A folder that the program is run in."""
+
+    def __init__(self, folder):
+        self.folder = folder
+
+    def __truediv__(self, name):
+        return self.folder / name
+
+    def put(self, model, samples):
+        """Saves model.onnx and samples/."""
+        onnx.save(model, self / "model.onnx")
+        (self / "samples").mkdir(exist_ok=True)
+        for index, sample in enumerate(samples):
+            np.savez(self / "samples" / f"{index}.npz", **sample)
+
+    def link(self, folder):
+        """Stands a real model and its samples in for those that `put` would save."""
+        for name in ("model.onnx", "samples"):
+            (self / name).symlink_to(folder / name)
+
+    def call(self, *words):
+        done = subprocess.run([PROGRAM, *map(str, words)], cwd=self.folder, capture_output=True, text=True, check=False)
+        return Outcome(done.returncode, done.stdout, done.stderr, None)
+
+    def job(self, command, *words, device="cpu", model="model.onnx"):
+        """Runs a command on model.onnx and samples/. It must do its job, whether the verdict is a pass or not."""
+        outcome = self.call(command, model, *words, "--inputs", "samples", "--device", device, "--json", "report.json")
+        assert outcome.status in (0, 1), outcome.stderr
+        outcome.report = json.loads((self / "report.json").read_text())
+        assert outcome.report["schema"] == 1
+        assert outcome.report["passed"] == (outcome.status == 0)
+        assert outcome.report["checked"]["device"] == device
+        return outcome
+
+    def samples(self):
+        return strict_check.load_samples(self / "samples")
+
+    def outputs(self, *words, **options):
+        """What `run` gives for each sample."""
+        (self / "outputs").mkdir(exist_ok=True)
+        self.job("run", *words, "--save-outputs", "outputs", **options)
+        return strict_check.load_samples(self / "outputs")
+
+    def fix(self, atol, *words, **options):
+        """Runs `fix`, and returns the independent judge's verdict on what it wrote, which must be a pass."""
+        outcome = self.job("fix", "--atol", atol, "-o", "mixed.onnx", *words, **options)
+        assert outcome.status == 0, outcome.stdout
+        verdict = strict_check.judge(onnx.load(self / "model.onnx"), self.mixed(), self.samples(), atol, 1e-5)
+        assert verdict["passed"], verdict
+        return verdict | {"outcome": outcome}
+
+    def mixed(self):
+        return onnx.load(self / "mixed.onnx")
+
+
+@functools.cache
+def gpu_absence():
+    """Why the GPU cannot be used; empty if it can."""
+    with tempfile.TemporaryDirectory() as folder:
+        work = Workspace(Path(folder))
+        onnx.save(make_model("g () => (float y) { y = Neg(x) }", x=1.0), work / "model.onnx")
+        outcome = work.call("run", "model.onnx", "--device", "cuda")
+    assert outcome.status in (0, 2), outcome.stderr
+    return outcome.stderr.strip()

@@ -1,0 +1,91 @@
+"""Real models, judged by ONNX Runtime."""
+
+import numpy as np
+import onnx
+import pytest
+import strict_check
+from harness import normal, onnxruntime_outputs
+
+NAMES = [
+    "basic_pitch", "cifar10_cnn", "dnsmos", "dtln_stage2", "fastestdet", "gtcrn", "magika", "ppocrv4_det",
+    "silero_vad", "superres_espcn", "ultraface", "yunet",
+]  # fmt: skip
+RUINED_BY_PLAIN_FP16 = ["basic_pitch", "dnsmos", "magika"]
+BEYOND_1E_4 = ["ppocrv4_det", "yunet"]  # docs/numerics.md says why
+
+
+def batched(sample, copies):
+    return {name: np.concatenate([value] * copies) for name, value in sample.items()}
+
+
+def unseen_shapes(name, sample):
+    """Two feeds, with shapes that no sample has."""
+    if name == "ppocrv4_det":
+        return [{"x": normal(*shape)} for shape in [(2, 3, 96, 160), (1, 3, 224, 64)]]
+    if name == "silero_vad":  # the second also takes the 8 kHz branch, which no sample does
+        return [
+            {"input": normal(batch, length), "state": normal(2, batch, 128), "sr": np.array(rate)}
+            for batch, length, rate in [(3, 576, 16000), (2, 288, 8000)]
+        ]
+    return [batched(sample, 2), batched(sample, 3)]
+
+
+def is_dynamic(model):
+    return any(0 in axes for _, axes in strict_check.interface(model)["inputs"].values())
+
+
+def assert_agree(actual, expected, share):
+    for name, wanted in expected.items():
+        assert actual[name].dtype == wanted.dtype
+        np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=share * np.abs(wanted).max(), err_msg=name)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_fp32_agrees_with_onnxruntime(work, models, name, device):
+    work.link(models / name)
+    model = onnx.load(work / "model.onnx")
+    for sample, outputs in zip(work.samples(), work.outputs(device=device), strict=True):
+        assert_agree(outputs, onnxruntime_outputs(model, sample), 1e-3 if name in BEYOND_1E_4 else 1e-4)
+
+
+@pytest.mark.parametrize("name", NAMES)
+def test_fix_passes_and_keeps_dynamic_axes(work, models, name, device):
+    work.link(models / name)
+    verdict = work.fix(0.01, device=device)
+    assert verdict["outcome"].report["half_macs"] == pytest.approx(verdict["half_macs"], abs=0.02)
+    if name in RUINED_BY_PLAIN_FP16:
+        assert verdict["half_macs"] >= 0.9
+
+    original = onnx.load(work / "model.onnx")
+    if is_dynamic(original):
+        for feed in unseen_shapes(name, work.samples()[0]):
+            expected = onnxruntime_outputs(original, feed)
+            # Widening leaves the weights rounded, so they are put back too.
+            widened = strict_check.fp32_twin(work.mixed(), rounding=False)[0]
+            assert_agree(onnxruntime_outputs(with_weights_of(original, widened), feed), expected, 1e-3)
+            rounded = onnxruntime_outputs(strict_check.fp32_twin(work.mixed(), rounding=True)[0], feed)
+            assert all(
+                rounded[key].shape == expected[key].shape and np.isfinite(rounded[key]).all() for key in expected
+            )
+
+
+def weights_of(model):
+    for graph, _ in strict_check.scopes(model.graph, {}):
+        yield from ((tensor.name, tensor) for tensor in graph.initializer)
+        yield from ((node.output[0], node.attribute[0].t) for node in graph.node if node.op_type == "Constant")
+
+
+def with_weights_of(original, widened):
+    """`widened` with each weight as it was before it was rounded."""
+    unrounded = dict(weights_of(original))
+    for name, tensor in list(weights_of(widened)):
+        source = unrounded.get(name) or unrounded.get(name.removesuffix("_fp16"))
+        if source and tensor.data_type == onnx.TensorProto.FLOAT:
+            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(source), tensor.name))
+    return widened
+
+
+@pytest.mark.parametrize("name", RUINED_BY_PLAIN_FP16)
+def test_compare_shows_that_plain_fp16_fails(work, models, name, device):
+    work.link(models / name)
+    assert work.job("compare", "--atol", 0.01, device=device).status == 1
