@@ -61,7 +61,9 @@ def test_a_tolerance_finer_than_fp16_can_keep_the_tensor_cores(work, device):
 
 
 def test_a_decision_is_not_left_to_chance(work):
-    text = "g (float[128,256] x, int64[1] i) => (float[128,256] y, int64[1] row) { y = MatMul(x, w) f = Cast<to=1>(i) q = Div(f, n) d = Floor(q) row = Cast<to=7>(d) }"
+    text = """g (float[128,256] x, int64[1] i) => (float[128,256] y, int64[1] row) {
+        y = MatMul(x, w) f = Cast<to=1>(i) q = Div(f, n) d = Floor(q) row = Cast<to=7>(d)
+    }"""
     work.put(
         make_model(text, w=normal(256, 256, scale=1 / 16), n=80.0), [{"x": normal(128, 256), "i": np.array([23999])}]
     )
@@ -96,7 +98,9 @@ def test_branches_that_no_sample_takes_stay_fp32(work):
 
 
 def test_a_constant_is_copied_for_an_input_that_must_be_fp32(work):
-    text = 'g (float[1,16,64,4] x) => (float[1,16,128,8] y) { c = Conv(x, w) m = Mul(c, s) r = Relu(m) y = Resize(r, "", s) }'
+    text = """g (float[1,16,64,4] x) => (float[1,16,128,8] y) {
+        c = Conv(x, w) m = Mul(c, s) r = Relu(m) y = Resize(r, "", s)
+    }"""
     work.put(make_model(text, w=normal(16, 16, 1, 1) / 4, s=[1.0, 1, 2, 2]), [{"x": normal(1, 16, 64, 4)}])
     assert work.fix(0.05)["half_elements"] > 0.4
 
@@ -117,7 +121,9 @@ def test_names_and_metadata_survive_and_never_clash(work):
 
 
 def test_an_fp16_model_keeps_its_interface(work):
-    text = "g (float16[N,256] x) => (float16[N,1] y) { h = MatMul(x, w) s = Mul(h, h) m = ReduceMean<axes=[1]>(s) y = Sqrt(m) }"
+    text = """g (float16[N,256] x) => (float16[N,1] y) {
+        h = MatMul(x, w) s = Mul(h, h) m = ReduceMean<axes=[1]>(s) y = Sqrt(m)
+    }"""
     samples = [{"x": sample["x"].astype(np.float16)} for sample in batches(300)]
     work.put(make_model(text, w=normal(256, 256, scale=1 / 16).astype(np.float16)), samples)
     assert work.fix(1)["half_macs"] == 1
