@@ -6,7 +6,7 @@ project(halfwise VERSION ${version} LANGUAGES CXX)
 
 option(HALFWISE_CUDA "Build the CUDA back end if its headers are found" ON)
 option(HALFWISE_TESTS "Build the C++ tests" OFF)
-option(HALFWISE_PYTHON "Build the Python extension" ${SKBUILD})
+option(HALFWISE_PYTHON "Build the Python extension" OFF)
 option(HALFWISE_WERROR "Treat warnings as errors" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)

@@ -5,16 +5,19 @@
 #include <string>
 #include <vector>
 
-#include "compare/job.h"
+#include "explain/explain.h"
 
 namespace halfwise {
 
 struct Arguments {
   std::string command;
   JobOptions job;
-  std::filesystem::path other;   // compare's second model
+  std::filesystem::path other;   // the second model
   std::filesystem::path output;  // what fix or run writes
   std::filesystem::path json;
+  ExplainOptions explain;
+  std::vector<std::string> save_tensors;
+  std::string tensor;  // that inspect watches
 };
 
 /// Nothing if the help or the version was asked for, and has been printed. Throws InputError on bad usage.

@@ -6,8 +6,8 @@
 #include "cli/progress_line.h"
 #include "report/json.h"
 #include "report/text.h"
-#include "report/words.h"
 #include "tensor/files.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -18,7 +18,8 @@ void check_json_path(const Arguments& arguments) {
   if (arguments.json.empty()) return;
   check_destination(arguments.job, arguments.json);
   const auto place = [](const std::filesystem::path& path) { return weakly_canonical(absolute(path)); };
-  for (const std::filesystem::path& taken : {arguments.output, arguments.other}) {
+  for (const std::filesystem::path& taken :
+       {arguments.output, arguments.other, arguments.explain.observed, arguments.explain.observed_inputs}) {
     if (!taken.empty() && place(taken) == place(arguments.json)) {
       throw InputError("--json would overwrite '{}'; give it a path of its own", taken.string());
     }
@@ -39,7 +40,9 @@ Status execute(Arguments arguments) {
   const auto judged = [&](const auto& result) { return report(result, result.verdict.passed()); };
   if (arguments.command == "fix") return judged(fix(arguments.job, arguments.output));
   if (arguments.command == "compare") return judged(compare(arguments.job, arguments.other));
-  return report(run(arguments.job, arguments.output), true);
+  if (arguments.command == "explain") return judged(explain(arguments.job, arguments.explain));
+  if (arguments.command == "inspect") return report(inspect(arguments.job, arguments.tensor), true);
+  return report(run(arguments.job, arguments.output, arguments.save_tensors), true);
 }
 
 Status complain(Status status, const std::string& message) {

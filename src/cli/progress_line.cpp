@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "report/words.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 

@@ -1,8 +1,11 @@
 #include "compare/compare.h"
 
+#include <fnmatch.h>
+
 #include <cmath>
 
 #include "compare/reference.h"
+#include "graph/index.h"
 #include "rewrite/retype.h"
 #include "rewrite/widen.h"
 #include "samples/npz.h"
@@ -12,19 +15,6 @@ namespace halfwise {
 namespace {
 
 namespace fs = std::filesystem;
-
-/// The model in plain 16-bit precision. TF32 is a way to run the model as it is.
-Model in_precision(const Model& model, const Model& wide, Precision precision) {
-  if (precision == Precision::kTf32) return model;
-  Retyper retyper(wide, model.graph, dtype_of(precision));
-  return retyper.apply(retyper.plain_plan());
-}
-
-std::string plain(Precision precision) {
-  return precision == Precision::kTf32 ? "TF32" : fmt::format("plain {}", name_of(precision));
-}
-
-Numerics numerics_of(const JobOptions& options) { return {.tf32 = options.precision == Precision::kTf32}; }
 
 void summarize(const Tensor& tensor, RunResult::Output& summary) {
   for (const double value : tensor.to_doubles()) {
@@ -43,6 +33,43 @@ bool same_file(const fs::path& left, const fs::path& right) {
 }
 
 }  // namespace
+
+Model in_precision(const Model& model, const Model& wide, Precision precision) {
+  if (precision == Precision::kTf32) return model;
+  Retyper retyper(wide, model.graph, dtype_of(precision));
+  return retyper.apply(retyper.plain_plan());
+}
+
+std::string plain(Precision precision) {
+  return precision == Precision::kTf32 ? "TF32" : fmt::format("plain {}", name_of(precision));
+}
+
+Model exposing(Model model, const std::vector<std::string>& tensors) {
+  const Types types = infer_types(model);
+  std::vector<Port> ports;
+  ports.reserve(tensors.size());
+  for (const std::string& tensor : tensors) ports.push_back({tensor, types.at(tensor)});
+  model.graph = with_outputs(std::move(model.graph), ports);
+  return model;
+}
+
+std::vector<std::string> tensors_matching(const Graph& graph, const std::vector<std::string>& patterns) {
+  std::vector<std::string> found;
+  for (const std::string& pattern : patterns) {
+    const size_t before = found.size();
+    for (const Node& node : graph.nodes) {
+      std::ranges::copy_if(node.outputs, std::back_inserter(found), [&](const std::string& name) {
+        return !name.empty() && (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0);
+      });
+    }
+    if (found.size() > before) continue;
+    throw InputError(
+        "no node of the main graph writes a tensor that matches '{}'; use the name of a node's output, "
+        "with * for any text",
+        pattern);
+  }
+  return found;
+}
 
 void check_destination(const JobOptions& options, const fs::path& output) {
   const bool among_samples =
@@ -64,19 +91,23 @@ Comparison compare(const JobOptions& options, const fs::path& other) {
   const Precision precision = options.precision.value_or(Precision::kFp16);
   if (!typed) typed = in_precision(job.model, reference.model(), precision);
   const std::string subject = other.empty() ? plain(precision) : other.string();
-  return {subject, reference.judge(std::move(*typed), {subject, numerics_of(options)})};
+  return {subject, reference.judge(std::move(*typed), {subject, options.numerics()})};
 }
 
-RunResult run(const JobOptions& options, const fs::path& destination) {
+RunResult run(const JobOptions& options, const fs::path& destination, const std::vector<std::string>& patterns) {
+  if (!patterns.empty() && destination.empty())
+    throw InputError("--save-tensors needs a place to save to; add --save-outputs PATH");
   const Job job(options);
   const bool to_folder = !destination.empty() && (job.samples.size() > 1 || fs::is_directory(destination));
   if (!destination.empty() && (!to_folder || same_file(destination, options.inputs)))
     check_destination(options, destination);
 
-  const Model typed = options.precision ? in_precision(job.model, widen(job.model), *options.precision) : job.model;
-  Runner runner(typed, job.devices, job.devices.chosen(), numerics_of(options));
+  const Model typed =
+      exposing(options.precision ? in_precision(job.model, widen(job.model), *options.precision) : job.model,
+               tensors_matching(job.model.graph, patterns));
+  Runner runner(typed, job.devices, job.devices.chosen(), options.numerics());
   RunResult result{options.precision ? plain(*options.precision) : options.model.string(),
-                   job.coverage(numerics_of(options)),
+                   job.coverage(options.numerics()),
                    {},
                    destination};
   std::vector<std::vector<NamedTensor>> saved;

@@ -33,7 +33,19 @@ struct RunResult {
 };
 
 /// Runs every sample. Outputs go to the .npz file `destination`, or into that folder if there are several samples.
-RunResult run(const JobOptions& options, const std::filesystem::path& destination);
+/// So do the inner tensors that match any of `patterns`.
+RunResult run(const JobOptions& options, const std::filesystem::path& destination,
+              const std::vector<std::string>& patterns);
+
+/// `model`, of which `wide` is the widened form, in plain 16-bit precision. TF32 is a way to run the model as it is.
+Model in_precision(const Model& model, const Model& wide, Precision precision);
+/// "plain FP16".
+std::string plain(Precision precision);
+
+/// `model` with tensors of its main graph as further outputs. That changes no result.
+Model exposing(Model model, const std::vector<std::string>& tensors);
+/// The node outputs that match shell patterns. Throws InputError if a pattern matches nothing.
+std::vector<std::string> tensors_matching(const Graph& graph, const std::vector<std::string>& patterns);
 
 /// Throws InputError if `output` cannot be written, or is one of the files that the job reads.
 void check_destination(const JobOptions& options, const std::filesystem::path& output);

@@ -28,9 +28,12 @@ struct JobOptions {
   std::optional<double> atol;
   std::optional<double> rtol;
   std::optional<Precision> precision;
+  bool half_sums = false;
   DeviceChoice device = DeviceChoice::kAuto;
   int threads = 0;
   Progress progress = [](const std::string&) {};
+
+  [[nodiscard]] Numerics numerics() const { return {.tf32 = precision == Precision::kTf32, .half_sums = half_sums}; }
 };
 
 /// A model that can be run, its samples, and the devices to run it on.

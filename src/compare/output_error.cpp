@@ -33,6 +33,7 @@ void OutputError::add(const std::string& sample, const Tensor& values, const Ten
       largest = std::max(largest, error);
       total += error;
       total_of_squares += error * error;
+      if (std::isfinite(ratio)) squared_excess += ratio * ratio;
       if (error > relative_limit) largest_beyond_rtol = std::max(largest_beyond_rtol, error);
     } else {
       ++histogram.back();

@@ -50,6 +50,7 @@ struct OutputError {
   double largest = 0;
   double total = 0;
   double total_of_squares = 0;
+  double squared_excess = 0;
   double largest_beyond_rtol = 0;
   double largest_reference = 0;
 

@@ -69,14 +69,30 @@ void Reference::require_no_nan() const {
   }
 }
 
+Verdict Reference::empty_verdict(Numerics numerics) const {
+  Verdict verdict{{}, !job_.options.atol && !job_.options.rtol, job_.coverage(numerics), {}};
+  for (size_t index = 0; index < tolerances_.size(); ++index)
+    verdict.outputs.push_back({model_.graph.outputs[index].name, tolerances_[index]});
+  return verdict;
+}
+
+Verdict Reference::judge(const std::vector<std::vector<Tensor>>& outputs) const {
+  Verdict verdict = empty_verdict({});
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    for (size_t index = 0; index < tolerances_.size(); ++index) {
+      if (outputs[sample][index].dtype() == DType::kUndefined) continue;
+      verdict.outputs[index].add(job_.samples[sample].name, outputs[sample][index], outputs_[sample][index]);
+    }
+  }
+  return verdict;
+}
+
 Verdict Reference::judge(Model typed, const Trial& trial) {
   const std::vector<size_t> sources =
       match(typed.graph.inputs, model_.graph.inputs, "only the second model has the input");
   const std::vector<size_t> places =
       match(model_.graph.outputs, typed.graph.outputs, "the second model lacks the output");
-  Verdict verdict{{}, !job_.options.atol && !job_.options.rtol, job_.coverage(trial.numerics), {}};
-  for (size_t index = 0; index < places.size(); ++index)
-    verdict.outputs.push_back({model_.graph.outputs[index].name, tolerances_[index]});
+  Verdict verdict = empty_verdict(trial.numerics);
 
   const auto count_work = [&](Lowering& lowering) {
     std::vector<Value> outputs = lowering.lower_model();

@@ -32,10 +32,15 @@ class Reference {
   /// Runs a typed graph on the chosen device. Its inputs and outputs are matched to the reference's by name.
   Verdict judge(Model typed, const Trial& trial);
 
+  /// Judges outputs from elsewhere, given by sample and in the reference's order. Those without a type are left out.
+  [[nodiscard]] Verdict judge(const std::vector<std::vector<Tensor>>& outputs) const;
+
   /// Throws InputError if the reference has NaN, against which nothing can pass.
   void require_no_nan() const;
 
  private:
+  [[nodiscard]] Verdict empty_verdict(Numerics numerics) const;
+
   const Job& job_;
   Model model_;
   std::vector<std::vector<Tensor>> outputs_;

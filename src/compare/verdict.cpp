@@ -1,8 +1,16 @@
 #include "compare/verdict.h"
 
+#include <cmath>
+
 #include "rewrite/retype.h"
 
 namespace halfwise {
+
+double Verdict::spread() const {
+  double squares = 0;
+  for (const OutputError& output : outputs) squares += output.squared_excess;
+  return std::sqrt(squares);
+}
 
 void Shares::add(const Lowering& lowering) {
   for (const Visit& visit : lowering.visits()) {

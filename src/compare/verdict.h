@@ -47,6 +47,8 @@ struct Verdict {
     return *std::ranges::max_element(outputs, {}, &OutputError::excess);
   }
   [[nodiscard]] double excess() const { return worst().excess; }
+  /// The root of the summed squares of all finite errors, each over its limit. Far steadier than the excess.
+  [[nodiscard]] double spread() const;
   [[nodiscard]] bool passed() const { return worst().passed(); }
 };
 

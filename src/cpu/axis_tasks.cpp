@@ -87,14 +87,15 @@ Task make_task(const kernel::Scatter& scatter, const Step& step) {
 
 Task make_task(const kernel::Scan& scan, const Step& step) {
   const size_t bytes = scan.split.inner * size_of(step.output.dtype);
-  return [split = scan.split, bytes, combine = find_lanewise(scan.op, step.output.dtype)](Inputs inputs,
-                                                                                          std::byte* output) {
+  return [split = scan.split, bytes, combine = find_lanewise(scan.op, step.output.dtype),
+          round = is_half(scan.total) ? find_rounding(scan.total) : nullptr](Inputs inputs, std::byte* output) {
 #pragma omp parallel for if (split.outer * split.length * split.inner > kParallelElements)
     for (int64_t outer = 0; outer < split.outer; ++outer) {
       const size_t start = outer * split.length * bytes;
       copy_bytes(output + start, inputs[0] + start, bytes);
-      for (size_t at = start + bytes; at < start + split.length * bytes; at += bytes) {
-        combine(output + at - bytes, inputs[0] + at, nullptr, output + at, split.inner);
+      for (size_t at = start; at < start + split.length * bytes; at += bytes) {
+        if (at > start) combine(output + at - bytes, inputs[0] + at, nullptr, output + at, split.inner);
+        if (round != nullptr) round(output + at, nullptr, nullptr, output + at, split.inner);
       }
     }
     return true;

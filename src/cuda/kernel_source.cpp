@@ -33,7 +33,7 @@ class Writer {
   explicit Writer(const Step& step) : step_(step) {}
 
   GeneratedKernel run() {
-    std::visit([this](const auto& kernel) { write(kernel); }, step_.kernel);
+    std::visit([this](const auto& kernel) { this->write(kernel); }, step_.kernel);
     const size_t inputs = step_.inputs.size();
     std::string head = fmt::format("typedef {} Index;\nstruct Words {{ i64 at[{}]; }};\n",
                                    is_small(step_) ? "int" : "i64", inputs + 2 + kernel_.words.size());
@@ -198,9 +198,10 @@ class Writer {
   void write(const kernel::Scan& scan) {
     thread_for_each(scan.split.outer * scan.split.inner);
     declare(scan.split);
-    line("Index at = i / inner * length * inner + i % inner;\nOut total = out[at] = in0[at];");
-    const DType type = step_.output.dtype;
-    line("for (Index k = 1; k < length; ++k) {{ at += inner; const Out next = in0[at]; out[at] = total = Out({}); }}",
+    const DType type = step_.inputs[0].dtype;
+    line("typedef {} T;\nIndex at = i / inner * length * inner + i % inner;", type_name(type));
+    line("T total = T(out[at] = Out(in0[at]));");
+    line("for (Index k = 1; k < length; ++k) {{ at += inner; const T next = in0[at]; total = T(out[at] = Out({})); }}",
          scalar_expression(scan.op, type, type, {"total", "next"}));
   }
 

@@ -5,6 +5,7 @@
 #include <random>
 
 #include "explain/gauges.h"
+#include "explain/replay.h"
 #include "program/arithmetic.h"
 #include "program/derivative.h"
 #include "program/movement.h"
@@ -15,21 +16,25 @@ namespace {
 /// Backward passes over all samples together.
 constexpr size_t kPasses = 12;
 constexpr size_t kMostPassesPerRun = 4;
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-Value difference(Value changed, Value original) { return select(equal(changed, original), 0.0, changed - original); }
-
-/// A weight, or a view of one. It has no adjoint, so its rounding is priced at the node that reads it.
-bool is_weight(Value value) {
-  while (value.instruction().is_view()) value = Value(&value.builder(), value.instruction().args[0]);
-  return value.instruction().as<prim::Constant>() != nullptr;
+/// The value that `value` only reshapes or transposes.
+Value unviewed(Value value) {
+  while (value.instruction().as<prim::Reshape>() != nullptr || value.instruction().as<prim::Transpose>() != nullptr) {
+    value = Value(&value.builder(), value.instruction().args[0]);
+  }
+  return value;
 }
 
 /// Appends the measurements to one lowering of the model.
 class Measurement {
  public:
-  Measurement(Lowering& lowering, Retyper& retyper, Profile& profile, Gauges& gauges)
-      : lowering_(lowering), builder_(lowering.builder()), retyper_(retyper), profile_(profile), gauges_(gauges) {}
+  Measurement(Lowering& lowering, Retyper& retyper, Profile& profile, Gauges& gauges, Numerics numerics)
+      : lowering_(lowering),
+        builder_(lowering.builder()),
+        retyper_(retyper),
+        profile_(profile),
+        gauges_(gauges),
+        numerics_(numerics) {}
 
   /// After the model's own inputs, the builder has `passes` probes for each output.
   void append(ptrdiff_t passes) {
@@ -46,7 +51,7 @@ class Measurement {
     }
     pull_back(builder_, forward_end, seeds, [this](Value value, const std::vector<Value>& adjoints) {
       price_tensors(value, adjoints);
-      for (const auto& [visit, index] : producers_[value.id()]) price_weights(*visit, index, adjoints);
+      for (const auto& [visit, index] : producers_[value.id()]) price_node(*visit, index, adjoints);
     });
   }
 
@@ -56,8 +61,10 @@ class Measurement {
     TensorProfile& tensor = profile_.tensors[name];
     gauges_.add(tensor.elements, static_cast<double>(value.size()));
     if (value.size() == 0) return;
-    const Value magnitude = abs(value);
-    gauges_.keep_largest(tensor.largest, reduce_all(Scalar::kMax, select(magnitude < kInfinity, magnitude, 0.0)));
+    Value& largest = largest_[unviewed(value).id()];
+    if (!largest) largest = largest_finite(unviewed(value));
+    gauges_.keep_largest(tensor.largest, largest);
+    underflows_[value.id()].push_back(&tensor.underflow_price);
     prices_[value.id()].push_back(&tensor.stored);
     if (is_weight(value)) tensor.stored.seen = true;
   }
@@ -112,61 +119,70 @@ class Measurement {
     return total / static_cast<double>(adjoints.size());
   }
 
+  struct Readings {
+    Value measured;
+    Value independent;
+    Value underflow;
+  };
+
+  [[nodiscard]] Readings read_prices(Value value, const std::vector<Value>& adjoints) const {
+    const Value error = difference(cast(value, retyper_.half()), value);
+    Value squares;
+    for (const Value& adjoint : adjoints) {
+      const Value moved = square(mul_or_zero(adjoint, error));
+      squares = squares ? squares + moved : moved;
+    }
+    const auto mean_total = [&](Value terms) {
+      return reduce_all(Scalar::kAdd, terms) / static_cast<double>(adjoints.size());
+    };
+    return {price_of(error, adjoints), mean_total(squares),
+            mean_total(select(abs(value) < format_of(retyper_.half()).smallest_normal, squares, 0.0))};
+  }
+
   void price_tensors(Value value, const std::vector<Value>& adjoints) {
     const auto found = prices_.find(value.id());
     if (found == prices_.end()) return;
-    // A tensor with one reader has the same adjoint as that reader's view of it, and so the same price.
-    while (value.instruction().as<prim::Reshape>() != nullptr &&
-           builder_[value.instruction().args[0]].shape == value.shape()) {
-      value = Value(&builder_, value.instruction().args[0]);
-    }
-    auto& [measured, independent] = priced_[{value.id(), adjoints[0].id()}];
-    if (!measured) {
-      const Value error = difference(cast(value, retyper_.half()), value);
-      measured = price_of(error, adjoints);
-      Value squares;
-      for (const Value& adjoint : adjoints) {
-        const Value moved = square(mul_or_zero(adjoint, error));
-        squares = squares ? squares + moved : moved;
-      }
-      independent = reduce_all(Scalar::kAdd, squares) / static_cast<double>(adjoints.size());
-    }
+    // The adjoint of a tensor with one reader is a view of that reader's, so the two have the same price.
+    Readings& readings = priced_[{unviewed(value).id(), unviewed(adjoints[0]).id()}];
+    if (!readings.measured) readings = read_prices(value, adjoints);
     for (Price* total : found->second) {
       total->seen = true;
-      gauges_.add(total->measured, measured);
-      gauges_.add(total->independent, independent);
+      gauges_.add(total->measured, readings.measured);
+      gauges_.add(total->independent, readings.independent);
     }
+    for (double* total : underflows_[value.id()]) gauges_.add(*total, readings.underflow);
   }
 
-  /// The weight with its values rounded. A whole weight is shared with the trials.
-  Value rounded(Value weight) {
-    const Instruction& instruction = weight.instruction();
-    if (const auto* constant = instruction.as<prim::Constant>())
-      return builder_.constant(retyper_.narrowed(constant->tensor));
-    return builder_.emit(instruction.primitive, {rounded(Value(&builder_, instruction.args[0]))}, retyper_.half(),
-                         instruction.shape);
-  }
-
-  /// Computes the node again from rounded weights. That is one more forward pass, where the weights' own
-  /// adjoints would be one for each backward pass.
-  void price_weights(const Visit& visit, size_t output, const std::vector<Value>& adjoints) {
+  /// The node's outputs from rounded weights; empty if it has none. That is one more forward pass, where the weights'
+  /// own adjoints would be one for each backward pass.
+  std::vector<Value> with_rounded_weights(const Visit& visit, NodeProfile& profile) {
     const auto narrowing = retyper_.narrowings().find(visit.node->id());
-    if (narrowing == retyper_.narrowings().end()) return;
-    auto [shadow, added] = shadows_.try_emplace(&visit);
-    if (added) {
-      std::vector<Value> inputs = visit.inputs;
-      bool changed = false;
-      for (size_t index = 0; index < inputs.size(); ++index) {
-        if (!narrowing->second.inputs[index] || !is_weight(inputs[index])) continue;
-        inputs[index] = rounded(inputs[index]);
-        changed = true;
-      }
-      if (changed) shadow->second = lowering_.lower_node(*visit.node, inputs);
+    std::vector<Value> inputs = visit.inputs;
+    int64_t largest = 0;
+    for (size_t index = 0; index < inputs.size() && narrowing != retyper_.narrowings().end(); ++index) {
+      const std::string& name = visit.node->inputs[index];
+      if (!narrowing->second.inputs[index] || !is_weight(inputs[index]) || retyper_.is_exact_weight(name)) continue;
+      inputs[index] = rounded_weight(inputs[index], retyper_);
+      if (inputs[index].size() > largest) profile.main_weight = name;
+      largest = std::max(largest, inputs[index].size());
     }
-    if (shadow->second.empty()) return;
-    double& price = profile_.nodes[visit.node->id()].weight_price;
-    if (shadow->second[output].shape() != visit.outputs[output].shape()) return gauges_.add(price, kInfinity);
-    gauges_.add(price, price_of(difference(shadow->second[output], visit.outputs[output]), adjoints));
+    return largest > 0 ? replay(lowering_, visit, inputs, {}) : std::vector<Value>{};
+  }
+
+  void price_node(const Visit& visit, size_t output, const std::vector<Value>& adjoints) {
+    NodeProfile& profile = profile_.nodes[visit.node->id()];
+    auto [shadows, added] = shadows_.try_emplace(&visit);
+    auto& [weights, arithmetic] = shadows->second;
+    if (added) weights = with_rounded_weights(visit, profile);
+    if (added && is_affected(builder_, visit, numerics_))
+      arithmetic = replay(lowering_, visit, visit.inputs, numerics_);
+    if (!weights.empty()) {
+      const Value error = difference(weights[output], visit.outputs[output]);
+      gauges_.add(profile.weight_price, price_of(error, adjoints));
+      gauges_.add(profile.weight_squares, reduce_all(Scalar::kAdd, square(error)));
+    }
+    if (!arithmetic.empty())
+      gauges_.add(profile.arithmetic_price, price_of(difference(arithmetic[output], visit.outputs[output]), adjoints));
   }
 
   Lowering& lowering_;
@@ -174,34 +190,30 @@ class Measurement {
   Retyper& retyper_;
   Profile& profile_;
   Gauges& gauges_;
+  Numerics numerics_;
   std::unordered_map<ValueId, std::vector<Price*>> prices_;
-  std::map<std::pair<ValueId, ValueId>, std::pair<Value, Value>> priced_;                // by value and first adjoint
+  std::unordered_map<ValueId, std::vector<double*>> underflows_;
+  std::unordered_map<ValueId, Value> largest_;
+  std::map<std::pair<ValueId, ValueId>, Readings> priced_;                               // by value and first adjoint
   std::unordered_map<ValueId, std::vector<std::pair<const Visit*, size_t>>> producers_;  // and which output it is
-  std::unordered_map<const Visit*, std::vector<Value>> shadows_;
+  std::unordered_map<const Visit*, std::pair<std::vector<Value>, std::vector<Value>>> shadows_;
 };
-
-/// Weights have the same values on every sample, so they are measured here, once.
-void measure_weights(const Graph& graph, Profile& profile) {
-  for (const Weight& weight : graph.weights) {
-    if (weight.tensor.dtype() != DType::kF32) continue;
-    float largest = 0;
-    for (const float value : weight.tensor.elements<float>()) {
-      largest = std::abs(value) > largest && std::abs(value) < kInfinity ? std::abs(value) : largest;
-    }
-    profile.weights[weight.name] = {largest};
-  }
-}
 
 }  // namespace
 
-Profile measure_profile(const Reference& reference, Retyper& retyper, const Focus& focus) {
+Profile measure_profile(const Reference& reference, Retyper& retyper, const Focus& focus, Numerics numerics) {
   const Job& job = reference.job();
   const size_t passes = std::clamp<size_t>(kPasses / job.samples.size(), 1, kMostPassesPerRun);
   Profile profile;
-  for_each_graph(retyper.model().graph, [&](const Graph& graph) { measure_weights(graph, profile); });
+  for_each_graph(retyper.model().graph, [&](const Graph& graph) {
+    for (const Weight& weight : graph.weights) {
+      if (weight.tensor.dtype() == DType::kF32)
+        profile.weights[weight.name] = take_census(weight.tensor, format_of(retyper.half()));
+    }
+  });
   Gauges gauges;
   Runner runner(retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
-    Measurement(lowering, retyper, profile, gauges).append(static_cast<ptrdiff_t>(passes));
+    Measurement(lowering, retyper, profile, gauges, numerics).append(static_cast<ptrdiff_t>(passes));
     return gauges.outputs(lowering.builder());
   });
   std::mt19937_64 random(0);  // NOLINT(cert-msc51-cpp): the same inputs must give the same plan
@@ -234,6 +246,7 @@ void refocus(Profile& profile, const Profile& focused) {
     const auto found = focused.nodes.find(id);
     const bool ran = found != focused.nodes.end();
     node.weight_price = kKept * node.weight_price + (ran ? found->second.weight_price : 0);
+    node.arithmetic_price = kKept * node.arithmetic_price + (ran ? found->second.arithmetic_price : 0);
     for (size_t index = 0; index < node.reads.size(); ++index)
       blend(node.reads[index], ran ? found->second.reads[index] : Price{});
   }

@@ -59,7 +59,7 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   for (const Weight& weight : graph.weights) values_[weight.name] = builder_.constant(weight.tensor);
   for (const Node& node : graph.nodes) {
     Visit visit{&node, read_inputs(node), {}, builder_.size(), 0};
-    visit.outputs = lower_node(node, visit.inputs);
+    visit.outputs = lower_node(node, visit.inputs, numerics_.half_sums && types_.at(node.id()) == DType::kF16);
     visit.end = builder_.size();
     for (size_t index = 0; index < node.outputs.size(); ++index) values_[node.outputs[index]] = visit.outputs[index];
     visits_.push_back(std::move(visit));
@@ -70,10 +70,13 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   return outputs;
 }
 
-std::vector<Value> Lowering::lower_node(const Node& node, const std::vector<Value>& inputs) {
+std::vector<Value> Lowering::lower_node(const Node& node, const std::vector<Value>& inputs, bool half_sums) {
   builder_.set_origin(node.label());
+  builder_.set_half_sums(half_sums && !node.op.ends_with("Normalization") &&
+                         node.find<int64_t>("hidden_size") == nullptr);
   try {
     std::vector<Value> outputs = Operators::all().lower(Call(node, inputs, *this));
+    builder_.set_half_sums(false);
     outputs.resize(node.outputs.size());
     for (size_t index = 0; index < outputs.size(); ++index) {
       const std::string& name = node.outputs[index];
@@ -87,6 +90,7 @@ std::vector<Value> Lowering::lower_node(const Node& node, const std::vector<Valu
     }
     return outputs;
   } catch (const InputError& error) {
+    builder_.set_half_sums(false);
     throw InputError("{}: {}", node.label(), error.what());
   }
 }

@@ -25,8 +25,8 @@ struct Visit {
 /// Each node computes unrounded, and each of its outputs is then rounded once, to the type that the graph gives it.
 class Lowering {
  public:
-  Lowering(const Model& model, const Types& types, Builder& builder)
-      : model_(model), types_(types), builder_(builder) {}
+  Lowering(const Model& model, const Types& types, Builder& builder, Numerics numerics)
+      : model_(model), types_(types), builder_(builder), numerics_(numerics) {}
 
   /// From now on, each node reads each computed float through a view of its own, which so has an adjoint of its own.
   void separate_reads() { separate_reads_ = true; }
@@ -35,8 +35,9 @@ class Lowering {
   std::vector<Value> lower_model();
   /// Lowers one run of a subgraph.
   std::vector<Value> lower_graph(const Graph& graph, const std::vector<Value>& inputs);
-  /// Lowers `node` on any values of the right shapes.
-  std::vector<Value> lower_node(const Node& node, const std::vector<Value>& inputs);
+  /// Lowers `node` on any values of the right shapes. `half_sums` is whether it may sum in FP16. Normalizations and
+  /// recurrent nodes never do, since ONNX and the runtimes keep their statistics and state in FP32.
+  std::vector<Value> lower_node(const Node& node, const std::vector<Value>& inputs, bool half_sums = false);
 
   [[nodiscard]] const std::vector<Visit>& visits() const { return visits_; }
   [[nodiscard]] Builder& builder() const { return builder_; }
@@ -49,6 +50,7 @@ class Lowering {
   const Model& model_;
   const Types& types_;
   Builder& builder_;
+  Numerics numerics_;
   std::unordered_map<std::string, Value> values_;
   std::vector<Visit> visits_;
   bool separate_reads_ = false;

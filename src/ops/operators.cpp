@@ -62,9 +62,9 @@ InputError Call::unknown(std::string_view attribute) const {
 const Operators& Operators::all() {
   static const Operators kAll = [] {
     Operators ops;
-    for (const auto add_family :
-         {add_activations, add_control_flow, add_convolutions, add_elementwise, add_generators, add_indexing,
-          add_matrices, add_normalizations, add_recurrent, add_reductions, add_resize, add_shapes}) {
+    for (const auto add_family : {add_activations, add_control_flow, add_convolutions, add_detection, add_elementwise,
+                                  add_generators, add_indexing, add_matrices, add_normalizations, add_recurrent,
+                                  add_reductions, add_resize, add_sampling, add_shapes}) {
       add_family(ops);
     }
     return ops;

@@ -92,6 +92,7 @@ class Operators {
 void add_activations(Operators& ops);
 void add_control_flow(Operators& ops);
 void add_convolutions(Operators& ops);
+void add_detection(Operators& ops);
 void add_elementwise(Operators& ops);
 void add_generators(Operators& ops);
 void add_indexing(Operators& ops);
@@ -100,6 +101,7 @@ void add_normalizations(Operators& ops);
 void add_recurrent(Operators& ops);
 void add_reductions(Operators& ops);
 void add_resize(Operators& ops);
+void add_sampling(Operators& ops);
 void add_shapes(Operators& ops);
 
 /// Softmax along `axes`, or its logarithm.

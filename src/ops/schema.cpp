@@ -8,8 +8,8 @@ namespace halfwise {
 namespace {
 
 // Sorted by name, then by version.
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): the compiler counts the rows
 constexpr Schema kSchemas[] = {
-// NOLINT(modernize-avoid-c-arrays): the rows are counted by the compiler
 #include "schemas.inc"
 };
 

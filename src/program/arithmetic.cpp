@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "program/half_sums.h"
 #include "program/movement.h"
 #include "tensor/element.h"
 #include "tensor/error.h"
@@ -102,6 +103,8 @@ Value reduce(Scalar op, Value x, Dims axes) {
   if (x.size() == 0) return broadcast(x.builder().constant(identity_of(op, dtype)), shape);
   std::ranges::sort(axes);
   axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
+  const bool long_sum = op == Scalar::kAdd && x.size() > kSumBlock * element_count(shape);
+  if (x.builder().half_sums() && long_sum && widened(x.dtype()) == DType::kF32) return sum_in_half(x, axes);
   return x.builder().emit(prim::Reduce{op, std::move(axes)}, {x}, dtype, shape);
 }
 
@@ -115,7 +118,9 @@ Value reduce_all(Scalar op, Value x) { return reshape(reduce(op, x, sequence(0, 
 
 Value scan(Scalar op, Value x, int64_t axis) {
   const Value wide = cast(x, compute_type(x.dtype()));
-  return x.builder().emit(prim::Scan{op, normalize_axis(axis, x.rank())}, {wide}, wide.dtype(), x.shape());
+  const bool in_half = x.builder().half_sums() && op == Scalar::kAdd && wide.dtype() == DType::kF32;
+  return x.builder().emit(prim::Scan{op, normalize_axis(axis, x.rank())}, {wide}, in_half ? DType::kF16 : wide.dtype(),
+                          x.shape());
 }
 
 Value sort_positions(Value x, int64_t axis, bool descending) {

@@ -14,7 +14,7 @@ int64_t normalize_axis(int64_t axis, int64_t rank) {
 
 int64_t Value::size(int64_t axis) const { return shape()[normalize_axis(axis, rank())]; }
 
-Builder::Builder(std::vector<Tensor> inputs, Evaluator host, Evaluator device)
+Builder::Builder(std::span<const Tensor> inputs, Evaluator host, Evaluator device)
     : host_(std::move(host)), device_(std::move(device)) {
   for (const Tensor& input : inputs) add_input(input);
 }

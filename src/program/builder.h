@@ -52,7 +52,7 @@ struct Trace {
 class Builder {
  public:
   /// `host` computes what follows from constants and shapes alone, and `device` what depends on `inputs`.
-  Builder(std::vector<Tensor> inputs, Evaluator host, Evaluator device);
+  Builder(std::span<const Tensor> inputs, Evaluator host, Evaluator device);
   Builder(const Builder&) = delete;
   Builder& operator=(const Builder&) = delete;
 
@@ -61,6 +61,10 @@ class Builder {
   Value add_input(const Tensor& example);
   Value constant(Tensor tensor);
   Value emit(Primitive primitive, const std::vector<Value>& args, DType dtype, Dims shape);
+
+  /// While this is set, sums and products that are built have an FP16 accumulator.
+  void set_half_sums(bool half_sums) { half_sums_ = half_sums; }
+  [[nodiscard]] bool half_sums() const { return half_sums_; }
 
   /// Names the node that the next instructions come from.
   void set_origin(std::string label);
@@ -94,6 +98,7 @@ class Builder {
   std::unordered_map<ValueId, Tensor> computed_;  // values that depend on the data
   Evaluator host_;
   Evaluator device_;
+  bool half_sums_ = false;
 };
 
 inline const Instruction& Value::instruction() const { return (*builder_)[id_]; }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "program/arithmetic.h"
+#include "program/half_sums.h"
 #include "program/movement.h"
 #include "tensor/error.h"
 
@@ -57,6 +58,7 @@ Value matmul(Value a, Value b) {
   }
   const DType type = common_type(a.dtype(), b.dtype());
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
+  if (a.builder().half_sums() && a.size(-1) > kSumBlock) return matmul_in_half(a, b);
   const Dims batch =
       broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const bool one_matrix = element_count(b.shape(), 0, b.rank() - 2) == 1;
@@ -81,6 +83,10 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
       throw InputError("the input {} is smaller than the kernel {}", to_string(x.shape()), to_string(weights.shape()));
     }
     shape.push_back((padded - span) / geometry.strides[axis] + 1);
+  }
+  if (x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0) {
+    const Value product = conv_in_half(x, weights, geometry, shape);
+    return bias ? product + along(bias, 1, x.rank()) : product;
   }
   const DType type = bias ? common_type(operand_type(x, weights), bias.dtype()) : operand_type(x, weights);
   std::vector<Value> args = {cast(x, type), cast(weights, type)};

@@ -41,7 +41,7 @@ struct Reduce {
   Scalar op;
   Dims axes;
 };
-/// The running kAdd or kMul along an axis.
+/// The running kAdd or kMul along an axis. If the result is 16-bit, the total is rounded at every step.
 struct Scan {
   Scalar op;
   int64_t axis;
@@ -130,7 +130,8 @@ struct Program {
 
 /// The choices of arithmetic that ONNX leaves open.
 struct Numerics {
-  bool tf32 = false;  // FP32 products round their operands to TF32
+  bool tf32 = false;       // FP32 products round their operands to TF32
+  bool half_sums = false;  // FP16 nodes sum in FP16; see half_sums.h
 };
 
 }  // namespace halfwise

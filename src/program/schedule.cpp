@@ -215,7 +215,7 @@ class Scheduler {
     if (const auto* gather = instruction.as<prim::Gather>()) {
       add_step(kernel::Gather{split(gather->axis)}, {operand(0), operand(1)}, output);
     } else if (const auto* scan = instruction.as<prim::Scan>()) {
-      add_step(kernel::Scan{split(scan->axis), scan->op}, {operand(0)}, output);
+      add_step(kernel::Scan{split(scan->axis), scan->op, instruction.dtype}, {operand(0)}, output);
     } else {
       const auto& sort = std::get<prim::Sort>(instruction.primitive);
       add_step(kernel::Sort{split(sort.axis), sort.descending}, {operand(0)}, output);

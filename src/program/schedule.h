@@ -50,6 +50,7 @@ struct Scatter {
 struct Scan {
   AxisSplit split;
   Scalar op;
+  DType total;
 };
 struct Sort {
   AxisSplit split;

@@ -2,6 +2,8 @@
 
 #include <nlohmann/json.hpp>
 
+#include "report/causes_text.h"
+
 namespace halfwise {
 namespace {
 
@@ -18,11 +20,9 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 Json describe(const Coverage& coverage) {
   Json shapes = Json::object();
   for (const Coverage::Input& input : coverage.inputs) shapes[input.name] = input.shapes;
-  return {{"samples", coverage.samples},
-          {"shapes", shapes},
-          {"device", coverage.device},
-          {"device_name", coverage.device_name},
-          {"tf32", coverage.numerics.tf32}};
+  return {{"samples", coverage.samples},    {"shapes", shapes},
+          {"device", coverage.device},      {"device_name", coverage.device_name},
+          {"tf32", coverage.numerics.tf32}, {"accumulate", coverage.numerics.half_sums ? "fp16" : "fp32"}};
 }
 
 Json describe(const OutputError& output) {
@@ -56,13 +56,82 @@ Json describe(const OutputError& output) {
   return json;
 }
 
+Json describe(const std::vector<Finding>& findings) {
+  Json causes = Json::array();
+  for (size_t index = 0; index < findings.size(); ++index) {
+    for (const Cause& cause : findings[index]) {
+      causes.push_back({{"kind", text_of(cause.kind).id},
+                        {"tensor", cause.tensor},
+                        {"node", cause.node},
+                        {"op", cause.op},
+                        {"evidence", cause.evidence},
+                        {"repair", repair_text(cause)},
+                        {"module", cause.module},
+                        {"finding", index},
+                        {"keep_fp32", cause.widen},
+                        {"share", cause.share}});
+    }
+  }
+  return causes;
+}
+
+Json describe(const Census& census) {
+  return {{"elements", census.elements},
+          {"subnormal", census.subnormal},
+          {"vanishing", census.vanishing},
+          {"overflowing", census.overflowing}};
+}
+
+Json describe(const WeightRisk& risk) {
+  Json json = {{"name", risk.name}, {"folded", risk.folded}};
+  json.update(describe(risk.census));
+  return json;
+}
+
+Json describe(const NodeError& node) {
+  return {{"tensor", node.tensor},       {"node", node.node},   {"op", node.op},    {"created", node.created},
+          {"inherited", node.inherited}, {"reach", node.reach}, {"gain", node.gain}};
+}
+
+Json describe(const Port& port) {
+  Json shape = port.shape ? Json::array() : Json(nullptr);
+  for (const Axis& axis : port.shape.value_or(std::vector<Axis>{}))
+    shape.push_back(axis.size ? Json(*axis.size) : Json(axis.name));
+  return {{"name", port.name}, {"dtype", name_of(port.dtype)}, {"shape", shape}};
+}
+
+Json describe(const Headroom::Near& near) { return {{"tensor", near.tensor}, {"largest", near.largest}}; }
+
+Json describe(const Headroom::Growth& growth) {
+  return {{"tensor", growth.tensor},
+          {"axis", growth.axis},
+          {"size", growth.size},
+          {"largest", growth.largest},
+          {"overflow_size", growth.overflow_size}};
+}
+
+Json describe(const Observation::Hypothesis& hypothesis) {
+  return {{"name", hypothesis.name},
+          {"fits", hypothesis.fits},
+          {hypothesis.is_precision ? "size_ratio" : "error_left", hypothesis.measure}};
+}
+
+template <class T>
+Json describe_each(const std::vector<T>& items) {
+  Json json = Json::array();
+  for (const T& item : items) json.push_back(describe(item));
+  return json;
+}
+
+Json text_or_null(const std::string& text) { return text.empty() ? Json(nullptr) : Json(text); }
+
 Json document(const char* command, const Verdict& verdict) {
   Json json = document(command, verdict.passed());
   json["error_over_limit"] = verdict.excess();
   json["half_macs"] = verdict.shares.of_multiply_adds();
   json["half_elements"] = verdict.shares.of_elements();
   json["checked"] = describe(verdict.coverage);
-  for (const OutputError& output : verdict.outputs) json["outputs"].push_back(describe(output));
+  json["outputs"] = describe_each(verdict.outputs);
   return json;
 }
 
@@ -89,8 +158,65 @@ std::string to_json(const Comparison& comparison) {
   return dump(json);
 }
 
+std::string to_json(const Explanation& explanation) {
+  const Diagnosis& diagnosis = explanation.diagnosis;
+  Json json = document("explain", explanation.verdict);
+  json["subject"] = explanation.subject;
+  json["causes"] = describe(diagnosis.findings);
+  json["confirmation"] = nullptr;
+  if (const auto& confirmation = diagnosis.confirmation) {
+    json["confirmation"] = {{"error_over_limit", confirmation->excess},
+                            {"predicted_rest", confirmation->predicted_rest},
+                            {"measured_rest", confirmation->measured_rest},
+                            {"replays_decisions", confirmation->replays_decisions}};
+  }
+  json["first_infinity"] = text_or_null(diagnosis.first_signs.infinity);
+  json["first_nan"] = text_or_null(diagnosis.first_signs.nan);
+  json["amplifiers"] = describe_each(amplifiers(diagnosis));
+  json["weights"] = describe_each(explanation.weights);
+  for (size_t index = 0; index < explanation.weights.size(); ++index)
+    json["weights"][index]["matters"] = explanation.weights[index].matters;
+  json["near_overflow"] = describe_each(explanation.headroom.near);
+  json["growing"] = describe_each(explanation.headroom.growing);
+  if (const auto& observation = explanation.observation) {
+    json["observed"] = {{"explained_by", text_or_null(observation->explanation)},
+                        {"tried", describe_each(observation->tried)}};
+  }
+  if (const auto& repro = explanation.repro)
+    json["repro"] = {{"folder", repro->folder.string()}, {"nodes", repro->nodes}};
+  json["nodes"] = describe_each(diagnosis.nodes);
+  return dump(json);
+}
+
+std::string to_json(const Inspection& inspection) {
+  Json json = document("inspect", true);
+  json.update(Json{{"opset", inspection.opset},
+                   {"inputs", describe_each(inspection.inputs)},
+                   {"outputs", describe_each(inspection.outputs)},
+                   {"operators", inspection.operators},
+                   {"node_types", inspection.node_types},
+                   {"casts", inspection.casts},
+                   {"weight_bytes", inspection.weight_bytes},
+                   {"weights", describe_each(inspection.weights)}});
+  if (const auto& watched = inspection.watched) {
+    json["tensor"] = {{"name", watched->place.tensor},
+                      {"op", watched->place.op},
+                      {"dtype", name_of(watched->dtype)},
+                      {"shape", watched->shape},
+                      {"min", watched->lowest},
+                      {"max", watched->highest},
+                      {"max_error", watched->error.largest},
+                      {"rms_error", watched->error.rms()},
+                      {"nan", watched->error.nans},
+                      {"infinite", watched->error.infinities}};
+    json["tensor"].update(describe(watched->census));
+  }
+  return dump(json);
+}
+
 std::string to_json(const FixResult& result) {
   Json json = document("fix", result.verdict);
+  json["causes"] = describe(result.findings);
   json["written"] = result.verdict.passed() ? Json(result.path.string()) : Json(nullptr);
   json["plan"] = {{"precision", name_of(result.precision)},
                   {"nodes", result.nodes},

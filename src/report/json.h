@@ -4,6 +4,8 @@
 #include <string>
 
 #include "compare/compare.h"
+#include "explain/explain.h"
+#include "explain/inspect.h"
 #include "search/fix.h"
 
 namespace halfwise {
@@ -11,5 +13,7 @@ namespace halfwise {
 std::string to_json(const RunResult& result);
 std::string to_json(const Comparison& comparison);
 std::string to_json(const FixResult& result);
+std::string to_json(const Explanation& explanation);
+std::string to_json(const Inspection& inspection);
 
 }  // namespace halfwise

@@ -2,8 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "report/causes_text.h"
 #include "report/verdict_text.h"
-#include "report/words.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -60,6 +61,9 @@ std::string to_text(const FixResult& result) {
            output_details(verdict.worst());
   }
   std::string text = headline(result.path.string(), verdict) + checked + "\n";
+  if (!result.findings.empty())
+    text +=
+        fmt::format("Plain {} fails, because:\n{}\n", name_of(result.precision), findings_text(result.findings, false));
   const auto row = [&](std::string_view label, const std::string& value) {
     text += fmt::format("  {:<11}{}\n", label, value);
   };

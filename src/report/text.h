@@ -4,6 +4,8 @@
 #include <string>
 
 #include "compare/compare.h"
+#include "explain/explain.h"
+#include "explain/inspect.h"
 #include "search/fix.h"
 
 namespace halfwise {
@@ -11,5 +13,7 @@ namespace halfwise {
 std::string to_text(const RunResult& result);
 std::string to_text(const Comparison& comparison);
 std::string to_text(const FixResult& result);
+std::string to_text(const Explanation& explanation);
+std::string to_text(const Inspection& inspection);
 
 }  // namespace halfwise

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "report/words.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -53,33 +53,40 @@ std::string headline(const std::string& subject, const Verdict& verdict) {
 
 std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   constexpr size_t kMostShown = 3;
-  std::vector<std::string> inputs;
+  // Inputs with the same shapes, as a text model's are, are named together.
+  std::vector<std::pair<std::string, const std::vector<Dims>*>> groups;
   for (const auto& [name, shapes, dynamic] : coverage.inputs) {
-    if (inputs.size() == kMostShown) {
-      inputs.push_back(counted(std::ssize(coverage.inputs) - std::ssize(inputs), "more input"));
-      break;
+    if (!groups.empty() && *groups.back().second == shapes) {
+      groups.back().first += ", " + name;
+    } else {
+      groups.emplace_back(name, &shapes);
     }
-    std::vector<std::string> texts;
-    for (size_t index = 0; index < std::min(shapes.size(), kMostShown); ++index)
-      texts.push_back(to_string(shapes[index]));
-    if (shapes.size() > kMostShown) texts.push_back(counted(std::ssize(shapes) - std::ssize(texts), "more shape"));
-    inputs.push_back(fmt::format("{} {}", name, fmt::join(texts, " and ")));
   }
+  std::vector<std::string> inputs;
+  for (size_t index = 0; index < std::min(groups.size(), kMostShown); ++index) {
+    const auto& [names, shapes] = groups[index];
+    const auto [smallest, largest] =
+        std::ranges::minmax(*shapes, {}, [](const Dims& shape) { return element_count(shape); });
+    const std::string rest = fmt::format(" {} {}", shapes->size() == 2 ? "and" : "to", to_string(largest));
+    inputs.push_back(fmt::format("{} {}{}", names, to_string(smallest), shapes->size() > 1 ? rest : ""));
+  }
+  if (groups.size() > kMostShown) inputs.emplace_back("and more");
   const bool emulated = coverage.device == "cpu";
-  return fmt::format("{} {} ({}), {} {}{}; not run on TensorRT.\n", verb,
+  return fmt::format("{} {} ({}), {} {}{}{}; not run on TensorRT.\n", verb,
                      counted(static_cast<int64_t>(coverage.samples), "sample"),
                      inputs.empty() ? "no inputs" : fmt::to_string(fmt::join(inputs, "; ")),
                      emulated ? "emulated on" : "run by halfwise on", coverage.device_name,
-                     coverage.numerics.tf32 ? " with TF32" : "");
+                     coverage.numerics.tf32 ? " with TF32" : "", coverage.numerics.half_sums ? " with FP16 sums" : "");
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {
   if (!verdict.default_tolerance) return "";
-  std::string text =
-      "No tolerance was given, so each output gets 1% of its largest magnitude. Set your own with --atol.\n";
+  std::vector<std::string> limits;
+  limits.reserve(verdict.outputs.size());
   for (const OutputError& output : verdict.outputs)
-    text += fmt::format("  {}: {}\n", output.name, tolerance_text(output.tolerance));
-  return text;
+    limits.push_back(fmt::format("{:g} for {}", output.tolerance.atol, output.name));
+  return fmt::format("No --atol was given, so it is 1% of each output's largest magnitude: {}.\n",
+                     fmt::join(limits, ", "));
 }
 
 std::string output_details(const OutputError& output) {

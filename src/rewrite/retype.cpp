@@ -17,7 +17,8 @@ std::string suffix_of(DType type) {
 /// One application of a plan.
 class Application {
  public:
-  Application(Retyper& retyper, const Plan& plan) : retyper_(retyper), plan_(plan), names_(retyper.model().graph) {
+  Application(Retyper& retyper, const Plan& plan, const std::set<std::string>& wide_ports)
+      : retyper_(retyper), plan_(plan), wide_ports_(wide_ports), names_(retyper.model().graph) {
     for_each_graph(retyper.model().graph, [&](const Graph& graph) {
       for (const Port& output : graph.outputs) outputs_.insert(output.name);
       for (const Node& node : graph.nodes) {
@@ -33,11 +34,11 @@ class Application {
     const Versions outer = versions_;  // a Cast in one branch is of no use outside it
     Graph result{graph.name, graph.inputs, graph.outputs, {}, {}, graph.extras};
     for (Port& output : result.outputs) {
-      if (output.dtype == DType::kF32) output.dtype = retyper_.interface_type(output.name);
+      if (output.dtype == DType::kF32) output.dtype = port_type(output.name);
     }
     for (Port& input : result.inputs) {
-      if (input.dtype == DType::kF32) input.dtype = retyper_.interface_type(input.name);
-      define(input.name, input.name, retyper_.interface_type(input.name));
+      if (input.dtype == DType::kF32) input.dtype = port_type(input.name);
+      define(input.name, input.name, port_type(input.name));
     }
     for (const Weight& weight : graph.weights) add_weight(weight, result);
     for (const Node& node : graph.nodes) add_node(node, result);
@@ -51,6 +52,10 @@ class Application {
 
   [[nodiscard]] bool is_retyped(const std::string& tensor) const {
     return !tensor.empty() && retyper_.types().at(tensor) == DType::kF32;
+  }
+
+  [[nodiscard]] DType port_type(const std::string& port) const {
+    return wide_ports_.contains(port) ? DType::kF32 : retyper_.interface_type(port);
   }
 
   [[nodiscard]] bool is_planned(const Node& node, Width width) const {
@@ -149,7 +154,7 @@ class Application {
     std::set<DType>& types = wanted_[weight.name];
     if (!is_retyped(weight.name)) return graph.weights.push_back(weight);
     DType own = types.contains(DType::kF32) || types.empty() ? DType::kF32 : retyper_.half();
-    if (outputs_.contains(weight.name)) own = retyper_.interface_type(weight.name);
+    if (outputs_.contains(weight.name)) own = port_type(weight.name);
     types.insert(own);
     for (const DType type : types) {
       Weight copy = weight;
@@ -182,7 +187,7 @@ class Application {
       const std::string& tensor = original.outputs[index];
       if (!is_retyped(tensor)) continue;
       const DType type = narrowing != nullptr && narrowing->outputs[index] ? retyper_.half() : DType::kF32;
-      if (outputs_.contains(tensor) && type != retyper_.interface_type(tensor)) {
+      if (outputs_.contains(tensor) && type != port_type(tensor)) {
         node.outputs[index] = names_.fresh(tensor + suffix_of(type));
         renamed.push_back(tensor);
       }
@@ -193,11 +198,12 @@ class Application {
     } else {
       graph.nodes.push_back(std::move(node));
     }
-    for (const std::string& output : renamed) add_cast(output, output, retyper_.interface_type(output), graph);
+    for (const std::string& output : renamed) add_cast(output, output, port_type(output), graph);
   }
 
   Retyper& retyper_;
   const Plan& plan_;
+  const std::set<std::string>& wide_ports_;
   NameSource names_;
   std::unordered_set<std::string> outputs_;  // of every graph
   std::unordered_map<std::string, std::set<DType>> wanted_;
@@ -237,8 +243,8 @@ Plan Retyper::plain_plan() const {
   return plan;
 }
 
-Model Retyper::apply(const Plan& plan) {
-  return {Application(*this, plan).rewrite(wide_.graph), wide_.opsets, wide_.ir_version, wide_.extras};
+Model Retyper::apply(const Plan& plan, const std::set<std::string>& wide_ports) {
+  return {Application(*this, plan, wide_ports).rewrite(wide_.graph), wide_.opsets, wide_.ir_version, wide_.extras};
 }
 
 Tensor Retyper::narrowed(const Tensor& weight) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <map>
+#include <set>
 #include <string>
 #include <unordered_set>
 
@@ -43,7 +44,8 @@ class Retyper {
 
   /// The model with the plan's types, and a Cast wherever types meet: one for all readers in a scope.
   /// Tensors keep their names, except that a graph output's name stays with the output.
-  [[nodiscard]] Model apply(const Plan& plan);
+  /// The inputs and outputs among `wide_ports` are FP32 whatever they were.
+  [[nodiscard]] Model apply(const Plan& plan, const std::set<std::string>& wide_ports = {});
 
   /// Whether `tensor` is a weight that loses nothing in 16 bits, as when the model was trained in them.
   [[nodiscard]] bool is_exact_weight(const std::string& tensor) const { return exact_weights_.contains(tensor); }

@@ -25,8 +25,7 @@ Devices::Devices(DeviceChoice choice, int threads) : cpu_(make_cpu_backend(threa
 }
 
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
-  return std::make_unique<Builder>(std::vector(inputs.begin(), inputs.end()), evaluator(*cpu_, numerics),
-                                   evaluator(backend, numerics));
+  return std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
 }
 
 }  // namespace halfwise

@@ -38,7 +38,7 @@ Runner::Runner(Model model, const Devices& devices, Backend& backend, Numerics n
 
 Runner::Compiled Runner::compile(std::span<const Tensor> inputs, std::vector<Dims> shapes) const {
   const std::unique_ptr<Builder> builder = devices_.builder(inputs, backend_, numerics_);
-  Lowering lowering(model_, types_, *builder);
+  Lowering lowering(model_, types_, *builder, numerics_);
   Trace trace = builder->finish(instrument_(lowering));
   return {std::move(shapes), backend_.compile(trace.program, numerics_), std::move(trace.guards)};
 }

@@ -56,6 +56,8 @@ const Tensor& find_array(const std::vector<NamedTensor>& arrays, const Port& inp
                    names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", ")));
 }
 
+}  // namespace
+
 std::vector<fs::path> sample_files(const fs::path& path) {
   std::error_code error;
   if (!fs::is_directory(path, error)) return {path};
@@ -72,8 +74,6 @@ std::vector<fs::path> sample_files(const fs::path& path) {
   std::ranges::sort(files);
   return files;
 }
-
-}  // namespace
 
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
                                 const std::string& source) {

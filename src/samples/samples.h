@@ -14,6 +14,9 @@ struct Sample {
   std::vector<Tensor> inputs;
 };
 
+/// `path`, or the .npz files in that folder, in name order.
+std::vector<std::filesystem::path> sample_files(const std::filesystem::path& path);
+
 /// Reads one .npz file, or every one in a folder, in name order. Throws InputError if a sample does not fit `inputs`.
 std::vector<Sample> load_samples(const std::filesystem::path& path, const std::vector<Port>& inputs);
 

@@ -4,6 +4,7 @@
 #include <filesystem>
 
 #include "compare/job.h"
+#include "explain/cause.h"
 
 namespace halfwise {
 
@@ -17,8 +18,9 @@ struct FixResult {
   size_t unreached_nodes = 0;  // in branches that no sample took, and so left in FP32
   size_t casts = 0;
   size_t trials = 0;
-  double aim = 0;                // the excess that the search kept within, as its margin
-  double estimated_speedup = 1;  // over FP32, from bytes and multiply-adds
+  double aim = 0;                      // the excess that the search kept within, as its margin
+  double estimated_speedup = 1;        // over FP32, from bytes and multiply-adds
+  std::vector<Finding> findings = {};  // why the plain precision fails
 };
 
 /// Writes to `path` the fastest mixed-precision model that it finds to pass on the samples with a margin.

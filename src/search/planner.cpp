@@ -24,14 +24,15 @@ double median_price(const Profile& profile) {
 
 }  // namespace
 
-Planner::Planner(const Retyper& retyper, const Profile& profile, double headroom)
+Planner::Planner(const Retyper& retyper, const Profile& profile, double headroom,
+                 const std::set<std::string>& keep_wide)
     : retyper_(retyper), profile_(profile), headroom_(headroom), typical_price_(median_price(profile)) {
   const auto vertex_of = [&](const Port& port) {
     return retyper.interface_type(port.name) == retyper.half() ? kNarrow : kWide;
   };
   for (const Port& input : retyper.model().graph.inputs) flows_[input.name].writer = vertex_of(input);
   for_each_graph(retyper.model().graph, [&](const Graph& graph) {
-    for (const Node& node : graph.nodes) add_node(node);
+    for (const Node& node : graph.nodes) add_node(node, keep_wide.contains(node.id()));
     for (const Port& output : graph.outputs) flows_[output.name].readers.push_back({vertex_of(output), {}});
   });
   for (const auto& [name, flow] : std::map(flows_.begin(), flows_.end())) {
@@ -40,12 +41,14 @@ Planner::Planner(const Retyper& retyper, const Profile& profile, double headroom
   }
 }
 
-void Planner::add_node(const Node& node) {
+void Planner::add_node(const Node& node, bool keep_wide) {
   const auto ran = profile_.nodes.find(node.id());
   if (ran == profile_.nodes.end()) return;
   const NodeProfile& work = ran->second;
   const auto found = retyper_.narrowings().find(node.id());
-  const Narrowing* narrowing = found != retyper_.narrowings().end() && !work.is_static ? &found->second : nullptr;
+  const Narrowing* narrowing =
+      found != retyper_.narrowings().end() && !work.is_static && (!keep_wide || has_factors(node)) ? &found->second
+                                                                                                   : nullptr;
   const int vertex = narrowing != nullptr ? vertices_++ : kWide;
   const bool product = narrowing != nullptr && has_factors(node);
   const int result = product ? vertices_++ : vertex;
@@ -71,6 +74,8 @@ void Planner::add_node(const Node& node) {
   charges_.push_back(
       {kNarrow, choice.arithmetic, roofline_.node_seconds(work.elements_moved, work.multiply_adds, false), 0});
   nodes_.push_back(choice);
+  // With FP16 sums, a product with an FP32 result still sums in FP32.
+  charges_.push_back({result, kWide, 0, keep_wide ? kForbidden : work.arithmetic_price});
   if (product) add_product(node, work, choice);
 }
 

@@ -22,7 +22,7 @@ struct Candidate {
 /// that comes within `headroom` times of overflow.
 class Planner {
  public:
-  Planner(const Retyper& retyper, const Profile& profile, double headroom);
+  Planner(const Retyper& retyper, const Profile& profile, double headroom, const std::set<std::string>& keep_wide);
 
   [[nodiscard]] Candidate plan_at(double rate) const;
   /// Everything in FP32.
@@ -56,7 +56,7 @@ class Planner {
     std::vector<Reader> readers;
   };
 
-  void add_node(const Node& node);
+  void add_node(const Node& node, bool keep_wide);
   void add_product(const Node& node, const NodeProfile& work, const Choice& choice);
   void add_tensor(const TensorProfile& tensor, const Flow& flow);
   [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;

@@ -10,26 +10,27 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 /// Prices say which plans are worth trying, and in what order; only running them says which pass.
 class Search {
  public:
-  Search(Reference& reference, Retyper& retyper, const SearchLimits& limits)
+  Search(Reference& reference, Retyper& retyper, Profile profile, SearchLimits limits)
       : reference_(reference),
         retyper_(retyper),
-        limits_(limits),
+        limits_(std::move(limits)),
         focus_(reference),
-        profile_(measure_profile(reference, retyper, focus_)) {}
+        profile_(std::move(profile)) {}
 
   Found run() {
-    rungs_ = Planner(retyper_, profile_, limits_.headroom).ladder();
+    rungs_ = Planner(retyper_, profile_, limits_.headroom, limits_.keep_wide).ladder();
     if (!scout()) {
-      refocus(profile_, measure_profile(reference_, retyper_, focus_));
-      rungs_ = Planner(retyper_, profile_, limits_.headroom).ladder();
+      refocus(profile_, measure_profile(reference_, retyper_, focus_, limits_.numerics));
+      rungs_ = Planner(retyper_, profile_, limits_.headroom, limits_.keep_wide).ladder();
       climb();
     }
     const double seconds = rungs_[best_].seconds;
-    return {rungs_[best_].plan, std::move(profile_), seconds > 0 ? rungs_.back().seconds / seconds : 1, trials_};
+    return {rungs_[best_].plan, seconds > 0 ? rungs_.back().seconds / seconds : 1, trials_};
   }
 
  private:
   double attempt(size_t rung, Reference::Trial trial) {
+    trial.numerics = limits_.numerics;
     trial.label = fmt::format("trial {} ({} nodes in 16 bits)", ++trials_, rungs_[rung].plan.size());
     const double excess = reference_.judge(retyper_.apply(rungs_[rung].plan), trial).excess();
     if (getenv("HW_DEBUG"))
@@ -124,8 +125,8 @@ class Search {
 
 }  // namespace
 
-Found search_plan(Reference& reference, Retyper& retyper, const SearchLimits& limits) {
-  return Search(reference, retyper, limits).run();
+Found search_plan(Reference& reference, Retyper& retyper, const Profile& profile, const SearchLimits& limits) {
+  return Search(reference, retyper, profile, limits).run();
 }
 
 }  // namespace halfwise

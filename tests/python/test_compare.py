@@ -34,7 +34,7 @@ def test_default_tolerance_follows_the_output(work):
     work.put(make_model(SQUARE), [{"x": np.float32([0.1, 20])}])
     outcome = work.job("compare")
     assert outcome.status == 0
-    assert "y: atol 4, rtol 1e-05" in outcome.stdout
+    assert "magnitude: 4 for y." in outcome.stdout
 
 
 def test_tf32_rounds_the_factors(work):

@@ -1,4 +1,4 @@
-#include "report/words.h"
+#include "tensor/words.h"
 
 #include <fmt/core.h>
 

@@ -1,0 +1,94 @@
+#include "explain/explain.h"
+
+#include "explain/evidence.h"
+#include "explain/mixed.h"
+#include "rewrite/widen.h"
+
+namespace halfwise {
+namespace {
+
+void require_same_ports(const Model& model, const Model& other) {
+  const auto same = [](const std::vector<Port>& left, const std::vector<Port>& right) {
+    return std::ranges::equal(left, right, {}, &Port::name, &Port::name);
+  };
+  if (same(model.graph.inputs, other.graph.inputs) && same(model.graph.outputs, other.graph.outputs)) return;
+  throw InputError(
+      "the two models do not have the same inputs and outputs in the same order; explain needs that, and compare does "
+      "not");
+}
+
+void explain_subject(Reference& reference, Subject& subject, bool converted, const ExplainOptions& paths,
+                     Explanation& result) {
+  const Format& format = format_of(subject.retyper.half());
+  const Verdict verdict = reference.judge(subject.model_with({}), {subject.label, subject.numerics});
+  if (!result.observation) result.verdict = verdict;
+  result.format = format.name;
+  const Profile profile = measure_profile(reference, subject.retyper, Focus(reference), subject.numerics);
+  const std::optional<Finding> altered =
+      converted && !verdict.passed() ? find_altered_weights(reference, subject) : std::nullopt;
+  if (!subject.plan.empty()) {
+    result.weights = find_weight_risks(subject.retyper.model(), format);
+    if (!altered) weigh_risks(result.weights, reference, subject.retyper.model(), format);
+    result.headroom = measure_headroom(reference, subject, profile);
+  }
+  result.diagnosis = diagnose(reference, subject, verdict, profile, result.weights);
+
+  std::vector<Finding>& findings = result.diagnosis.findings;
+  if (altered) {  // no repair of types could cure that, so what was left unexplained is this
+    std::erase_if(findings, [](const Finding& finding) {
+      return finding[0].kind == Kind::kUnexplained || finding[0].kind == Kind::kRounding;
+    });
+    findings.insert(findings.begin(), *altered);
+    result.diagnosis.confirmation.reset();
+  }
+  if (!paths.repro.empty() && !findings.empty()) {
+    const std::vector<Sample>& samples = reference.job().samples;
+    const auto& worst = verdict.worst().worst;
+    const Sample& sample = worst ? *std::ranges::find(samples, worst->sample, &Sample::name) : samples[0];
+    result.repro = write_repro(reference, subject, findings[0][0], sample, paths.repro);
+  }
+  if (converted && verdict.passed()) {
+    if (const auto islands = find_oversized_islands(reference, subject, profile, verdict)) findings.push_back(*islands);
+  }
+}
+
+}  // namespace
+
+Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
+  const Job job(options);
+  const Model deployed = paths.other.empty() ? job.model : load_runnable_model(paths.other);
+  require_same_ports(job.model, deployed);
+  const bool converted = !paths.other.empty() || has_half_types(deployed);
+  const std::string file = (paths.other.empty() ? options.model : paths.other).string();
+  if (converted && options.precision && options.precision != Precision::kTf32)
+    throw InputError("'{}' is run in its own types; leave out --precision", file);
+  Reference reference(job);
+  reference.require_no_nan();
+
+  Explanation result;
+  JobOptions arithmetic = options;
+  if (!paths.observed.empty() || !paths.observed_inputs.empty()) {
+    const Observation& observation =
+        result.observation.emplace(explain_observed(reference, deployed, paths.observed, paths.observed_inputs));
+    result.subject = paths.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
+    result.verdict = observation.verdict;
+    if (!observation.causes.empty()) result.diagnosis.findings = {observation.causes};
+    if (!observation.precision) return result;
+    arithmetic.precision = observation.precision;
+    arithmetic.half_sums = observation.half_sums;
+  }
+  const bool as_typed = result.observation ? has_half_types(deployed) : converted;
+  Subject subject = as_typed ? typed_subject(file, deployed, reference.model(), arithmetic.numerics())
+                             : plain_subject(deployed, widen(deployed), arithmetic.precision.value_or(Precision::kFp16),
+                                             arithmetic.half_sums);
+  if (!result.observation) result.subject = subject.label;
+  explain_subject(reference, subject, as_typed, paths, result);
+  if (result.observation && result.diagnosis.findings.empty()) {
+    result.diagnosis.findings = {{cause_at(GraphIndex(job.model.graph), Kind::kRounding, result.verdict.worst().name)}};
+    result.diagnosis.findings[0][0].evidence =
+        "the emulated run only just passes, and the deployment, which sums in another order, just fails";
+  }
+  return result;
+}
+
+}  // namespace halfwise

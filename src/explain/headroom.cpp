@@ -1,0 +1,119 @@
+#include "explain/headroom.h"
+
+#include <cmath>
+#include <map>
+#include <optional>
+
+#include "explain/gauges.h"
+#include "explain/replay.h"
+#include "explain/scene.h"
+
+namespace halfwise {
+namespace {
+
+using Ranges = std::map<std::string, double>;
+
+/// Nothing if the model cannot run on these inputs, as when they outgrow a table of positions.
+std::optional<Ranges> measure_ranges(const Job& job, const Model& model, const std::vector<Tensor>& inputs) {
+  Ranges ranges;
+  Gauges gauges;
+  Runner runner(model, job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
+    lowering.lower_model();
+    for (const Visit& visit : lowering.visits()) {
+      const Value output = visit.outputs[0];
+      if (output && output.dtype() == DType::kF32 && output.size() > 0 && !output.instruction().is_view()) {
+        gauges.keep_largest(ranges[visit.node->id()], largest_finite(output));
+      }
+    }
+    return gauges.outputs(lowering.builder());
+  });
+  try {
+    gauges.gather(runner.run(inputs));
+  } catch (const InputError&) {
+    return std::nullopt;
+  }
+  return ranges;
+}
+
+Tensor doubled(const Tensor& tensor, int64_t axis) {
+  Dims shape = tensor.shape();
+  shape[axis] *= 2;
+  Tensor result(tensor.dtype(), shape);
+  const size_t run = element_count(tensor.shape(), axis, rank_of(shape)) * size_of(tensor.dtype());
+  for (size_t at = 0; at < tensor.byte_size(); at += run) {
+    std::copy_n(tensor.bytes() + at, run, std::copy_n(tensor.bytes() + at, run, result.bytes() + 2 * at));
+  }
+  return result;
+}
+
+/// Each dynamic axis by its name, and the inputs and axes that have it.
+std::map<std::string, std::vector<std::pair<size_t, int64_t>>> dynamic_axes(const std::vector<Port>& inputs) {
+  std::map<std::string, std::vector<std::pair<size_t, int64_t>>> axes;
+  for (size_t input = 0; input < inputs.size(); ++input) {
+    const std::vector<Axis> shape = inputs[input].shape.value_or(std::vector<Axis>{});
+    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
+      const bool named = !shape[axis].name.empty() && shape[axis].name != "?";
+      if (!shape[axis].size)
+        axes[named ? shape[axis].name : fmt::format("axis {} of {}", axis, inputs[input].name)].emplace_back(input,
+                                                                                                             axis);
+    }
+  }
+  return axes;
+}
+
+std::vector<Headroom::Growth> measure_growth(const Job& job, const Scene& scene) {
+  constexpr double kLeastPower = 0.4;    // a root of the size, and not the noise of a maximum
+  constexpr double kFarthest = 1 << 20;  // no axis gets longer
+  const Model& model = scene.subject.retyper.model();
+  const std::vector<Tensor>& sample = job.samples[0].inputs;
+  const auto axes = dynamic_axes(model.graph.inputs);
+  const std::optional<Ranges> before = axes.empty() ? std::nullopt : measure_ranges(job, model, sample);
+  std::vector<Headroom::Growth> growing;
+  for (const auto& [name, places] : axes) {
+    job.options.progress(fmt::format("testing growth along {}", name));
+    std::vector<Tensor> inputs = sample;
+    for (const auto& [input, axis] : places) inputs[input] = doubled(inputs[input], axis);
+    const std::optional<Ranges> after = before ? measure_ranges(job, model, inputs) : std::nullopt;
+    if (!after) continue;
+    const int64_t size = sample[places[0].first].shape()[places[0].second];
+    std::map<std::string, double> overflow_sizes;
+    for (const Node* node : scene.graph.nodes()) {
+      const std::string& tensor = node->id();
+      double earliest = kFarthest;  // of its inputs
+      for (const std::string& input : node->inputs)
+        earliest = std::min(earliest, overflow_sizes.try_emplace(input, kFarthest).first->second);
+      overflow_sizes[tensor] = earliest;
+      if (!before->contains(tensor) || !after->contains(tensor) || before->at(tensor) == 0 || scene.overflows(tensor))
+        continue;
+      const double power = std::log2(after->at(tensor) / before->at(tensor));
+      const double limit = static_cast<double>(size) * std::pow(scene.format.largest / before->at(tensor), 1 / power);
+      if (power < kLeastPower || limit > 0.9 * earliest || !scene.is_rounded(tensor)) continue;
+      overflow_sizes[tensor] = limit;
+      growing.push_back({tensor, name, size, before->at(tensor), std::ceil(limit)});
+    }
+  }
+  std::ranges::stable_sort(growing, {}, &Headroom::Growth::overflow_size);
+  return growing;
+}
+
+}  // namespace
+
+Headroom measure_headroom(const Reference& reference, const Subject& subject, const Profile& profile) {
+  const Twin none;
+  const Scene scene(subject, profile, none);
+  Headroom headroom{{}, measure_growth(reference.job(), scene)};
+  const auto add_if_near = [&](const std::string& tensor) {
+    const double largest = scene.largest(tensor);
+    if (largest * Headroom::kNear > scene.format.largest && !scene.overflows(tensor) && scene.is_rounded(tensor))
+      headroom.near.push_back({tensor, largest});
+  };
+  for (const Port& input : subject.retyper.model().graph.inputs) add_if_near(input.name);
+  for (const Node* node : scene.graph.nodes()) {
+    const auto work = profile.nodes.find(node->id());
+    if (work != profile.nodes.end() && !work->second.is_static && !scene.is_exact(*node)) add_if_near(node->id());
+  }
+  std::ranges::stable_sort(headroom.near, std::greater{}, &Headroom::Near::largest);
+  return headroom;
+}
+
+}  // namespace halfwise

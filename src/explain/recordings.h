@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "compare/reference.h"
+
+namespace halfwise {
+
+/// Tensors by name, for each sample.
+using Recording = std::vector<std::map<std::string, Tensor>>;
+/// The model's outputs in order, for each sample. One that is not known has no type.
+using Outputs = std::vector<std::vector<Tensor>>;
+
+/// Reads one .npz for each sample. Files are matched to samples by name, or else in order.
+Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples);
+
+/// The model's outputs in a recording, in the reference's shapes where the sizes allow. Throws InputError if it has
+/// none.
+Outputs outputs_in(const Recording& recording, const Reference& reference, const std::filesystem::path& path);
+
+/// The error of each element of the outputs that `known` has, over the RMS of the reference's output.
+/// It is NaN where only one of the two is finite.
+std::vector<double> scaled_errors(const Outputs& outputs, const Outputs& known, const Reference& reference);
+
+}  // namespace halfwise

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+
+#include "compare/reference.h"
+#include "explain/cause.h"
+
+namespace halfwise {
+
+struct Repro {
+  std::filesystem::path folder;
+  size_t nodes = 0;
+};
+
+/// Writes into `folder` the smallest part of the model that it finds to still show `cause`: model.onnx in FP32,
+/// narrow.onnx as the subject types it, and inputs.npz with the reference's own values where the part begins.
+Repro write_repro(const Reference& reference, const Subject& subject, const Cause& cause, const Sample& sample,
+                  const std::filesystem::path& folder);
+
+}  // namespace halfwise

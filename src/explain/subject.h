@@ -1,0 +1,39 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "compare/job.h"
+#include "rewrite/retype.h"
+
+namespace halfwise {
+
+/// The ids of the nodes, and the names of the 16-bit inputs and outputs, that are to be FP32 after all.
+using Repair = std::set<std::string>;
+
+/// A run that is to be explained, as an FP32 model and a plan, so that any part of it can be put back into FP32.
+struct Subject {
+  std::string label;
+  Retyper retyper;
+  Plan plan;
+  Numerics numerics;
+  /// The Identity nodes that stand for the Casts between float types of a model that was already mixed.
+  std::set<std::string> casts = {};
+
+  [[nodiscard]] Plan plan_with(const Repair& repair) const;
+  [[nodiscard]] Model model_with(const Repair& repair);
+
+  [[nodiscard]] bool reads_half(const Plan& of, const Node& node, size_t input) const;
+  [[nodiscard]] bool writes_half(const Plan& of, const Node& node, size_t output) const;
+};
+
+bool has_half_types(const Model& model);
+
+/// `model`, of which `wide` is the widened form, in plain `precision`.
+Subject plain_subject(const Model& model, const Model& wide, Precision precision, bool half_sums);
+
+/// A model in its own types. Its weights get their digits back from the same-named ones of `original`, wherever
+/// rounding those gives its own.
+Subject typed_subject(std::string label, const Model& typed, const Model& original, Numerics numerics);
+
+}  // namespace halfwise

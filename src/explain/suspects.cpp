@@ -1,0 +1,195 @@
+#include "explain/suspects.h"
+
+#include <optional>
+
+namespace halfwise {
+namespace {
+
+constexpr int kNear = 8;  // nodes: the length of the longest spelling of a norm's denominator
+
+class Finder {
+ public:
+  explicit Finder(const Scene& scene) : scene_(scene), graph_(scene.graph) {}
+
+  std::vector<Suspect> run(const std::vector<std::string>& tiny_weights) {
+    for (const std::string& weight : tiny_weights) add_tiny_weight(weight);
+    for (const Node* node : graph_.nodes()) {
+      for (const std::string& input : node->inputs) add_if_first(input);
+      for (const std::string& output : node->outputs) {
+        add_if_first(output);
+        const Drift drift = scene_.drift(output);
+        if ((drift.broken > 0 || drift.flipped > 0) && !add_if_index(*node) && drift.broken > 0) add_pole(*node);
+      }
+    }
+    return std::move(found_);
+  }
+
+ private:
+  [[nodiscard]] bool is_out_of_range(const std::string& tensor) const {
+    return scene_.overflows(tensor) || scene_.underflows(tensor);
+  }
+
+  Suspect& add(Fault fault, const std::string& tensor) {
+    const auto known = std::ranges::find(found_, tensor, &Suspect::tensor);
+    return known != found_.end() ? *known : found_.emplace_back(Suspect{fault, tensor});
+  }
+
+  /// Widens the tensor, and whatever follows from it for as long as that is out of range too.
+  void spread(const std::string& tensor, Repair& repair) {
+    std::set<std::string> seen = {tensor};
+    for (std::vector<std::string> pending = {tensor}; !pending.empty();) {
+      const std::string next = std::move(pending.back());
+      pending.pop_back();
+      explained_.insert(next);
+      scene_.keep_wide(next, repair);
+      for (const auto& [reader, index] : graph_.reads(next)) {
+        for (const std::string& output : reader->outputs) {
+          const bool passes_on = is_out_of_range(output) || (scene_.is_exact(*reader) && !scene_.is_rounded(output));
+          if (passes_on && seen.insert(output).second) pending.push_back(output);
+        }
+      }
+    }
+  }
+
+  void add_if_first(const std::string& tensor) {
+    if (!tensor.empty() && !explained_.contains(tensor) && is_out_of_range(tensor)) {
+      spread(tensor, add(scene_.overflows(tensor) ? Fault::kOverflow : Fault::kUnderflow, tensor).widen);
+    }
+  }
+
+  void widen_path(const std::vector<const Node*>& path, Repair& repair) {
+    for (const Node* node : path) {
+      repair.insert(node->id());
+      if (node != path.back() || is_out_of_range(node->id())) spread(node->id(), repair);
+    }
+  }
+
+  void add_tiny_weight(const std::string& weight) {
+    Suspect& suspect = add(scene_.overflows(weight) ? Fault::kOverflow : Fault::kUnderflow, weight);
+    spread(weight, suspect.widen);
+    for (const GraphIndex::Read& read : graph_.reads(weight)) {  // one epsilon may serve every layer
+      if (!scene_.is_light(*read.node)) continue;
+      std::vector<const Node*> path = graph_.path_from(read.node->id(), is_pole, scene_.light(), kNear);
+      if (path.empty()) continue;
+      path.insert(path.begin(), read.node);
+      widen_path(path, suspect.widen);
+      suspect.shown_at = path.back();
+    }
+  }
+
+  /// If the node's float operands come from integers and constants alone, blames the largest of those integers.
+  bool add_if_index(const Node& node) {
+    for (const std::string& input : node.inputs) {
+      if (input.empty() || scene_.subject.retyper.types().at(input) != DType::kF32) continue;
+      const std::vector<std::string> sources = graph_.sources(input, scene_.light(), 2 * kNear);
+      std::optional<std::string> largest;
+      bool has_data = false;
+      for (const std::string& source : sources) {
+        const Node* writer = graph_.writer(source);
+        if (writer != nullptr && scene_.counts_in_floats(*writer)) {
+          if (!largest || scene_.largest(source) > scene_.largest(*largest)) largest = source;
+        } else if (scene_.profile.tensors.contains(source) && (writer == nullptr || !scene_.is_light(*writer))) {
+          has_data = true;
+        }
+      }
+      if (!largest || has_data) continue;
+      Suspect& suspect = add(Fault::kIndex, *largest);
+      suspect.shown_at = suspect.shown_at != nullptr ? suspect.shown_at : &node;
+      for (const std::string& source : sources) {
+        if (scene_.profile.tensors.contains(source)) scene_.keep_wide(source, suspect.widen);
+      }
+      return true;
+    }
+    return false;
+  }
+
+  /// Whether the tensor has zeros that the reference lacks.
+  [[nodiscard]] bool has_vanished(const std::string& tensor) const {
+    if (const auto weight = scene_.profile.weights.find(tensor); weight != scene_.profile.weights.end()) {
+      return weight->second.vanishing > 0 && weight->second.largest < 1;
+    }
+    const Node* writer = graph_.writer(tensor);
+    if (writer == nullptr || !scene_.is_exact(*writer)) return scene_.drift(tensor).vanished > 0;
+    return std::ranges::any_of(writer->inputs, [this](const std::string& input) { return has_vanished(input); });
+  }
+
+  /// The input through which a zero came to the node: a weight before any other, and a divisor before a dividend.
+  [[nodiscard]] std::optional<std::string> vanished_input(const Node& node) const {
+    std::optional<std::string> found;
+    for (const std::string& input : node.inputs) {
+      if (has_vanished(input) && !(found && graph_.weight(scene_.origin(*found)) != nullptr)) found = input;
+    }
+    return found;
+  }
+
+  /// A node made NaN or infinity of finite operands. Follows the offending zero back to where it was born.
+  void add_pole(const Node& node) {
+    std::vector<const Node*> path = {&node};
+    std::string tensor = vanished_input(node).value_or(node.inputs[node.is("Div") ? 1 : 0]);
+    const Node* writer = graph_.writer(tensor);
+    for (; writer != nullptr && scene_.is_light(*writer) && vanished_input(*writer); writer = graph_.writer(tensor)) {
+      path.insert(path.begin(), writer);
+      tensor = *vanished_input(*writer);
+    }
+    // A difference that cancels is exact. The fault is then in the rounding of what it was given.
+    const bool cancels = writer != nullptr && (writer->is("Sub") || writer->is("Add") || !has_vanished(tensor));
+    std::vector<std::string> operands;
+    if (cancels) {
+      path.insert(path.begin(), writer);
+      operands = graph_.sources(
+          tensor, [&](const Node& each) { return &each == writer || scene_.is_exact(each); }, kNear);
+      std::erase_if(operands, [&](const std::string& operand) { return !scene_.profile.tensors.contains(operand); });
+      if (operands.size() > 1) tensor = scene_.origin(operands[1]);
+    }
+    const bool known = explained_.contains(tensor) && std::ranges::count(found_, tensor, &Suspect::tensor) == 0;
+    const auto covers = [&](const Suspect& other) { return writer != nullptr && other.widen.contains(writer->id()); };
+    const auto earlier = known ? std::ranges::find_if(found_, covers) : found_.end();
+    Suspect& suspect =
+        earlier != found_.end() ? *earlier : add(cancels ? Fault::kSaturation : Fault::kUnderflow, tensor);
+    suspect.shown_at = &node;
+    scene_.keep_wide(tensor, suspect.widen);
+    for (const std::string& operand : operands) scene_.keep_wide(operand, suspect.widen);
+    widen_path(path, suspect.widen);
+  }
+
+  const Scene& scene_;
+  const GraphIndex& graph_;
+  std::vector<Suspect> found_;
+  std::set<std::string> explained_;  // tensors that some suspect's repair already keeps wide
+};
+
+bool is_selection(const Node& node) {
+  return node.is("TopK") || node.is("ArgMax") || node.is("ArgMin") || node.is("NonMaxSuppression") ||
+         node.is("Hardmax");
+}
+
+}  // namespace
+
+bool is_pole(const GraphIndex::Read& read) {
+  return (read.node->is("Div") && read.index == 1) || read.node->is("Log") || read.node->is("Reciprocal") ||
+         read.node->is("ReduceLogSum");
+}
+
+std::vector<Suspect> find_range_suspects(const Scene& scene, const std::vector<std::string>& tiny_weights) {
+  std::vector<Suspect> suspects = Finder(scene).run(tiny_weights);
+  for (Suspect& suspect : suspects) {
+    std::erase_if(suspect.widen, [&](const std::string& id) {
+      return !scene.subject.plan.contains(id) && !is_half(scene.subject.retyper.interface_type(id));
+    });
+  }
+  return suspects;
+}
+
+std::vector<Suspect> find_flips(const Scene& scene) {
+  std::vector<Suspect> flips;
+  for (const Node* node : scene.graph.nodes()) {
+    double flipped = 0;
+    for (const std::string& output : node->outputs) flipped += scene.drift(output).flipped;
+    if (flipped > 0) flips.push_back({Fault::kFlip, node->id(), {}, flipped, node});
+  }
+  const auto selects = [](const Suspect& flip) { return is_selection(*flip.shown_at); };
+  if (std::ranges::any_of(flips, selects)) std::erase_if(flips, std::not_fn(selects));
+  return flips;
+}
+
+}  // namespace halfwise

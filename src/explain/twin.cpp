@@ -1,0 +1,169 @@
+#include "explain/twin.h"
+
+#include <cmath>
+
+#include "explain/census.h"
+#include "explain/gauges.h"
+#include "explain/replay.h"
+
+namespace halfwise {
+namespace {
+
+Value total(Value terms) { return reduce_all(Scalar::kAdd, terms); }
+
+bool gives_whole_numbers(const Node& node) {
+  return node.is("Floor") || node.is("Ceil") || node.is("Round") || node.is("Sign");
+}
+
+/// Walks an FP32 lowering, and lowers each node again as the subject has it.
+class Follower {
+ public:
+  /// Is given a node's output in the reference, and in the subject before and after rounding. Returns what is to go on.
+  using Observer = std::function<Value(const Visit&, const std::string&, Value wanted, Value unrounded, Value stored)>;
+
+  Follower(Lowering& lowering, Subject& subject, bool heals) : lowering_(lowering), subject_(subject), heals_(heals) {}
+
+  /// Returns the subject's outputs.
+  std::vector<Value> follow(const Observer& observe) {
+    std::vector<Value> outputs = lowering_.lower_model();
+    const Graph& graph = subject_.retyper.model().graph;
+    for (size_t index = 0; index < graph.inputs.size(); ++index) {
+      const Value input = lowering_.builder().inputs()[index];
+      twins_[input.id()] = at_port(graph.inputs[index], input);
+    }
+    for (const Visit& visit : lowering_.visits()) {
+      if (visit.node->subgraphs().empty()) follow(visit, observe);
+    }
+    for (size_t index = 0; index < outputs.size(); ++index)
+      outputs[index] = at_port(graph.outputs[index], twin_of(outputs[index]));
+    return outputs;
+  }
+
+ private:
+  [[nodiscard]] Value twin_of(Value value) const {
+    const auto found = value ? twins_.find(value.id()) : twins_.end();
+    return found == twins_.end() ? value : found->second;
+  }
+
+  [[nodiscard]] Value rounded(Value value) const {
+    const Value half = cast(value, subject_.retyper.half());
+    return heals_ ? select(is_finite(half), half, value) : half;
+  }
+
+  [[nodiscard]] Value at_port(const Port& port, Value value) const {
+    return is_half(subject_.retyper.interface_type(port.name)) ? rounded(value) : value;
+  }
+
+  Value read(const Visit& visit, size_t index) {
+    const Value value = twin_of(visit.inputs[index]);
+    if (!subject_.reads_half(subject_.plan, *visit.node, index) || stored_.contains(value.id())) return value;
+    if (subject_.retyper.is_exact_weight(visit.node->inputs[index])) return value;
+    const auto* constant = value.instruction().as<prim::Constant>();
+    if (constant == nullptr) return rounded(value);
+    const bool too_large = take_census(constant->tensor, format_of(subject_.retyper.half())).overflowing > 0;
+    return too_large ? rounded(value) : rounded_weight(value, subject_.retyper);
+  }
+
+  void follow(const Visit& visit, const Observer& observe) {
+    const Node& node = *visit.node;
+    std::vector<Value> inputs;
+    for (size_t index = 0; index < node.inputs.size(); ++index) inputs.push_back(read(visit, index));
+    const bool narrow = subject_.plan.contains(node.id());
+    const Numerics numerics{.tf32 = subject_.numerics.tf32 && !narrow,
+                            .half_sums = subject_.numerics.half_sums && narrow};
+    const bool same_inputs = std::ranges::equal(inputs, visit.inputs, {}, &Value::id, &Value::id);
+    const bool same = same_inputs && !is_affected(lowering_.builder(), visit, numerics);
+    const std::vector<Value> outputs = same ? visit.outputs : replay(lowering_, visit, inputs, numerics);
+
+    bool exact = true;
+    for (ValueId id = visit.begin; id < visit.end; ++id)
+      exact = exact && (lowering_.builder()[id].is_exact() || !is_float(lowering_.builder()[id].dtype));
+    for (size_t index = 0; index < outputs.size(); ++index) {
+      const Value wanted = visit.outputs[index];
+      const bool rounds = subject_.writes_half(subject_.plan, node, index);
+      if (!wanted || wanted.size() == 0 || (same && (!rounds || exact))) continue;
+      Value next = outputs[index];
+      // A float that a static node gives is a scale or a bound as often as not, and a shape may have changed with it.
+      if (!exact || !is_float(wanted.dtype()) || lowering_.builder().is_static(next)) {
+        next = observe(visit, node.outputs[index], wanted, next, rounds ? cast(next, subject_.retyper.half()) : next);
+      }
+      if (rounds && !is_weight(wanted)) stored_.insert(next.id());
+      if (!is_weight(wanted)) twins_[wanted.id()] = next;
+    }
+  }
+
+  Lowering& lowering_;
+  Subject& subject_;
+  bool heals_;
+  std::unordered_map<ValueId, Value> twins_;
+  std::unordered_set<ValueId> stored_;  // those of them that are rounded already
+};
+
+}  // namespace
+
+double Drift::relative(double squares) const { return value_squares > 0 ? std::sqrt(squares / value_squares) : 0; }
+
+Twin run_twin(const Reference& reference, Subject& subject) {
+  Twin twin;
+  Gauges gauges;
+  const auto observe = [&](const Visit& visit, const std::string& name, Value wanted, Value unrounded, Value stored) {
+    Drift& drift = twin.tensors[name];
+    if (!is_float(wanted.dtype()) || gives_whole_numbers(*visit.node)) {
+      gauges.add(drift.flipped, total(logical_not(equal(unrounded, wanted))));
+      return wanted;
+    }
+    const auto finite_squares = [](Value x) { return total(select(is_finite(x), square(x), 0.0)); };
+    gauges.add(drift.value_squares, finite_squares(wanted));
+    gauges.add(drift.error_squares, finite_squares(unrounded - wanted));
+    gauges.add(drift.rounding_squares, finite_squares(stored - unrounded));
+    gauges.add(drift.broken, total(is_finite(unrounded) < is_finite(wanted)));
+    gauges.add(drift.vanished, total(equal(wanted, 0.0) < equal(stored, 0.0)));
+    return select(is_finite(stored), stored, wanted);
+  };
+  const Job& job = reference.job();
+  Runner runner(subject.retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
+    std::vector<Value> outputs = Follower(lowering, subject, true).follow(observe);
+    std::ranges::copy(gauges.outputs(lowering.builder()), std::back_inserter(outputs));
+    return outputs;
+  });
+  std::vector<std::vector<Tensor>> outputs;
+  for (const Sample& sample : job.samples) {
+    job.options.progress(fmt::format("following the error: sample {} of {}", outputs.size() + 1, job.samples.size()));
+    std::vector<Tensor>& results = outputs.emplace_back(run_sample(runner, sample));
+    gauges.gather({results.begin() + std::ssize(runner.model().graph.outputs), results.end()});
+  }
+  twin.healed = reference.judge(outputs);
+  return twin;
+}
+
+FirstSigns find_first_signs(const Reference& reference, Subject& subject, const Sample& sample) {
+  struct Count {
+    std::string node;
+    double infinities = 0;
+    double nans = 0;
+  };
+  std::deque<Count> counts;
+  Gauges gauges;
+  const auto observe = [&](const Visit& visit, const std::string& /*name*/, Value wanted, Value /*unrounded*/,
+                           Value stored) {
+    if (!is_float(wanted.dtype())) return wanted;
+    Count& count = counts.emplace_back(Count{visit.node->id()});
+    gauges.add(count.infinities, total(is_finite(stored) < is_finite(wanted)));
+    gauges.add(count.nans, total(is_nan(wanted) < is_nan(stored)));
+    return stored;
+  };
+  const Devices& devices = reference.job().devices;
+  Runner runner(subject.retyper.model(), devices, devices.chosen(), {}, [&](Lowering& lowering) {
+    Follower(lowering, subject, false).follow(observe);
+    return gauges.outputs(lowering.builder());
+  });
+  gauges.gather(run_sample(runner, sample));
+  FirstSigns signs;
+  for (const Count& count : counts) {
+    if (count.infinities > count.nans && signs.infinity.empty()) signs.infinity = count.node;
+    if (count.nans > 0 && signs.nan.empty()) signs.nan = count.node;
+  }
+  return signs;
+}
+
+}  // namespace halfwise

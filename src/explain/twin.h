@@ -1,0 +1,42 @@
+// The subject and the reference, computed side by side in one program.
+//
+// One NaN hides every fault after it, and one flipped index makes all that follows look wrong. So the subject's side
+// is healed as it goes: an element that is not finite, and any decision that differs, is counted and then replaced by
+// the reference's. One run then shows every fault, each where it is born.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "compare/reference.h"
+#include "explain/subject.h"
+
+namespace halfwise {
+
+/// How one tensor of the subject departs from the reference's. Sums are over its elements and the samples.
+struct Drift {
+  double value_squares = 0;
+  double error_squares = 0;     // before the node's own result is rounded
+  double rounding_squares = 0;  // of that rounding
+  double broken = 0;            // elements that the node's arithmetic made NaN or infinite
+  double vanished = 0;          // elements that are 0 only in the subject
+  double flipped = 0;           // integers, booleans and whole-number results that differ
+
+  [[nodiscard]] double relative(double squares) const;
+};
+
+struct Twin {
+  std::unordered_map<std::string, Drift> tensors;  // none for a node that only moves floats
+  Verdict healed;                                  // of the outputs, so healed
+};
+
+Twin run_twin(const Reference& reference, Subject& subject);
+
+/// The first nodes of the subject as it is, not healed, to write an infinity and NaN that the reference does not have.
+struct FirstSigns {
+  std::string infinity;
+  std::string nan;
+};
+FirstSigns find_first_signs(const Reference& reference, Subject& subject, const Sample& sample);
+
+}  // namespace halfwise

@@ -1,0 +1,29 @@
+// The weights that do not fit a 16-bit type, and whether that matters.
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "compare/reference.h"
+#include "explain/census.h"
+
+namespace halfwise {
+
+struct WeightRisk {
+  std::string name;
+  /// The census is of a convolution's weights times the constant scale that follows it. TensorRT folds the two
+  /// together, and its warnings on weights are about the result.
+  bool folded = false;
+  Census census;
+  bool matters = false;
+};
+
+/// Every FP32 weight of `model` with values outside the format's normal range, as stored or after folding.
+std::vector<WeightRisk> find_weight_risks(const Model& model, const Format& format);
+
+/// Sets `matters` by experiment: with just a weight's values below the normal range rounded, and all else in FP32,
+/// the error is more than a tenth of the limit. Halving the list finds the few among the many. Overflow of a folded
+/// weight always matters, and that of a stored one is left to the diagnosis.
+void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format);
+
+}  // namespace halfwise

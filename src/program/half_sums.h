@@ -1,0 +1,17 @@
+// Sums with an FP16 accumulator, as tensor cores do them: each block of 16 terms is summed exactly, and the running
+// total is rounded after each block. They are spelled with ordinary primitives, so every back end has them.
+#pragma once
+
+#include "program/builder.h"
+
+namespace halfwise {
+
+constexpr int64_t kSumBlock = 16;
+
+/// `axes` are sorted and distinct, and are kept with size 1.
+Value sum_in_half(Value x, const Dims& axes);
+Value matmul_in_half(Value a, Value b);
+/// Without a bias. `shape` is the result's.
+Value conv_in_half(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape);
+
+}  // namespace halfwise

@@ -1,0 +1,47 @@
+#include "report/causes_text.h"
+
+#include <fmt/core.h>
+
+#include "tensor/words.h"
+
+namespace halfwise {
+
+std::string place_of(const Cause& cause) {
+  if (cause.op == "Input") return fmt::format("input '{}'", cause.tensor);
+  if (cause.op == "Initializer" || cause.op == "Constant") return fmt::format("weight '{}'", cause.tensor);
+  return fmt::format("{} '{}'", cause.op, cause.node.empty() ? cause.tensor : cause.node);
+}
+
+std::string repair_text(const Cause& cause) {
+  const KindText& text = text_of(cause.kind);
+  if (text.source.empty()) return std::string(text.repair);
+  return fmt::format("{}; or, in {}, {}", text.repair, cause.module.empty() ? "the source" : cause.module, text.source);
+}
+
+std::string findings_text(const std::vector<Finding>& findings, bool with_repairs) {
+  constexpr size_t kMostShown = 3;
+  std::string text;
+  const auto row = [&](std::string_view label, std::string_view value) {
+    text += fmt::format("   {:<8}{}\n", label, value);
+  };
+  for (size_t index = 0; index < std::min(findings.size(), kMostShown); ++index) {
+    const Finding& finding = findings[index];
+    const Cause& first = finding[0];
+    const KindText& kind = text_of(first.kind);
+    text += fmt::format("{}. {}{} ({})\n", index + 1, static_cast<char>(std::toupper(kind.title[0])),
+                        kind.title.substr(1), kind.id);
+    row("Where",
+        place_of(first) +
+            (finding.size() > 1 ? fmt::format(", and {}", counted(std::ssize(finding) - 1, "more place")) : ""));
+    row("Why", first.evidence);
+    if (!with_repairs || first.kind == Kind::kUnexplained) continue;
+    row("Repair", kind.repair);
+    if (!kind.source.empty())
+      row("Or", fmt::format("in {}, {}", first.module.empty() ? "the source" : first.module, kind.source));
+  }
+  if (findings.size() > kMostShown)
+    text += fmt::format("And {}, which --json lists.\n", counted(std::ssize(findings) - kMostShown, "more finding"));
+  return text;
+}
+
+}  // namespace halfwise

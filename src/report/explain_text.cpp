@@ -1,0 +1,171 @@
+#include <fmt/format.h>
+
+#include <cmath>
+
+#include "report/causes_text.h"
+#include "report/text.h"
+#include "report/verdict_text.h"
+#include "tensor/words.h"
+
+namespace halfwise {
+namespace {
+
+std::string row(std::string_view label, const std::string& value) { return fmt::format("{:<11}{}\n", label, value); }
+
+std::string times(double excess) {
+  return std::isfinite(excess) ? number(excess) + " times the limit" : "NaN or infinite";
+}
+
+std::string observation_text(const Observation& observation) {
+  if (observation.tried.empty()) return "";
+  if (observation.explanation.empty())
+    return "It is not precision: FP32, TF32, FP16, FP16 sums and BF16 all give errors of another size or spread.\n";
+  if (!observation.tried[0].fits && !observation.precision)
+    return "It is not precision: the model is fed the wrong data.\n";
+  return fmt::format("It is precision: its error has the size and spread that {} gives.\n", observation.explanation);
+}
+
+std::string confirmation_text(const Diagnosis& diagnosis) {
+  if (!diagnosis.confirmation) return "";
+  const auto& [excess, predicted, measured, replays] = *diagnosis.confirmation;
+  return row("Confirmed", fmt::format("with only these repaired{}, the error is {}{}",
+                                      replays ? " and FP32's picks" : "", times(excess),
+                                      std::isnan(predicted) ? ""
+                                                            : fmt::format("; its RMS fell to {} ({} predicted)",
+                                                                          percent(measured), percent(predicted))));
+}
+
+std::string symptoms_text(const Diagnosis& diagnosis) {
+  std::vector<std::string> parts;
+  if (!diagnosis.first_signs.infinity.empty())
+    parts.push_back(fmt::format("the first infinity is in '{}'", diagnosis.first_signs.infinity));
+  if (!diagnosis.first_signs.nan.empty())
+    parts.push_back(fmt::format("the first NaN is in '{}'", diagnosis.first_signs.nan));
+  if (const std::vector<NodeError> loudest = amplifiers(diagnosis); !loudest.empty() && !diagnosis.findings.empty()) {
+    parts.push_back(fmt::format("{} '{}' magnifies the error it is given {} times", loudest[0].op, loudest[0].tensor,
+                                number(loudest[0].gain)));
+  }
+  return parts.empty() ? "" : row("Shows at", fmt::to_string(fmt::join(parts, "\n           ")));
+}
+
+std::string weights_text(const Explanation& explanation) {
+  std::set<std::string> unfit;
+  std::vector<std::string> harmful;
+  for (const WeightRisk& risk : explanation.weights) {
+    unfit.insert(risk.name);
+    if (risk.matters && std::ranges::count(harmful, risk.name) == 0) harmful.push_back(risk.name);
+  }
+  if (unfit.empty()) return "";
+  const std::string verdict = harmful.empty()
+                                  ? "none of that matters, so warnings about them can be ignored"
+                                  : fmt::format("that matters for {}, such as '{}'", harmful.size(), harmful[0]);
+  return row("Weights", fmt::format("{} of them {} values too small or too large for {}; {}", unfit.size(),
+                                    unfit.size() == 1 ? "has" : "have", explanation.format, verdict));
+}
+
+std::string headroom_text(const Explanation& explanation) {
+  const auto& [near, growing] = explanation.headroom;
+  std::string text;
+  if (!near.empty()) {
+    text += row("Headroom",
+                fmt::format("{} within {:g} times of overflow; '{}' reaches {}", counted(std::ssize(near), "tensor"),
+                            Headroom::kNear, near[0].tensor, number(near[0].largest)));
+  }
+  if (!growing.empty()) {
+    text +=
+        row("Growth", fmt::format("'{}' grows with {}, and would overflow at about {} (tried at {})", growing[0].tensor,
+                                  growing[0].axis, number(growing[0].overflow_size), growing[0].size));
+  }
+  return text;
+}
+
+std::string next_step(const Explanation& explanation) {
+  const std::vector<Finding>& findings = explanation.diagnosis.findings;
+  if (findings.empty() || (explanation.observation && !explanation.observation->precision)) return "";
+  const Kind kind = findings[0][0].kind;
+  if (kind == Kind::kHiddenPrecision || kind == Kind::kSelectionTie) return "";
+  return "\nNext: `halfwise fix`, with these inputs and -o mixed.onnx, writes a model that passes.\n";
+}
+
+std::string census_text(const Census& census) {
+  std::vector<std::string> parts;
+  if (census.overflowing > 0) parts.push_back(grouped(census.overflowing) + " too large");
+  if (census.vanishing > 0) parts.push_back(grouped(census.vanishing) + " so small that they become 0");
+  if (census.subnormal > 0) parts.push_back(grouped(census.subnormal) + " so small that they lose digits");
+  return parts.empty() ? "all values fit"
+                       : fmt::format("of {}, {}", counted(census.elements, "value"), fmt::join(parts, ", "));
+}
+
+std::string tally(const std::map<std::string, int64_t>& counts,
+                  const std::function<std::string(int64_t)>& amount = grouped) {
+  std::vector<std::pair<std::string, int64_t>> sorted(counts.begin(), counts.end());
+  std::ranges::stable_sort(sorted, std::greater{}, &std::pair<std::string, int64_t>::second);
+  std::vector<std::string> parts;
+  parts.reserve(sorted.size());
+  for (const auto& [name, count] : sorted) parts.push_back(fmt::format("{} {}", amount(count), name));
+  return parts.empty() ? "none" : fmt::to_string(fmt::join(parts, ", "));
+}
+
+std::string watched_text(const Inspection::Watched& watched, const std::string& format) {
+  const OutputError& error = watched.error;
+  std::string text = fmt::format("{}: {} {}, from {}\n", watched.place.tensor, name_of(watched.dtype),
+                                 to_string(watched.shape), place_of(watched.place));
+  text += row("Range", fmt::format("{} to {} in FP32", number(watched.lowest), number(watched.highest)));
+  text += row("In " + format, census_text(watched.census));
+  text += row("Error", fmt::format("in {}, the largest is {} and the RMS {}", watched.subject, number(error.largest),
+                                   number(error.rms())));
+  if (error.nans + error.infinities > 0)
+    text += row("Not finite", fmt::format("{} NaN and {} infinite", grouped(error.nans), grouped(error.infinities)));
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const Explanation& explanation) {
+  const Verdict& verdict = explanation.verdict;
+  const Diagnosis& diagnosis = explanation.diagnosis;
+  std::string text = headline(explanation.subject, verdict) +
+                     coverage_line(explanation.observation ? "Explained on" : "Checked on", verdict.coverage);
+  text += default_tolerance_lines(verdict);
+  if (explanation.observation) text += observation_text(*explanation.observation);
+  text +=
+      "\n" + (diagnosis.findings.empty() ? "There is no cause to report.\n" : findings_text(diagnosis.findings, true));
+  std::string rest =
+      confirmation_text(diagnosis) + symptoms_text(diagnosis) + weights_text(explanation) + headroom_text(explanation);
+  if (const auto& repro = explanation.repro) {
+    rest += row("Repro", fmt::format("{} in {} show the first cause",
+                                     counted(static_cast<int64_t>(repro->nodes), "node"), repro->folder.string()));
+  }
+  return text + (rest.empty() ? "" : "\n" + rest) + next_step(explanation);
+}
+
+std::string to_text(const Inspection& inspection) {
+  if (inspection.watched) return watched_text(*inspection.watched, inspection.format);
+  std::string text = fmt::format("{}: opset {}\n", inspection.file, inspection.opset);
+  for (const auto& [label, ports] : {std::pair("Input", &inspection.inputs), {"Output", &inspection.outputs}}) {
+    for (const Port& port : *ports)
+      text += row(label, fmt::format("{}: {} {}", port.name, name_of(port.dtype), port.shape_text()));
+  }
+  text += row("Operators", tally(inspection.operators)) + row("Results", tally(inspection.node_types)) +
+          row("Casts", tally(inspection.casts));
+  text += row("Weights", tally(inspection.weight_bytes,
+                               [](int64_t bytes) { return number(static_cast<double>(bytes) / 1e6) + " MB"; }));
+
+  constexpr size_t kMostShown = 8;
+  std::vector<WeightRisk> risks = inspection.weights;
+  if (risks.empty()) return text + fmt::format("\nEvery weight fits {}.\n", inspection.format);
+  std::ranges::stable_sort(risks, std::greater{}, [](const WeightRisk& risk) {
+    return std::pair(risk.census.overflowing > 0,
+                     static_cast<double>(risk.census.vanishing) / static_cast<double>(risk.census.elements));
+  });
+  text += fmt::format("\nWeights at risk in {}; `halfwise explain` says which of them matter:\n", inspection.format);
+  for (size_t index = 0; index < std::min(risks.size(), kMostShown); ++index) {
+    text += fmt::format("  {}{}: {}\n", risks[index].name, risks[index].folded ? ", with its scale folded in" : "",
+                        census_text(risks[index].census));
+  }
+  return risks.size() > kMostShown
+             ? text + fmt::format("  and {} more, which --json lists\n", risks.size() - kMostShown)
+             : text;
+}
+
+}  // namespace halfwise
