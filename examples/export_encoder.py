@@ -30,13 +30,13 @@ class Encoder(torch.nn.Module):
 
     def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> tuple[torch.Tensor, ...]:
         result = self.model(input_ids=input_ids, attention_mask=attention_mask)
-        return tuple(result[name] for name in OUTPUTS)
+        return tuple(result[name] for name in OUTPUTS if name in result)
 
 
 def pretrained(name: str, tokens: int) -> tuple[torch.nn.Module, list[Sample]]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
     encoded = [tokenizer(text, padding="max_length", max_length=tokens, return_tensors="np") for text in SENTENCES]
-    model = transformers.AutoModel.from_pretrained(name, attn_implementation="eager")
+    model = transformers.AutoModelForTextEncoding.from_pretrained(name, attn_implementation="eager")
     return model, [{key: each[key].astype(np.int64) for key in INPUTS} for each in encoded]
 
 
@@ -64,13 +64,16 @@ def main() -> None:
     (args.folder / "samples").mkdir(parents=True, exist_ok=True)
     for index, sample in enumerate(samples):
         np.savez(args.folder / "samples" / f"{index:02}.npz", allow_pickle=False, **sample)
+    encoder = Encoder(model).eval()
+    batch = tuple(torch.from_numpy(np.concatenate([samples[0][name], samples[1][name]])) for name in INPUTS)
+    outputs = OUTPUTS[: len(encoder(*batch))]  # T5 has no pooler
     torch.onnx.export(
-        Encoder(model).eval(),
-        tuple(torch.from_numpy(np.concatenate([samples[0][name], samples[1][name]])) for name in INPUTS),
+        encoder,
+        batch,
         args.folder / "model.onnx",
         input_names=INPUTS,
-        output_names=OUTPUTS,
-        dynamic_axes={name: {0: "batch"} for name in INPUTS + OUTPUTS},
+        output_names=outputs,
+        dynamic_axes={name: {0: "batch"} for name in INPUTS + outputs},
         opset_version=args.opset,
         dynamo=False,
     )

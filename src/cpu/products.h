@@ -24,7 +24,7 @@ class Products {
   Prepared prepare(const kernel::MatMul& matmul, const Step& step, const Buffer& weights);
   Prepared prepare(const kernel::Conv& conv, const Step& step, const Buffer& weights);
 
-  /// Frees the packed copies of weights that no longer exist.
+  /// Lets go of the packed weights that the last program did not use.
   void sweep();
 
  private:

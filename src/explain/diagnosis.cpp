@@ -52,8 +52,8 @@ class Investigation {
     verdicts_.emplace(Repair{}, verdict);
   }
 
-  void run(const std::vector<std::string>& tiny_weights, Diagnosis& diagnosis) {
-    convict_range_faults(tiny_weights);
+  void run(Diagnosis& diagnosis) {
+    convict_range_faults();
     diagnosis.range_repair = repair_ = repair_of(findings_);
     Confirmation confirmation;
     if (!current_.passed()) confirmation.replays_decisions = convict_flips();
@@ -84,13 +84,12 @@ class Investigation {
 
   /// Repairs all suspects, and then leaves out one at a time. A suspect is guilty if that brings back more error than
   /// the ordinary rounding of its nodes accounts for.
-  void convict_range_faults(const std::vector<std::string>& tiny_weights) {
+  void convict_range_faults() {
     constexpr size_t kMostTriedAlone = 10;
     std::vector<Cause> causes;
-    for (const Suspect& suspect : find_range_suspects(scene_, tiny_weights))
-      causes.push_back(to_cause(scene_, suspect));
+    for (const Suspect& suspect : find_range_suspects(scene_)) causes.push_back(to_cause(scene_, suspect));
     const bool all_ordinary =
-        size_of_error(current_) <= 1.3 * std::sqrt(scene_.ordinary_price({})) && tiny_weights.empty();
+        size_of_error(current_) <= 1.3 * std::sqrt(scene_.ordinary_price({})) && scene_.tiny_weights.empty();
     if (causes.empty() || all_ordinary) return;
 
     std::vector<Finding> units = group(causes, true);
@@ -152,7 +151,7 @@ class Investigation {
   /// Takes the dearest roundings until the rest are predicted to pass, or are a small part of the whole.
   void convict_roundings(Confirmation& confirmation) {
     constexpr double kAim = 0.7;
-    constexpr double kSmallPart = 0.01;
+    constexpr double kSmallPart = 1e-4;
     const double total = price_with(repair_);
     if (total == 0) return;
     const double affordable = total * std::max(kSmallPart, std::pow(kAim / current_.excess(), 2));
@@ -243,16 +242,16 @@ std::vector<NodeError> amplifiers(const Diagnosis& diagnosis) {
 Diagnosis diagnose(Reference& reference, Subject& subject, const Verdict& verdict, const Profile& profile,
                    std::vector<WeightRisk>& weights) {
   const Twin twin = run_twin(reference, subject);
-  const Scene scene(subject, profile, twin);
+  std::vector<std::string> tiny_weights;
+  for (const WeightRisk& risk : weights) {
+    if (risk.fails_alone && !risk.folded) tiny_weights.push_back(risk.name);
+  }
+  const Scene scene(subject, profile, twin, tiny_weights);
   Diagnosis diagnosis;
   diagnosis.nodes = node_errors(scene);
   if (verdict.passed()) return diagnosis;
 
-  std::vector<std::string> tiny_weights;
-  for (const WeightRisk& risk : weights) {
-    if (risk.matters && !risk.folded && scene.is_rounded(risk.name)) tiny_weights.push_back(risk.name);
-  }
-  Investigation(reference, subject, verdict, scene).run(tiny_weights, diagnosis);
+  Investigation(reference, subject, verdict, scene).run(diagnosis);
   for (WeightRisk& risk : weights) {
     for (const Finding& finding : diagnosis.findings) {
       const bool guilty =
@@ -263,7 +262,7 @@ Diagnosis diagnose(Reference& reference, Subject& subject, const Verdict& verdic
   if (const auto& worst = verdict.worst().worst) {
     const Sample& sample = *std::ranges::find(reference.job().samples, worst->sample, &Sample::name);
     if (!diagnosis.range_repair.empty() || !std::isfinite(verdict.excess()))
-      diagnosis.first_signs = find_first_signs(reference, subject, sample);
+      diagnosis.first_signs = find_first_signs(reference, subject, sample, diagnosis.range_repair);
   }
   return diagnosis;
 }

@@ -135,7 +135,7 @@ std::string per_channel(const std::vector<Line>& lines, double (Line::*value)() 
 }
 
 std::vector<std::string> parts_of(const Fit& fit, bool exact) {
-  const double slack = exact ? 0.005 : 0.1;  // a filter changes the contrast a little too
+  const double slack = exact ? 0.005 : 0.2;  // a filter changes the contrast a little too
   std::vector<std::string> parts;
   if (fit.other_layout) parts.emplace_back("it is in the other layout (NHWC for NCHW, or NCHW for NHWC)");
   if (!std::ranges::is_sorted(fit.order)) {

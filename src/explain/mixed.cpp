@@ -74,7 +74,7 @@ std::optional<Finding> find_altered_weights(Reference& reference, const Subject&
 std::optional<Finding> find_oversized_islands(Reference& reference, Subject& subject, const Profile& profile,
                                               const Verdict& verdict) {
   constexpr double kAim = 0.7;
-  constexpr double kNotableShare = 0.1;  // of all traffic
+  constexpr double kNotableShare = 0.25;  // of all traffic
   const Twin none;
   const Scene scene(subject, profile, none);
   double traffic = 0;
@@ -110,7 +110,7 @@ std::optional<Finding> find_oversized_islands(Reference& reference, Subject& sub
       double moved = 0;
       for (const Node* node : group) moved += profile.nodes.at(node->id()).elements_moved;
       const auto product = std::ranges::find_if(group, [&](const Node* node) { return scene.is_product(*node); });
-      if (product == group.end() && moved < kNotableShare * traffic) continue;
+      if (product == group.end() && (moved < kNotableShare * traffic || group.size() < 3)) continue;
       for (const Node* node : group) plan.emplace(node->id(), Width::kHalf);
       islands.push_back(
           cause_at(scene.graph, Kind::kOversizedIsland, (product != group.end() ? *product : group[0])->id()));

@@ -15,10 +15,11 @@ const typename Map::mapped_type& entry_or_empty(const Map& map, const std::strin
 
 }  // namespace
 
-Scene::Scene(const Subject& of, const Profile& prices, const Twin& drifts)
+Scene::Scene(const Subject& of, const Profile& prices, const Twin& drifts, std::vector<std::string> tiny)
     : subject(of),
       profile(prices),
       twin(drifts),
+      tiny_weights(std::move(tiny)),
       graph(of.retyper.model().graph),
       format(format_of(of.retyper.half())) {
   // A price of 1 is one element at the limit, or many well within it.
@@ -130,7 +131,12 @@ std::vector<Suspect> Scene::roundings(const Repair& repair) const {
       prices[{node->id(), Fault::kArithmetic}] += work.arithmetic_price;
     if (node->is("Cast") && is_exact(*node) && stored.contains(node->inputs[0])) stored.insert(node->id());
     if (!narrow) continue;
-    if (!work.main_weight.empty()) prices[{origin(work.main_weight), Fault::kDigits}] += work.weight_price;
+    const auto is_unfit = [&](const std::string& input) {
+      return graph.weight(origin(input)) != nullptr &&
+             (overflows(origin(input)) || std::ranges::count(tiny_weights, origin(input)) > 0);
+    };
+    if (!work.main_weight.empty() && std::ranges::none_of(node->inputs, is_unfit))
+      prices[{origin(work.main_weight), Fault::kDigits}] += work.weight_price;
     for (size_t index = 0; index < work.reads.size(); ++index) {
       const std::string& input = node->inputs[index];
       if (subject.reads_half(plan, *node, index) && !stored.contains(input))

@@ -32,11 +32,13 @@ struct Suspect {
 /// All that has been measured of a subject, and the questions that diagnosis asks of it.
 class Scene {
  public:
-  Scene(const Subject& of, const Profile& prices, const Twin& drifts);
+  Scene(const Subject& of, const Profile& prices, const Twin& drifts, std::vector<std::string> tiny = {});
 
   const Subject& subject;
   const Profile& profile;
   const Twin& twin;
+  /// The weights whose values below the normal range are known to miss the tolerance by themselves.
+  const std::vector<std::string> tiny_weights;
   const GraphIndex graph;
   const Format& format;
 
@@ -66,7 +68,8 @@ class Scene {
   /// Adds what must be FP32 for the tensor to reach its users unrounded.
   void keep_wide(const std::string& tensor, Repair& repair) const;
 
-  /// Each rounding that the repaired subject makes, dearest first. Overflow has no price, and is left out.
+  /// Each rounding that the repaired subject makes, dearest first. Overflow, and weights out of range, have no fair
+  /// price and are left out.
   [[nodiscard]] std::vector<Suspect> roundings(const Repair& repair) const;
   /// The sum of those prices, underflow aside.
   [[nodiscard]] double ordinary_price(const Repair& repair) const;

@@ -11,8 +11,8 @@ class Finder {
  public:
   explicit Finder(const Scene& scene) : scene_(scene), graph_(scene.graph) {}
 
-  std::vector<Suspect> run(const std::vector<std::string>& tiny_weights) {
-    for (const std::string& weight : tiny_weights) add_tiny_weight(weight);
+  std::vector<Suspect> run() {
+    for (const std::string& weight : scene_.tiny_weights) add_tiny_weight(weight);
     for (const Node* node : graph_.nodes()) {
       for (const std::string& input : node->inputs) add_if_first(input);
       for (const std::string& output : node->outputs) {
@@ -21,6 +21,7 @@ class Finder {
         if ((drift.broken > 0 || drift.flipped > 0) && !add_if_index(*node) && drift.broken > 0) add_pole(*node);
       }
     }
+    merge_guarded();
     return std::move(found_);
   }
 
@@ -65,6 +66,7 @@ class Finder {
   }
 
   void add_tiny_weight(const std::string& weight) {
+    if (!scene_.is_rounded(weight)) return;
     Suspect& suspect = add(scene_.overflows(weight) ? Fault::kOverflow : Fault::kUnderflow, weight);
     spread(weight, suspect.widen);
     for (const GraphIndex::Read& read : graph_.reads(weight)) {  // one epsilon may serve every layer
@@ -152,6 +154,24 @@ class Finder {
     widen_path(path, suspect.widen);
   }
 
+  /// An epsilon that vanishes, and the tiny values that it should have guarded, are one fault.
+  void merge_guarded() {
+    std::set<std::string> merged;
+    for (Suspect& guard : found_) {
+      if (guard.fault != Fault::kUnderflow || guard.shown_at == nullptr || graph_.weight(guard.tensor) == nullptr)
+        continue;
+      const std::vector<std::string> guarded = graph_.sources(guard.shown_at->id(), scene_.light(), 2 * kNear);
+      for (const Suspect& other : found_) {
+        if (other.fault != Fault::kUnderflow || graph_.writer(other.tensor) == nullptr ||
+            std::ranges::count(guarded, other.tensor) == 0)
+          continue;
+        guard.widen.insert(other.widen.begin(), other.widen.end());
+        merged.insert(other.tensor);
+      }
+    }
+    std::erase_if(found_, [&](const Suspect& suspect) { return merged.contains(suspect.tensor); });
+  }
+
   const Scene& scene_;
   const GraphIndex& graph_;
   std::vector<Suspect> found_;
@@ -170,8 +190,8 @@ bool is_pole(const GraphIndex::Read& read) {
          read.node->is("ReduceLogSum");
 }
 
-std::vector<Suspect> find_range_suspects(const Scene& scene, const std::vector<std::string>& tiny_weights) {
-  std::vector<Suspect> suspects = Finder(scene).run(tiny_weights);
+std::vector<Suspect> find_range_suspects(const Scene& scene) {
+  std::vector<Suspect> suspects = Finder(scene).run();
   for (Suspect& suspect : suspects) {
     std::erase_if(suspect.widen, [&](const std::string& id) {
       return !scene.subject.plan.contains(id) && !is_half(scene.subject.retyper.interface_type(id));

@@ -9,8 +9,8 @@ namespace halfwise {
 
 /// The places where a fault that prices cannot weigh begins: overflow, underflow, a pole, a wrong index. Each comes
 /// with the nodes that repair it. Whether it harms the outputs is for an experiment to say.
-/// `tiny_weights` are the weights whose values below the normal range are known to matter.
-std::vector<Suspect> find_range_suspects(const Scene& scene, const std::vector<std::string>& tiny_weights);
+
+std::vector<Suspect> find_range_suspects(const Scene& scene);
 
 /// The decisions that differ from the reference's: the selections among them, if there are any.
 std::vector<Suspect> find_flips(const Scene& scene);

@@ -59,9 +59,9 @@ class Follower {
     if (!subject_.reads_half(subject_.plan, *visit.node, index) || stored_.contains(value.id())) return value;
     if (subject_.retyper.is_exact_weight(visit.node->inputs[index])) return value;
     const auto* constant = value.instruction().as<prim::Constant>();
-    if (constant == nullptr) return rounded(value);
-    const bool too_large = take_census(constant->tensor, format_of(subject_.retyper.half())).overflowing > 0;
-    return too_large ? rounded(value) : rounded_weight(value, subject_.retyper);
+    const bool fits =
+        constant != nullptr && take_census(constant->tensor, format_of(subject_.retyper.half())).overflowing == 0;
+    return fits ? rounded_weight(value, subject_.retyper) : rounded(value);
   }
 
   void follow(const Visit& visit, const Observer& observe) {
@@ -136,7 +136,7 @@ Twin run_twin(const Reference& reference, Subject& subject) {
   return twin;
 }
 
-FirstSigns find_first_signs(const Reference& reference, Subject& subject, const Sample& sample) {
+FirstSigns find_first_signs(const Reference& reference, Subject& subject, const Sample& sample, const Repair& guilty) {
   struct Count {
     std::string node;
     double infinities = 0;
@@ -160,7 +160,8 @@ FirstSigns find_first_signs(const Reference& reference, Subject& subject, const 
   gauges.gather(run_sample(runner, sample));
   FirstSigns signs;
   for (const Count& count : counts) {
-    if (count.infinities > count.nans && signs.infinity.empty()) signs.infinity = count.node;
+    if (count.infinities > count.nans && signs.infinity.empty() && (guilty.empty() || guilty.contains(count.node)))
+      signs.infinity = count.node;
     if (count.nans > 0 && signs.nan.empty()) signs.nan = count.node;
   }
   return signs;

@@ -33,10 +33,11 @@ struct Twin {
 Twin run_twin(const Reference& reference, Subject& subject);
 
 /// The first nodes of the subject as it is, not healed, to write an infinity and NaN that the reference does not have.
+/// An infinity counts only in the `guilty` nodes, if there are any: others, as in most masks, are harmless.
 struct FirstSigns {
   std::string infinity;
   std::string nan;
 };
-FirstSigns find_first_signs(const Reference& reference, Subject& subject, const Sample& sample);
+FirstSigns find_first_signs(const Reference& reference, Subject& subject, const Sample& sample, const Repair& guilty);
 
 }  // namespace halfwise

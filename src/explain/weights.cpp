@@ -77,10 +77,13 @@ class Weigher {
     };
     Model trial = model_;
     trial.graph = replace(trial.graph);
-    if (reference_.judge(std::move(trial), {"testing tiny weights", {}, kNegligible}).excess() <= kNegligible) return;
+    const double excess =
+        reference_.judge(std::move(trial), {"testing tiny weights", {}, risks.size() == 1 ? 1 : kNegligible}).excess();
+    if (excess <= kNegligible) return;
     changed.clear();
     if (risks.size() == 1) {
       risks[0]->matters = true;
+      risks[0]->fails_alone = excess > 1;
       return;
     }
     weigh(risks.first(risks.size() / 2));

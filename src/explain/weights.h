@@ -16,6 +16,7 @@ struct WeightRisk {
   bool folded = false;
   Census census;
   bool matters = false;
+  bool fails_alone = false;  // its tiny values are enough to miss the tolerance
 };
 
 /// Every FP32 weight of `model` with values outside the format's normal range, as stored or after folding.

@@ -57,10 +57,11 @@ std::string weights_text(const Explanation& explanation) {
   }
   if (unfit.empty()) return "";
   const std::string verdict = harmful.empty()
-                                  ? "none of that matters, so warnings about them can be ignored"
+                                  ? "that does not matter here"
                                   : fmt::format("that matters for {}, such as '{}'", harmful.size(), harmful[0]);
-  return row("Weights", fmt::format("{} of them {} values too small or too large for {}; {}", unfit.size(),
-                                    unfit.size() == 1 ? "has" : "have", explanation.format, verdict));
+  return row("Weights",
+             fmt::format("{} {} values too small or too large for {}; {}", counted(std::ssize(unfit), "weight"),
+                         unfit.size() == 1 ? "has" : "have", explanation.format, verdict));
 }
 
 std::string headroom_text(const Explanation& explanation) {

@@ -32,12 +32,7 @@ class Search {
   double attempt(size_t rung, Reference::Trial trial) {
     trial.numerics = limits_.numerics;
     trial.label = fmt::format("trial {} ({} nodes in 16 bits)", ++trials_, rungs_[rung].plan.size());
-    const double excess = reference_.judge(retyper_.apply(rungs_[rung].plan), trial).excess();
-    if (getenv("HW_DEBUG"))
-      fmt::print(stderr, "rung {}/{} nodes {} time {:.3f} sqrtprice {:.3g} excess {:.3g}\n", rung, rungs_.size(),
-                 rungs_[rung].plan.size(), rungs_[rung].seconds / rungs_.back().seconds, std::sqrt(rungs_[rung].price),
-                 excess);
-    return excess;
+    return reference_.judge(retyper_.apply(rungs_[rung].plan), trial).excess();
   }
 
   /// The first rung from `first` on, and before `end`, whose error is predicted to meet the aim; else the last of them.

@@ -19,13 +19,17 @@ class DerivedCache {
   T get(const Tensor& source, const std::string& recipe, Make&& make) {
     const Key key{source.bytes(), to_string(source.shape()) + recipe};
     const auto found = entries_.find(key);
-    if (found != entries_.end() && !found->second.source.expired()) return found->second.derived;
+    if (found != entries_.end() && !found->second.source.expired()) {
+      found->second.used = true;
+      return found->second.derived;
+    }
     return entries_.insert_or_assign(key, Entry{source.storage(), make()}).first->second.derived;
   }
 
-  /// Frees what was made from tensors that no longer exist.
+  /// Forgets what has not been asked for since the last sweep, and what was made from tensors that no longer exist.
   void sweep() {
-    std::erase_if(entries_, [](const auto& entry) { return entry.second.source.expired(); });
+    std::erase_if(entries_, [](const auto& entry) { return !entry.second.used || entry.second.source.expired(); });
+    for (auto& [key, entry] : entries_) entry.used = false;
   }
 
  private:
@@ -33,6 +37,7 @@ class DerivedCache {
   struct Entry {
     std::weak_ptr<std::byte> source;
     T derived;
+    bool used = true;
   };
   std::map<Key, Entry> entries_;
 };

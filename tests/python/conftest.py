@@ -2,6 +2,7 @@
 
 HALFWISE_PROGRAM names the program; by default it is the `halfwise` on the path.
 HALFWISE_MODELS names a folder of models, each a folder with model.onnx, samples/ and unseen/.
+HALFWISE_ENCODERS names a folder of exported text encoders; see docs/development.md.
 """
 
 import os
@@ -23,8 +24,17 @@ def device(request):
     return request.param
 
 
+def folder_from(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} does not name a folder of real models")
+    return Path(os.environ[variable]).resolve()
+
+
 @pytest.fixture
 def models():
-    if not os.environ.get("HALFWISE_MODELS"):
-        pytest.skip("HALFWISE_MODELS does not name a folder of real models")
-    return Path(os.environ["HALFWISE_MODELS"]).resolve()
+    return folder_from("HALFWISE_MODELS")
+
+
+@pytest.fixture
+def encoders():
+    return folder_from("HALFWISE_ENCODERS")

@@ -4,6 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import strict_check
+from emulation import assert_range_causes_are_proven
 from harness import normal, onnxruntime_outputs
 
 NAMES = [
@@ -89,3 +90,19 @@ def with_weights_of(original, widened):
 def test_compare_shows_that_plain_fp16_fails(work, models, name, device):
     work.link(models / name)
     assert work.job("compare", "--atol", 0.01, device=device).status == 1
+
+
+@pytest.mark.parametrize(
+    ("name", "kind"),
+    [
+        ("magika", "norm-square-overflow"),
+        ("dnsmos", "eps-underflow"),
+        ("basic_pitch", "eps-underflow"),
+        ("ppocrv4_det", "constant-range"),
+    ],
+)
+def test_diagnosis_is_proven_by_its_repairs(work, models, name, kind):
+    work.link(models / name)
+    causes = work.job("explain", "--atol", 0.01).report["causes"]
+    assert causes[0]["kind"] == kind
+    assert_range_causes_are_proven(onnx.load(work / "model.onnx"), work.samples(), causes)
