@@ -109,4 +109,4 @@ def gpu_absence():
         onnx.save(make_model("g () => (float y) { y = Neg(x) }", x=1.0), work / "model.onnx")
         outcome = work.call("run", "model.onnx", "--device", "cuda")
     assert outcome.status in (0, 2), outcome.stderr
-    return outcome.stderr.strip()
+    return outcome.stderr.strip() if outcome.status else ""

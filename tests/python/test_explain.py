@@ -6,7 +6,7 @@ import onnx
 import pytest
 import strict_check
 from faults import FAULTS, ROWS, WIDTH, Fault, matrix
-from harness import make_model, normal
+from harness import make_model
 
 LAYER_NORM = FAULTS["layer norm with Pow"]
 
@@ -44,8 +44,10 @@ HEALTHY_LAYERS = [
     "{o} = MatMul({i}, {w})",
     "{o}a = MatMul({i}, {w}) {o}b = Relu({o}a) {o} = Add({o}b, {i})",
     "{o} = LayerNormalization({i}, gain)",
-    "{o}s = Mul({i}, {i}) {o}v = ReduceMean<axes=[1]>({o}s) {o}e = Add({o}v, tiny) {o}d = Sqrt({o}e) {o} = Div({i}, {o}d)",
-    "{o}k = Transpose({i}) {o}s = MatMul({i}, {o}k) {o}d = Div({o}s, k64) {o}z = Where(causal, {o}d, lowest) {o}p = Softmax({o}z) {o}v = MatMul({o}p, {i}) {o} = Add({o}v, {i})",
+    """{o}s = Mul({i}, {i}) {o}v = ReduceMean<axes=[1]>({o}s) {o}e = Add({o}v, tiny) {o}d = Sqrt({o}e)
+        {o} = Div({i}, {o}d)""",
+    """{o}k = Transpose({i}) {o}s = MatMul({i}, {o}k) {o}d = Div({o}s, k64)
+        {o}z = Where(causal, {o}d, lowest) {o}p = Softmax({o}z) {o}v = MatMul({o}p, {i}) {o} = Add({o}v, {i})""",
     "{o}s = Sigmoid({i}) {o} = Mul({i}, {o}s)",
     "{o}t = Tanh({i}) {o}a = Mul({o}t, k800) {o}b = MatMul({o}a, {w}) {o} = Div({o}b, k800)",
     "{o}c = Greater({i}, zero) {o}n = Div({i}, two) {o} = Where({o}c, {i}, {o}n)",
@@ -151,7 +153,8 @@ def test_weights_are_counted_and_weighed(work):
 
 
 def test_headroom_and_growth(work):
-    text = "g (float[N,L] x) => (float[N,1] y, float[N,L] z) { total = ReduceSum(x, last) y = Sigmoid(total) big = Mul(x, k) z = Div(big, k) }"
+    text = """g (float[N,L] x) => (float[N,1] y, float[N,L] z) { total = ReduceSum(x, last) y = Sigmoid(total)
+        big = Mul(x, k) z = Div(big, k) }"""
     work.put(make_model(text, last=np.array([-1]), k=1024.0), [{"x": np.full((2, 100), 32, np.float32)}])
     outcome = work.job("explain")
     assert outcome.status == 0
