@@ -3,12 +3,11 @@
     python benchmarks/jobs.py FOLDER... [--program build/halfwise] [--atol 0.01]
 
 Each folder holds model.onnx, samples/ and, if there are any, unseen/. Times are also given in FP32 passes over the
-samples: ONNX Runtime's, with all its optimizations, and halfwise's own.
+samples: ONNX Runtime's, with all its optimizations, and halfwise's own. Needs GNU time.
 """
 
 import argparse
 import json
-import os
 import subprocess
 import sys
 import tempfile
@@ -35,11 +34,11 @@ COLUMNS = [
 def measure(command: list[object]) -> tuple[float, float]:
     """Seconds and peak MiB."""
     start = time.perf_counter()
-    process = subprocess.Popen(list(map(str, command)), stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
-    _, status, usage = os.wait4(process.pid, 0)
-    if os.waitstatus_to_exitcode(status) not in (0, 1):
-        sys.exit(f"failed: {command}")
-    return time.perf_counter() - start, usage.ru_maxrss / 1024
+    # A child of this process would start with this process's peak, so GNU time stands between.
+    done = subprocess.run(["time", "--format=%M", *map(str, command)], capture_output=True, text=True, check=False)
+    if done.returncode not in (0, 1):
+        sys.exit(done.stderr)
+    return time.perf_counter() - start, int(done.stderr.split()[-1]) / 1024
 
 
 def onnxruntime_pass(folder: Path) -> float:
@@ -54,16 +53,16 @@ def onnxruntime_pass(folder: Path) -> float:
     return time.perf_counter() - start
 
 
-def own_pass(program: str, folder: Path, scratch: Path) -> float:
-    """What running every sample twice takes beyond running it once, which leaves out loading the model."""
-    twice = scratch / "twice"
-    twice.mkdir()
+def own_pass(program: str, folder: Path, repeats: int, scratch: Path) -> float:
+    """What each further pass over the samples adds to a run, which leaves out loading the model."""
+    many = scratch / "many"
+    many.mkdir()
     for file in (folder / "samples").glob("*.npz"):
-        for copy in "ab":
-            (twice / f"{copy}{file.name}").symlink_to(file.resolve())
+        for copy in range(repeats + 1):
+            (many / f"{copy}_{file.name}").symlink_to(file.resolve())
     run: list[object] = [program, "run", folder / "model.onnx", "--device", "cpu", "--inputs"]
-    once, both = (min(measure([*run, inputs])[0] for _ in range(2)) for inputs in (folder / "samples", twice))
-    return both - once
+    once, more = (min(measure([*run, inputs])[0] for _ in range(2)) for inputs in (folder / "samples", many))
+    return (more - once) / repeats
 
 
 def row(program: str, folder: Path, atol: float, scratch: Path) -> list[str]:
@@ -78,10 +77,11 @@ def row(program: str, folder: Path, atol: float, scratch: Path) -> list[str]:
 
     verdict = judge(folder / "samples")
     unseen = f"{judge(folder / 'unseen')['error_over_limit']:.2f}" if (folder / "unseen").exists() else ""
-    peer, own = onnxruntime_pass(folder), own_pass(program, folder, scratch)
+    peer = onnxruntime_pass(folder)
+    own = own_pass(program, folder, max(1, round(0.3 / peer)), scratch)
     figures = [f"{verdict[key]:.2f}" for key in ("half_macs", "half_elements", "error_over_limit")]
     times = [f"{seconds:.1f} s, {seconds / peer:.0f}x, {peak:.0f} MiB" for seconds, peak in costs]
-    return [folder.name, f"{peer:.3f} s", f"{own:.2f} s", *figures, unseen, *times]
+    return [folder.name, f"{peer:.3f} s", f"{own:.3f} s", *figures, unseen, *times]
 
 
 def main() -> None:

@@ -35,6 +35,8 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("--precision", typed.precision, "fp16, bf16 or tf32")->type_name("NAME");
   command.add_option("--accumulate", typed.accumulate, "fp32, or fp16 for FP16 nodes to sum in FP16")
       ->type_name("NAME");
+  command.add_flag("--exact")->description(
+      "Make every rounding, also inside fused GPU kernels; this version always does");
   command.add_option("--device", typed.device, "auto (a GPU if there is one), cpu or cuda")->type_name("NAME");
   command.add_option("--threads", typed.threads, "CPU threads; all cores by default")->type_name("N");
   command.add_option("--json", typed.json, "Also write the result as JSON")->type_name("FILE");

@@ -28,7 +28,7 @@ void explain_subject(Reference& reference, Subject& subject, bool converted, con
       converted && !verdict.passed() ? find_altered_weights(reference, subject) : std::nullopt;
   if (!subject.plan.empty()) {
     result.weights = find_weight_risks(subject.retyper.model(), format);
-    if (!altered) weigh_risks(result.weights, reference, subject.retyper.model(), format);
+    if (!altered) weigh_risks(result.weights, reference, subject.retyper.model(), format, profile);
     result.headroom = measure_headroom(reference, subject, profile);
   }
   result.diagnosis = diagnose(reference, subject, verdict, profile, result.weights);

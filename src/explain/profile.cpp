@@ -43,6 +43,11 @@ class Measurement {
     const ValueId forward_end = builder_.size();
     auto input = builder_.inputs().begin();
     for (const Port& port : retyper_.model().graph.inputs) watch(port.name, *input++);
+    for_each_node(retyper_.model().graph, [this](const Node& node) {
+      for (const Graph* body : node.subgraphs()) {
+        for (const Port& port : body->inputs) body_inputs_.insert(port.name);
+      }
+    });
     for (const Visit& visit : lowering_.visits()) watch(visit);
     std::vector<Seed> seeds;
     for (const Value& output : outputs) {
@@ -72,6 +77,9 @@ class Measurement {
   void watch(const Visit& visit) {
     const Node& node = *visit.node;
     NodeProfile& profile = profile_.nodes[node.id()];
+    for (size_t index = 0; index < visit.inputs.size(); ++index) {
+      if (body_inputs_.contains(node.inputs[index])) watch(node.inputs[index], visit.inputs[index]);
+    }
     for (size_t index = 0; index < visit.outputs.size(); ++index) {
       const Value output = visit.outputs[index];
       watch(node.outputs[index], output);
@@ -191,6 +199,7 @@ class Measurement {
   Profile& profile_;
   Gauges& gauges_;
   Numerics numerics_;
+  std::unordered_set<std::string> body_inputs_;  // of loops, which no node writes
   std::unordered_map<ValueId, std::vector<Price*>> prices_;
   std::unordered_map<ValueId, std::vector<double*>> underflows_;
   std::unordered_map<ValueId, Value> largest_;

@@ -56,6 +56,17 @@ Tensor mapped(const Tensor& weight, const std::vector<double>& scales, Change ch
   return result;
 }
 
+/// Spares an experiment where rounding the whole weight could not miss the tolerance, and few of its values are tiny.
+bool is_plainly_harmless(const WeightRisk& risk, const GraphIndex& graph, const Profile& profile) {
+  constexpr int64_t kFew = 100;  // one in
+  double price = 0;
+  for (const GraphIndex::Read& read : graph.reads(risk.name)) {
+    const auto reader = profile.nodes.find(read.node->id());
+    if (reader != profile.nodes.end()) price += reader->second.is_static ? 1 : reader->second.weight_price;
+  }
+  return !risk.folded && price < 1 && (risk.census.subnormal + risk.census.vanishing) * kFew < risk.census.elements;
+}
+
 class Weigher {
  public:
   Weigher(Reference& reference, const Model& model, const Format& format)
@@ -125,14 +136,17 @@ std::vector<WeightRisk> find_weight_risks(const Model& model, const Format& form
   return risks;
 }
 
-void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format) {
+void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format,
+                 const Profile& profile) {
   Weigher weigher(reference, model, format);
+  const GraphIndex graph(model.graph);
   for (const bool folded : {false, true}) {
     std::vector<WeightRisk*> tiny;
     for (WeightRisk& risk : risks) {
       if (risk.folded != folded) continue;
       risk.matters = folded && risk.census.overflowing > 0;
-      if (risk.census.subnormal + risk.census.vanishing > 0) tiny.push_back(&risk);
+      if (risk.census.subnormal + risk.census.vanishing > 0 && !is_plainly_harmless(risk, graph, profile))
+        tiny.push_back(&risk);
     }
     weigher.weigh(tiny);
   }

@@ -4,8 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/reference.h"
-#include "explain/census.h"
+#include "explain/profile.h"
 
 namespace halfwise {
 
@@ -25,6 +24,7 @@ std::vector<WeightRisk> find_weight_risks(const Model& model, const Format& form
 /// Sets `matters` by experiment: with just a weight's values below the normal range rounded, and all else in FP32,
 /// the error is more than a tenth of the limit. Halving the list finds the few among the many. Overflow of a folded
 /// weight always matters, and that of a stored one is left to the diagnosis.
-void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format);
+void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format,
+                 const Profile& profile);
 
 }  // namespace halfwise

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "ops/upgrade.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -214,7 +215,7 @@ class Application {
 }  // namespace
 
 Retyper::Retyper(Model wide, const Graph& original, DType half)
-    : wide_(std::move(wide)),
+    : wide_(half == DType::kBF16 ? upgrade_for_bf16(std::move(wide)) : std::move(wide)),
       half_(half),
       types_(infer_types(wide_)),
       narrowings_(find_narrowings(wide_, types_, half)) {

@@ -30,6 +30,7 @@ inline bool has_factors(const Node& node) { return node.is("MatMul") || node.is(
 class Retyper {
  public:
   /// `wide` is the user's model widened. The graphs get the input and output types of `original`.
+  /// For BF16 they have the opset that allows it.
   Retyper(Model wide, const Graph& original, DType half);
 
   [[nodiscard]] const Model& model() const { return wide_; }

@@ -26,7 +26,7 @@ FixResult fix(const JobOptions& options, const std::filesystem::path& path) {
       !plain.passed()) {
     std::vector<WeightRisk> weights = find_weight_risks(retyper.model(), format_of(retyper.half()));
     std::erase_if(weights, [](const WeightRisk& risk) { return risk.folded; });
-    weigh_risks(weights, reference, retyper.model(), format_of(retyper.half()));
+    weigh_risks(weights, reference, retyper.model(), format_of(retyper.half()), profile);
     diagnosis = diagnose(reference, subject, plain, profile, weights);
   }
   const SearchLimits limits{.keep_wide = diagnosis.range_repair, .numerics = subject.numerics};

@@ -1,5 +1,7 @@
 #include "tensor/tensor.h"
 
+#include <sys/mman.h>
+
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
@@ -28,6 +30,12 @@ std::shared_ptr<std::byte> allocate_bytes(size_t count) {
   if (memory == nullptr) {
     throw InputError("out of memory: {} MiB more are needed; use smaller samples or a larger machine", count >> 20);
   }
+  // Weights and arenas are touched once from end to end, which in small pages is a tenth of a search's time.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  void* pages = memory;
+  size_t room = count;
+  if (std::align(kHugePage, kHugePage, pages, room) != nullptr)
+    madvise(pages, room / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), std::free};
 }
 

@@ -115,7 +115,8 @@ FAULTS = {
         "a = Mul(h, k) p = Softmax(a) l = Log(p) t = Div(l, k)", {"k": 12.0}),
     "inverse sigmoid": Fault("exp-log-range", "p c",
 
-               """a = Mul(h, k) p = Sigmoid(a) c = Clip(p, low, high) q = Sub(one, c) o = Div(c, q) l = Log(o) t = Div(l, k)""",
+               """a = Mul(h, k) p = Sigmoid(a) c = Clip(p, low, high) q = Sub(one, c) o = Div(c, q)
+            l = Log(o) t = Div(l, k)""",
         {"k": 10.0, "low": 1e-5, "high": 1 - 1e-5}),
     "sum of an image": Fault("narrow-accumulator", "total",
         "total = ReduceSum<keepdims=0>(big) u = Div(total, k) v = Div(u, k) t = Mul(h, v)",

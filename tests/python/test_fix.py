@@ -132,3 +132,12 @@ def test_an_fp16_model_keeps_its_interface(work):
     outcome = work.job("fix", "--atol", 1e-6, "-o", "impossible.onnx")
     assert outcome.status == 1
     assert not (work / "impossible.onnx").exists()
+
+
+def test_a_loop_body_is_planned_too(work):
+    body = """t = Loop(count, "", h) <body = b (int64 i, bool go, float[N,256] v) => (bool more, float[N,256] out) {
+        more = Identity(go) p = MatMul(v, w3) q = Mul(p, loud) r = Mul(q, q) s = Sqrt(r) out = Div(s, loud) }>"""
+    work.put(between_products(body, count=np.array(2), w3=normal(256, 256) / 16, loud=512.0), batches())
+    verdict = work.fix(0.02)
+    assert verdict["half_macs"] == 1
+    assert verdict["outcome"].report["causes"][0]["tensor"] == "r"

@@ -89,6 +89,7 @@ def test_real_deployments_are_told_apart(work, models, name):
     [
         (["--precision", "tf32"], "TF32", "hidden-precision"),
         (["--precision", "fp16"], "FP16", "rounding"),
+        (["--precision", "bf16"], "BF16", "rounding"),
         (["--precision", "fp16", "--accumulate", "fp16"], "FP16 with FP16 sums", "narrow-accumulator"),
     ],
 )

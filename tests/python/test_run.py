@@ -85,4 +85,10 @@ def test_samples_as_numpy_may_save_them(work, variant):
 )
 def test_operators_as_old_opsets_spell_them(work, opset, body):
     model = make_model(f"g (float[1,2,4,5] x) => (float[?,?,?,?] y) {{ {body} }}", opset, scales=[1.0, 1, 2, 2])
-    assert_runs_as_onnxruntime(work, model, [{"x": normal(1, 2, 4, 5)}])
+    sample = {"x": normal(1, 2, 4, 5)}
+    assert_runs_as_onnxruntime(work, model, [sample])
+
+    # BF16 raises the opset, and that must change nothing.
+    work.fix(1e-6, "--precision", "bf16")
+    assert work.mixed().opset_import[0].version == 22
+    assert work.job("compare", "--precision", "bf16").report["half_elements"] == ("TopK" not in body)
