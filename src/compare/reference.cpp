@@ -111,7 +111,8 @@ Verdict Reference::judge(Model typed, const Trial& trial) {
       verdict.outputs[index].add(sample.name, results[places[index]], outputs_[*next][index]);
       if (trial.keep != nullptr) (*trial.keep)[*next].push_back(results[places[index]]);
     }
-    if (verdict.excess() > trial.give_up_above) {
+    const bool large = verdict.spread() >= trial.give_up_above_spread || std::isinf(verdict.excess());
+    if (verdict.excess() > trial.give_up_above && large) {
       std::rotate(order_.begin(), next, next + 1);
       break;
     }

@@ -25,6 +25,8 @@ class Reference {
     Numerics numerics = {};
     /// Once the excess passes this, the remaining samples are skipped, and the verdict covers only those that ran.
     double give_up_above = std::numeric_limits<double>::infinity();
+    /// Likewise, and both must be passed, unless the excess is infinite.
+    double give_up_above_spread = 0;
     /// If set, receives the outputs, by sample.
     std::vector<std::vector<Tensor>>* keep = nullptr;
   };

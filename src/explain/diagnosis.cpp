@@ -74,11 +74,13 @@ class Investigation {
   }
 
  private:
-  Verdict experiment(const Repair& repair, double give_up_above = kInfinity) {
+  /// Stops early once the run fails with a spread of more than `enough`.
+  Verdict experiment(const Repair& repair, std::optional<double> enough = {}) {
     if (const auto known = verdicts_.find(repair); known != verdicts_.end()) return known->second;
     const std::string label = fmt::format("experiment {}", ++experiments_);
-    Verdict verdict = reference_.judge(subject_.model_with(repair), {label, subject_.numerics, give_up_above});
-    if (verdict.excess() <= give_up_above) verdicts_.emplace(repair, verdict);
+    Verdict verdict = reference_.judge(subject_.model_with(repair),
+                                       {label, subject_.numerics, enough ? 1 : kInfinity, enough.value_or(0)});
+    if (verdict.coverage.samples == reference_.job().samples.size()) verdicts_.emplace(repair, verdict);
     return verdict;
   }
 
@@ -107,7 +109,7 @@ class Investigation {
       --unit;
       const Repair others = repair_of(units, &*unit);
       const double ordinary = std::max(size_of_error(current_), std::sqrt(scene_.ordinary_price(others)));
-      const Verdict without = experiment(others, std::max(1.0, 2 * ordinary));
+      const Verdict without = experiment(others, 2 * ordinary);
       const bool unknown = !std::isfinite(current_.excess()) && others != repair_of(units);
       if (unknown || (!without.passed() && size_of_error(without) > 2 * ordinary)) {
         guilty.emplace(guilty.begin(), without.excess(), *unit);

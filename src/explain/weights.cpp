@@ -8,6 +8,8 @@
 namespace halfwise {
 namespace {
 
+constexpr double kNegligible = 0.1;  // of the limit
+
 /// The values of `tensor` if it is an FP32 weight with one value, or with one for each channel of a convolution.
 std::vector<double> per_channel(const GraphIndex& graph, const std::string& tensor, int64_t channels) {
   const Weight* weight = graph.weight(tensor);
@@ -56,7 +58,8 @@ Tensor mapped(const Tensor& weight, const std::vector<double>& scales, Change ch
   return result;
 }
 
-/// Spares an experiment where rounding the whole weight could not miss the tolerance, and few of its values are tiny.
+/// Spares an experiment where rounding the whole weight could not miss the tolerance, and few of its values are tiny;
+/// or where none vanishes, so that its price can be trusted, and that is negligible.
 bool is_plainly_harmless(const WeightRisk& risk, const GraphIndex& graph, const Profile& profile) {
   constexpr int64_t kFew = 100;  // one in
   double price = 0;
@@ -64,7 +67,8 @@ bool is_plainly_harmless(const WeightRisk& risk, const GraphIndex& graph, const 
     const auto reader = profile.nodes.find(read.node->id());
     if (reader != profile.nodes.end()) price += reader->second.is_static ? 1 : reader->second.weight_price;
   }
-  return !risk.folded && price < 1 && (risk.census.subnormal + risk.census.vanishing) * kFew < risk.census.elements;
+  const bool few = (risk.census.subnormal + risk.census.vanishing) * kFew < risk.census.elements;
+  return !risk.folded && ((few && price < 1) || (risk.census.vanishing == 0 && price < kNegligible * kNegligible));
 }
 
 class Weigher {
@@ -73,7 +77,6 @@ class Weigher {
       : reference_(reference), model_(model), graph_(model.graph), format_(format) {}
 
   void weigh(std::span<WeightRisk*> risks) {
-    constexpr double kNegligible = 0.1;
     std::map<std::string, Tensor> changed;
     for (const WeightRisk* risk : risks) {
       Tensor tensor = with_tiny_values_rounded(*risk);
