@@ -10,7 +10,8 @@ namespace halfwise {
 
 Value sum_in_half(Value x, const Dims& axes) {
   Dims order = sequence(0, x.rank());
-  std::ranges::stable_partition(order, [&](int64_t axis) { return !std::ranges::binary_search(axes, axis); });
+  std::stable_partition(order.begin(), order.end(),
+                        [&](int64_t axis) { return !std::ranges::binary_search(axes, axis); });
   Dims shape = x.shape();
   for (const int64_t axis : axes) shape[axis] = 1;
   const int64_t rows = element_count(shape);
