@@ -45,9 +45,10 @@ def generated(tokens: int) -> tuple[torch.nn.Module, list[Sample]]:
     random = np.random.default_rng(0)
     masks = [(np.arange(tokens) < random.integers(8, tokens))[None].astype(np.int64) for _ in SENTENCES]
     ids = [np.where(mask, random.integers(3, config.vocab_size, mask.shape), config.pad_token_id) for mask in masks]
-    return transformers.RobertaModel(config), [
-        dict(zip(INPUTS, pair, strict=True)) for pair in zip(ids, masks, strict=True)
-    ]
+    model = transformers.RobertaModel(config)
+    for weight in model.parameters():  # the exporter would merge the biases, which all start as zeros
+        weight.data += 0.01 * torch.randn_like(weight)
+    return model, [dict(zip(INPUTS, pair, strict=True)) for pair in zip(ids, masks, strict=True)]
 
 
 def main() -> None:

@@ -3,6 +3,8 @@
 #include <CLI/CLI.hpp>
 #include <cmath>
 
+#include "cli/criteria_flags.h"
+
 namespace halfwise {
 namespace {
 
@@ -21,8 +23,15 @@ struct Typed {
   std::string repro;
   std::string tensor;
   std::vector<std::string> save_tensors;
-  std::optional<double> atol;
-  std::optional<double> rtol;
+  std::string check;
+  std::string target;
+  std::string gpu;
+  std::string observed_model;
+  std::string plan;
+  std::string save_plan;
+  bool no_repair = false;
+  FixOptions fix;
+  CriteriaFlags criteria;
   int threads = 0;
 };
 
@@ -32,7 +41,7 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("model", typed.model, "The ONNX file")->required()->type_name("MODEL");
   command.add_option("--inputs", typed.inputs, "An .npz file keyed by input name, or a folder of them")
       ->type_name("PATH");
-  command.add_option("--precision", typed.precision, "fp16, bf16 or tf32")->type_name("NAME");
+  command.add_option("--precision", typed.precision, "fp16, bf16 or tf32; for fix also fp16,bf16")->type_name("NAME");
   command.add_option("--accumulate", typed.accumulate, "fp32, or fp16 for FP16 nodes to sum in FP16")
       ->type_name("NAME");
   command.add_flag("--exact")->description(
@@ -43,10 +52,76 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   return command;
 }
 
+/// Adds options to one group of a command's help. A list takes one value each time that its flag is given.
+struct Group {
+  CLI::App& command;
+  const char* title;
+
+  template <class T>
+  void add(const char* flag, T& value, const char* type, const char* help) const {
+    command.add_option(flag, value, help)->allow_extra_args(false)->type_name(type)->group(title);
+  }
+};
+
+void add_criteria(CLI::App& command, CriteriaFlags& flags) {
+  const Group tolerance{command, "Tolerance (X, or OUTPUT:X; each may be repeated)"};
+  tolerance.add("--atol", flags.atol, "X",
+                "The absolute error allowed; 1% of each output's largest magnitude by default");
+  tolerance.add("--rtol", flags.rtol, "X", "The relative error allowed, where that is more; 1e-5 by default");
+  tolerance.add("--check-error-stat", flags.statistic, "NAME", "elemwise (the default), max, mean, median or quantile");
+  tolerance.add("--error-quantile", flags.quantile, "X", "For that statistic; 0.99 by default");
+  const Group metric{command, "Metrics"};
+  metric.add("--metric", flags.metrics, "[OUTPUT:]NAME=LEAST", "cosine, psnr, top1, top5, iou, map50 or map");
+  metric.add("--labels", flags.labels, "PATH",
+             "An .npz for each sample; LEAST is then the part of FP32's score to keep");
+  metric.add("--class-axis", flags.class_axis, "N", "The axis of classes, or of a detector's columns");
+  metric.add("--mask-threshold", flags.mask_threshold, "X", "Where iou cuts a mask; 0.5 for probabilities, else 0");
+  const Group detection{command, "Detections (OUTPUT, or its columns as in 'head[0:4]')"};
+  detection.add("--boxes", flags.boxes, "OUTPUT", "The boxes");
+  detection.add("--scores", flags.scores, "OUTPUT", "A score for each class, or one for each box");
+  detection.add("--classes", flags.classes, "OUTPUT", "The class of each box, if it has one score");
+  detection.add("--objectness", flags.objectness, "OUTPUT", "A factor of the scores");
+  detection.add("--box-format", flags.box_format, "NAME", "xyxy (the default), xywh or cxcywh");
+  detection.add("--score-format", flags.score_format, "NAME",
+                "probability (the default), or logits for sigmoid or softmax");
+  detection.add("--background", flags.background, "NAME",
+                "Which class is no object: none (the default), first or last");
+  detection.add("--score-threshold", flags.score_threshold, "X",
+                "From which FP32's detections are objects; 0.5 by default");
+  detection.add("--nms-iou", flags.nms_iou, "X", "Suppress boxes that overlap a better one by more");
+}
+
+void add_fix_options(CLI::App& command, Typed& typed) {
+  FixOptions& fix = typed.fix;
+  const Group target{command, "Target"};
+  target.add("--target", typed.target, "NAME[:VERSION]", "tensorrt (the default), onnxruntime or halfwise");
+  target.add("--gpu", typed.gpu, "NAME", "Such as t4, a100 or orin; by default this machine's, or an h100");
+  target.add("--opset", fix.opset, "N", "The opset to write; by default it is raised only as repairs need");
+  const Group safety{command, "Safety"};
+  safety.add("--margin", fix.margin, "X", "The factor to stay below the limit by; by default from the samples' spread");
+  safety.add("--headroom", fix.headroom, "X", "The factor to stay below overflow by; 2 by default");
+  safety.add("--maxShapes", fix.max_shapes, "SHAPES", "Also hold at these shapes, as in image:1x3x1024x1024");
+  safety.add("--observed", typed.observed, "PATH", "A deployment's outputs, to size the margin by");
+  safety.add("--observed-model", typed.observed_model, "FILE",
+             "The file that gave them; by default MODEL in plain --precision");
+  safety.add("--check", typed.check, "COMMAND", "A shell command that must pass too, with {model} for the file");
+  const Group plan{command, "Plan"};
+  plan.add("--keep-fp32", fix.overrides.keep_fp32, "PATTERN",
+           "An operator, a name with *, or both: 'Softmax:/decoder/*'");
+  plan.add("--force-low", fix.overrides.force_low, "PATTERN", "Likewise, for nodes that must be 16-bit");
+  command.add_flag("--round-weights", fix.round_weights, "Fit the rounding of weights to the samples")
+      ->group(plan.title);
+  command.add_flag("--no-repair", typed.no_repair, "Choose types only, and leave the graph as it is")
+      ->group(plan.title);
+  plan.add("--save-plan", typed.save_plan, "FILE", "Also write the plan, as JSON that can be edited");
+  plan.add("--plan", typed.plan, "FILE", "Apply and check a saved plan, in place of a search");
+}
+
 void add_commands(CLI::App& app, Typed& typed) {
   CLI::App& fix = add_command(app, typed, "fix", "Write the fastest mixed-precision model that passes",
                               "model.onnx --inputs samples/ --atol 0.01 -o mixed.onnx");
   fix.add_option("-o,--output", typed.output, "The ONNX file to write")->required()->type_name("FILE");
+  add_fix_options(fix, typed);
 
   CLI::App& explain = add_command(app, typed, "explain", "Name the causes of the error in FP16",
                                   "model.onnx --inputs samples/ --atol 0.01");
@@ -56,17 +131,15 @@ void add_commands(CLI::App& app, Typed& typed) {
       ->type_name("PATH");
   explain.add_option("--repro", typed.repro, "Write the smallest model and input that show the first cause")
       ->type_name("DIR");
+  explain.add_option("--check", typed.check, "Shrink for --repro while this command fails on {model} and {inputs}")
+      ->type_name("COMMAND");
 
   CLI::App& compare =
       add_command(app, typed, "compare", "Compare the model in FP32 with itself in plain FP16, or with another file",
                   "model.onnx mixed.onnx --inputs samples/ --atol 0.01");
   for (CLI::App* command : {&explain, &compare})
     command->add_option("other", typed.other, "A second ONNX file, which is run in its own types")->type_name("OTHER");
-  for (CLI::App* command : {&fix, &explain, &compare}) {
-    command->add_option("--atol", typed.atol,
-                        "The absolute error allowed; 1% of each output's largest magnitude by default");
-    command->add_option("--rtol", typed.rtol, "The relative error allowed, where that is more; 1e-5 by default");
-  }
+  for (CLI::App* command : {&fix, &explain, &compare}) add_criteria(*command, typed.criteria);
 
   CLI::App& run = add_command(app, typed, "run", "Run the model in its own types, or in plain --precision",
                               "mixed.onnx --inputs sample.npz --save-outputs outputs.npz");
@@ -76,10 +149,35 @@ void add_commands(CLI::App& app, Typed& typed) {
       ->allow_extra_args(false)
       ->type_name("PATTERN");
 
+  add_command(app, typed, "bench", "Time the model on one sample, in its own types or in plain --precision",
+              "mixed.onnx --inputs sample.npz --device cuda");
+
   CLI::App& inspect =
       add_command(app, typed, "inspect", "Show the inputs, outputs, types, casts and weights at risk", "model.onnx");
   inspect.add_option("--tensor", typed.tensor, "Show one tensor's range and error on --inputs instead")
       ->type_name("NAME");
+}
+
+bool names_both(const std::string& precision) { return precision == "fp16,bf16" || precision == "bf16,fp16"; }
+
+FixOptions fix_options(const Typed& typed) {
+  FixOptions fix = typed.fix;
+  for (const auto& [flag, value] : {std::pair("--margin", fix.margin.value_or(1)), {"--headroom", fix.headroom}}) {
+    if (!(value >= 1 && std::isfinite(value)))
+      throw InputError("{} is {}; give the factor to stay below the limit by: 1 for no room, 2 for half", flag, value);
+  }
+  if (!typed.observed_model.empty() && typed.observed.empty())
+    throw InputError("--observed-model names the source of --observed; give that too");
+  if (!typed.plan.empty() && (typed.no_repair || !typed.precision.empty()))
+    throw InputError("a plan has its own repairs and types; leave out --no-repair and --precision, or edit the plan");
+  fix.output = typed.output;
+  fix.target = Target(typed.target, typed.gpu);
+  fix.mixes_types = names_both(typed.precision);
+  fix.repairs = !typed.no_repair;
+  fix.observed = typed.observed;
+  fix.observed_model = typed.observed_model;
+  fix.check = typed.check;
+  return fix;
 }
 
 std::optional<Precision> precision_named(const std::string& name) {
@@ -98,10 +196,8 @@ DeviceChoice device_named(const std::string& name) {
 }
 
 Arguments checked(const Typed& typed, const std::string& command) {
-  for (const auto& [flag, value] : {std::pair("--atol", typed.atol), {"--rtol", typed.rtol}}) {
-    if (value && !(*value >= 0 && std::isfinite(*value)))
-      throw InputError("{} is {}; give a number that is 0 or more", flag, *value);
-  }
+  if (command == "explain" && !typed.check.empty() && typed.repro.empty())
+    throw InputError("explain uses --check to shrink the model; add --repro DIR");
   if (typed.accumulate != "fp32" && typed.accumulate != "fp16")
     throw InputError("there is no --accumulate '{}'; use fp32 or fp16", typed.accumulate);
   constexpr int kMostThreads = 1024;
@@ -109,12 +205,16 @@ Arguments checked(const Typed& typed, const std::string& command) {
     throw InputError("--threads is {}; give a number from 1 to {}, or leave it out", typed.threads, kMostThreads);
   }
   return {command,
-          {typed.model, typed.inputs, typed.atol, typed.rtol, precision_named(typed.precision),
+          {typed.model, typed.inputs, checked(typed.criteria),
+           precision_named(command == "fix" && names_both(typed.precision) ? "fp16" : typed.precision),
            typed.accumulate == "fp16", device_named(typed.device), typed.threads},
           typed.other,
           typed.output,
           typed.json,
-          {typed.other, typed.observed, typed.observed_inputs, typed.repro},
+          {typed.other, typed.observed, typed.observed_inputs, typed.repro, typed.check},
+          command == "fix" ? fix_options(typed) : FixOptions(),
+          typed.plan,
+          typed.save_plan,
           typed.save_tensors,
           typed.tensor};
 }
@@ -129,6 +229,7 @@ std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   app.require_subcommand(0, 1);
 
   add_commands(app, typed);
+  words = with_flags_repeated(words);
   std::ranges::reverse(words);  // as CLI11 wants them
   try {
     app.parse(words);

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "explain/explain.h"
+#include "search/fix.h"
 
 namespace halfwise {
 
@@ -16,6 +17,9 @@ struct Arguments {
   std::filesystem::path output;  // what fix or run writes
   std::filesystem::path json;
   ExplainOptions explain;
+  FixOptions fix;
+  std::filesystem::path plan;
+  std::filesystem::path save_plan;
   std::vector<std::string> save_tensors;
   std::string tensor;  // that inspect watches
 };

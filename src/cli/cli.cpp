@@ -5,6 +5,7 @@
 #include "cli/arguments.h"
 #include "cli/progress_line.h"
 #include "report/json.h"
+#include "report/plan_file.h"
 #include "report/text.h"
 #include "tensor/files.h"
 #include "tensor/words.h"
@@ -14,22 +15,29 @@ namespace {
 
 enum Status : uint8_t { kPassed = 0, kMissed = 1, kBadInput = 2, kOurFault = 3 };
 
-void check_json_path(const Arguments& arguments) {
-  if (arguments.json.empty()) return;
-  check_destination(arguments.job, arguments.json);
-  const auto place = [](const std::filesystem::path& path) { return weakly_canonical(absolute(path)); };
-  for (const std::filesystem::path& taken :
-       {arguments.output, arguments.other, arguments.explain.observed, arguments.explain.observed_inputs}) {
-    if (!taken.empty() && place(taken) == place(arguments.json)) {
-      throw InputError("--json would overwrite '{}'; give it a path of its own", taken.string());
+/// No file that is written may be one that is read, or another that is written.
+void check_paths(const Arguments& arguments) {
+  using Path = std::filesystem::path;
+  const auto place = [](const Path& path) { return weakly_canonical(absolute(path)); };
+  std::vector<Path> taken = {
+      arguments.other, arguments.explain.observed,   arguments.explain.observed_inputs, arguments.fix.observed_model,
+      arguments.plan,  arguments.job.criteria.labels};
+  for (const auto& [flag, path] :
+       {std::pair("-o", arguments.output), {"--save-plan", arguments.save_plan}, {"--json", arguments.json}}) {
+    if (path.empty()) continue;
+    if (path != arguments.output) check_destination(arguments.job, path);
+    for (const Path& other : taken) {
+      if (!other.empty() && place(other) == place(path))
+        throw InputError("{} would overwrite '{}'; give it a path of its own", flag, other.string());
     }
+    taken.push_back(path);
   }
 }
 
 Status execute(Arguments arguments) {
   ProgressLine progress;
   arguments.job.progress = [&](const std::string& text) { progress.show(text); };
-  check_json_path(arguments);
+  check_paths(arguments);
   const auto report = [&](const auto& result, bool passed) {
     progress.clear();
     std::fputs(printable(to_text(result)).c_str(), stdout);
@@ -38,7 +46,13 @@ Status execute(Arguments arguments) {
     return passed ? kPassed : kMissed;
   };
   const auto judged = [&](const auto& result) { return report(result, result.verdict.passed()); };
-  if (arguments.command == "fix") return judged(fix(arguments.job, arguments.output));
+  if (arguments.command == "fix") {
+    if (!arguments.plan.empty()) arguments.fix.plan = load_plan(arguments.plan);
+    const FixResult result = fix(arguments.job, arguments.fix);
+    if (result.passed() && !arguments.save_plan.empty()) write_file(arguments.save_plan, plan_text(result.plan));
+    return report(result, result.passed());
+  }
+  if (arguments.command == "bench") return report(bench(arguments.job), true);
   if (arguments.command == "compare") return judged(compare(arguments.job, arguments.other));
   if (arguments.command == "explain") return judged(explain(arguments.job, arguments.explain));
   if (arguments.command == "inspect") return report(inspect(arguments.job, arguments.tensor), true);

@@ -1,7 +1,5 @@
 #include "compare/compare.h"
 
-#include <fnmatch.h>
-
 #include <cmath>
 
 #include "compare/reference.h"
@@ -10,6 +8,7 @@
 #include "rewrite/widen.h"
 #include "samples/npz.h"
 #include "tensor/files.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -58,9 +57,8 @@ std::vector<std::string> tensors_matching(const Graph& graph, const std::vector<
   for (const std::string& pattern : patterns) {
     const size_t before = found.size();
     for (const Node& node : graph.nodes) {
-      std::ranges::copy_if(node.outputs, std::back_inserter(found), [&](const std::string& name) {
-        return !name.empty() && (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0);
-      });
+      std::ranges::copy_if(node.outputs, std::back_inserter(found),
+                           [&](const std::string& name) { return matches(pattern, name); });
     }
     if (found.size() > before) continue;
     throw InputError(
@@ -107,7 +105,7 @@ RunResult run(const JobOptions& options, const fs::path& destination, const std:
                tensors_matching(job.model.graph, patterns));
   Runner runner(typed, job.devices, job.devices.chosen(), options.numerics());
   RunResult result{options.precision ? plain(*options.precision) : options.model.string(),
-                   job.coverage(options.numerics()),
+                   job.coverage(job.samples, options.numerics()),
                    {},
                    destination};
   std::vector<std::vector<NamedTensor>> saved;

@@ -1,5 +1,7 @@
 #include "compare/job.h"
 
+#include <cmath>
+
 #include "graph/onnx_file.h"
 #include "tensor/rounding.h"
 
@@ -37,14 +39,18 @@ Job::Job(JobOptions given)
       model(load_runnable_model(options.model)),
       samples(samples_for(model, options.inputs)) {}
 
-Coverage Job::coverage(Numerics numerics) const {
-  Coverage coverage{samples.size(), {}, std::string(devices.chosen().kind()), devices.chosen().name(), numerics};
+Coverage Job::coverage(const std::vector<Sample>& of, Numerics numerics) const {
+  Coverage coverage{of.size(), {}, std::string(devices.chosen().kind()), devices.chosen().name(), numerics};
   for (size_t index = 0; index < model.graph.inputs.size(); ++index) {
     const Port& port = model.graph.inputs[index];
     const bool fixed =
         port.shape && std::ranges::all_of(*port.shape, [](const Axis& axis) { return axis.size.has_value(); });
-    Coverage::Input& input = coverage.inputs.emplace_back(Coverage::Input{port.name, {}, !fixed});
-    for (const Sample& sample : samples) {
+    Coverage::Input& input = coverage.inputs.emplace_back(Coverage::Input{port.name, {}, !fixed, NAN, NAN});
+    for (const Sample& sample : of) {
+      for (const double value : sample.inputs[index].to_doubles()) {
+        input.lowest = std::fmin(input.lowest, value);
+        input.highest = std::fmax(input.highest, value);
+      }
       const Dims& shape = sample.inputs[index].shape();
       if (std::ranges::count(input.shapes, shape) == 0) input.shapes.push_back(shape);
     }

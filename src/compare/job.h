@@ -25,8 +25,7 @@ using Progress = std::function<void(const std::string&)>;
 struct JobOptions {
   std::filesystem::path model;
   std::filesystem::path inputs;  // may be empty for a model without inputs
-  std::optional<double> atol;
-  std::optional<double> rtol;
+  Criteria criteria;
   std::optional<Precision> precision;
   bool half_sums = false;
   DeviceChoice device = DeviceChoice::kAuto;
@@ -41,8 +40,8 @@ struct Job {
   /// Throws InputError for whatever is wrong with any of them.
   explicit Job(JobOptions given);
 
-  /// The samples on the chosen device.
-  [[nodiscard]] Coverage coverage(Numerics numerics) const;
+  /// `of` on the chosen device.
+  [[nodiscard]] Coverage coverage(const std::vector<Sample>& of, Numerics numerics) const;
 
   JobOptions options;
   Devices devices;

@@ -8,10 +8,20 @@
 
 namespace halfwise {
 
+/// What of one sample's errors is held against a tolerance.
+enum class Statistic : uint8_t { kElementwise, kMax, kMean, kMedian, kQuantile };
+/// As --check-error-stat takes them.
+inline constexpr std::array kStatisticNames = {"elemwise", "max", "mean", "median", "quantile"};
+
 /// An element passes if its error is at most max(atol, rtol * |reference|). NaN fails; equal infinities pass.
+/// Any other statistic passes if it is within atol for the absolute errors, or within rtol for the relative ones.
 struct Tolerance {
   double atol = 0;
   double rtol = 0;
+  Statistic statistic = Statistic::kElementwise;
+  double quantile = 0.99;
+  /// False where a metric judges the output. The tolerance is then only the unit that errors are measured in.
+  bool binding = true;
 };
 
 /// How far one output is from the reference, over any number of samples.
@@ -36,6 +46,7 @@ struct OutputError {
   std::string name;
   Tolerance tolerance;
   double excess = 0;
+  double worst_excess = 0;  // of one element
   std::optional<Element> worst = {};
   std::optional<ShapeMismatch> mismatch = {};
 
@@ -54,7 +65,8 @@ struct OutputError {
   double largest_beyond_rtol = 0;
   double largest_reference = 0;
 
-  void add(const std::string& sample, const Tensor& values, const Tensor& reference);
+  /// Returns this sample's excess, even if the tolerance is not binding.
+  double add(const std::string& sample, const Tensor& values, const Tensor& reference);
 
   [[nodiscard]] bool passed() const { return excess <= 1; }
   [[nodiscard]] double mean() const;

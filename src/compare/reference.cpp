@@ -21,6 +21,21 @@ Tolerance default_tolerance(const std::vector<std::vector<Tensor>>& outputs, siz
   return {largest > 0 ? round_up_to_two_digits(largest / 100) : kPolygraphyDefault, kPolygraphyDefault};
 }
 
+template <class T>
+std::optional<T> setting(const ByOutput<T>& settings, const std::string& output) {
+  const auto found = settings.find(settings.contains(output) ? output : "");
+  return found == settings.end() ? std::nullopt : std::optional(found->second);
+}
+
+template <class T>
+void require_outputs(const ByOutput<T>& settings, const std::vector<Port>& outputs, const char* flag) {
+  for (const auto& [name, value] : settings) {
+    if (!name.empty() && std::ranges::count(outputs, name, &Port::name) == 0)
+      throw InputError("{} names '{}', which is not an output; `halfwise inspect` lists the model's outputs", flag,
+                       name);
+  }
+}
+
 /// Where each of `wanted` is among `ports`.
 std::vector<size_t> match(const std::vector<Port>& wanted, const std::vector<Port>& ports, const char* complaint) {
   std::vector<size_t> places;
@@ -43,17 +58,71 @@ std::vector<Tensor> run_sample(Runner& runner, const Sample& sample) {
   }
 }
 
-Reference::Reference(const Job& job) : job_(job), model_(widen(job.model)), order_(job.samples.size()) {
+Reference::Reference(const Job& job, const std::vector<Sample>& more)
+    : job_(job), model_(widen(job.model)), samples_(job.samples), order_(job.samples.size() + more.size()) {
+  const Criteria& criteria = job.options.criteria;
+  require_outputs(criteria.atol, model_.graph.outputs, "--atol");
+  require_outputs(criteria.rtol, model_.graph.outputs, "--rtol");
+  require_outputs(criteria.statistic, model_.graph.outputs, "--check-error-stat");
+  require_outputs(criteria.quantile, model_.graph.outputs, "--error-quantile");
+  Recording labels = criteria.labels.empty() ? Recording() : load_recording(criteria.labels, samples_);
+  samples_.insert(samples_.end(), more.begin(), more.end());
+  if (!labels.empty()) labels.resize(samples_.size());
+  coverage_ = job.coverage(samples_, {});
   std::iota(order_.begin(), order_.end(), 0);
   Runner runner(model_, job.devices, job.devices.cpu());
-  for (const Sample& sample : job.samples) {
-    job.options.progress(fmt::format("FP32 reference: sample {} of {}", outputs_.size() + 1, job.samples.size()));
+  for (const Sample& sample : samples_) {
+    job.options.progress(fmt::format("FP32 reference: sample {} of {}", outputs_.size() + 1, samples_.size()));
     outputs_.push_back(run_sample(runner, sample));
   }
-  const Tolerance given{job.options.atol.value_or(kPolygraphyDefault), job.options.rtol.value_or(kPolygraphyDefault)};
-  for (size_t index = 0; index < model_.graph.outputs.size(); ++index) {
-    tolerances_.push_back(job.options.atol || job.options.rtol ? given : default_tolerance(outputs_, index));
+  if (!criteria.metrics.empty()) require_no_nan();
+  metrics_ = Metrics(criteria, model_.graph.outputs, outputs_, std::move(labels));
+  choose_tolerances();
+}
+
+/// A metric replaces an output's tolerance, unless that names the output, or would otherwise apply to nothing.
+void Reference::choose_tolerances() {
+  const Criteria& criteria = job_.options.criteria;
+  const std::vector<Port>& ports = model_.graph.outputs;
+  bool all_covered = true;
+  for (size_t index = 0; index < ports.size(); ++index) all_covered = all_covered && metrics_.covers(index);
+  for (size_t index = 0; index < ports.size(); ++index) {
+    const std::string& name = ports[index].name;
+    const std::optional<double> atol = setting(criteria.atol, name);
+    const std::optional<double> rtol = setting(criteria.rtol, name);
+    const bool named = criteria.atol.contains(name) || criteria.rtol.contains(name);
+    const bool binding = !metrics_.covers(index) || named || (all_covered && (atol || rtol));
+    Tolerance tolerance = binding && (atol || rtol)
+                              ? Tolerance{atol.value_or(kPolygraphyDefault), rtol.value_or(kPolygraphyDefault)}
+                              : default_tolerance(outputs_, index);
+    tolerance.statistic = setting(criteria.statistic, name).value_or(tolerance.statistic);
+    tolerance.quantile = setting(criteria.quantile, name).value_or(tolerance.quantile);
+    tolerance.binding = binding;
+    if (!binding && tolerance.atol == 0) tolerance.atol = 1;
+    tolerances_.push_back(tolerance);
+    if (binding && !atol && !rtol) defaulted_.push_back(name);
   }
+}
+
+Reference Reference::subset(const std::vector<size_t>& samples) const {
+  Reference part = *this;
+  part.samples_.clear();
+  part.outputs_.clear();
+  part.order_.clear();
+  for (const size_t sample : samples) {
+    part.order_.push_back(part.samples_.size());
+    part.samples_.push_back(samples_[sample]);
+    part.outputs_.push_back(outputs_[sample]);
+  }
+  part.coverage_ = job_.coverage(part.samples_, {});
+  part.metrics_ = metrics_.subset(samples);
+  return part;
+}
+
+bool Reference::is_elementwise() const {
+  return metrics_.empty() && std::ranges::all_of(tolerances_, [](const Tolerance& tolerance) {
+           return tolerance.statistic == Statistic::kElementwise || tolerance.statistic == Statistic::kMax;
+         });
 }
 
 void Reference::require_no_nan() const {
@@ -64,26 +133,59 @@ void Reference::require_no_nan() const {
       throw InputError(
           "the output '{}' has NaN even in FP32, on the sample '{}', so 16-bit arithmetic is not the cause; "
           "check that sample, and the model",
-          model_.graph.outputs[index].name, job_.samples[sample].name);
+          model_.graph.outputs[index].name, samples_[sample].name);
     }
   }
 }
 
 Verdict Reference::empty_verdict(Numerics numerics) const {
-  Verdict verdict{{}, !job_.options.atol && !job_.options.rtol, job_.coverage(numerics), {}};
+  Verdict verdict{{}, defaulted_, coverage_, {}, {}, std::vector<double>(samples_.size())};
+  verdict.coverage.numerics = numerics;
   for (size_t index = 0; index < tolerances_.size(); ++index)
     verdict.outputs.push_back({model_.graph.outputs[index].name, tolerances_[index]});
   return verdict;
 }
 
-Verdict Reference::judge(const std::vector<std::vector<Tensor>>& outputs) const {
-  Verdict verdict = empty_verdict({});
-  for (size_t sample = 0; sample < outputs.size(); ++sample) {
-    for (size_t index = 0; index < tolerances_.size(); ++index) {
-      if (outputs[sample][index].dtype() == DType::kUndefined) continue;
-      verdict.outputs[index].add(job_.samples[sample].name, outputs[sample][index], outputs_[sample][index]);
+/// `sizes` gets the RMS error of the outputs that metrics judge.
+void Reference::add_sample(Verdict& verdict, size_t sample, const std::vector<Tensor>& outputs,
+                           std::vector<double>& sizes) const {
+  sizes.resize(samples_.size());
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Tensor& wanted = outputs_[sample][index];
+    const bool other_rows =
+        outputs[index].shape() != wanted.shape() && !tolerances_[index].binding && metrics_.matches_rows(index);
+    if (outputs[index].dtype() == DType::kUndefined || other_rows) continue;
+    OutputError& error = verdict.outputs[index];
+    const double before = error.squared_excess;
+    const double excess = error.add(samples_[sample].name, outputs[index], wanted);
+    if (tolerances_[index].binding || std::isinf(excess))
+      verdict.by_sample[sample] = std::max(verdict.by_sample[sample], excess);
+    if (metrics_.covers(index) && wanted.size() > 0)
+      sizes[sample] =
+          std::hypot(sizes[sample], std::sqrt((error.squared_excess - before) / static_cast<double>(wanted.size())));
+  }
+}
+
+void Reference::add_metrics(Verdict& verdict, const Outputs& outputs, const std::vector<double>& sizes) const {
+  verdict.metrics = metrics_.judge(outputs);
+  const double largest = std::ranges::max(sizes);
+  for (const MetricScore& metric : verdict.metrics) {
+    for (size_t sample = 0; sample < sizes.size(); ++sample) {
+      if (sizes[sample] > 0)
+        verdict.by_sample[sample] = std::max(verdict.by_sample[sample], metric.excess * sizes[sample] / largest);
     }
   }
+}
+
+Verdict Reference::judge(const Outputs& outputs) const {
+  Verdict verdict = empty_verdict({});
+  std::vector<double> sizes;
+  Outputs own = outputs;
+  for (size_t sample = 0; sample < own.size(); ++sample) {
+    own[sample].resize(tolerances_.size());
+    add_sample(verdict, sample, own[sample], sizes);
+  }
+  add_metrics(verdict, own, sizes);
   return verdict;
 }
 
@@ -100,23 +202,25 @@ Verdict Reference::judge(Model typed, const Trial& trial) {
     return outputs;
   };
   Runner runner(std::move(typed), job_.devices, job_.devices.chosen(), trial.numerics, count_work);
-  if (trial.keep != nullptr) trial.keep->assign(order_.size(), {});
+  Outputs outputs(order_.size());
+  std::vector<double> sizes;
   for (auto next = order_.begin(); next != order_.end(); ++next) {
     verdict.coverage.samples = next - order_.begin() + 1;
     job_.options.progress(fmt::format("{}: sample {} of {}", trial.label, verdict.coverage.samples, order_.size()));
-    Sample sample{job_.samples[*next].name, {}};
-    for (const size_t source : sources) sample.inputs.push_back(job_.samples[*next].inputs[source]);
+    Sample sample{samples_[*next].name, {}};
+    for (const size_t source : sources) sample.inputs.push_back(samples_[*next].inputs[source]);
     const std::vector<Tensor> results = run_sample(runner, sample);
-    for (size_t index = 0; index < places.size(); ++index) {
-      verdict.outputs[index].add(sample.name, results[places[index]], outputs_[*next][index]);
-      if (trial.keep != nullptr) (*trial.keep)[*next].push_back(results[places[index]]);
-    }
+    for (const size_t place : places) outputs[*next].push_back(results[place]);
+    add_sample(verdict, *next, outputs[*next], sizes);
+    if (trial.keep == nullptr && metrics_.empty()) outputs[*next].clear();
     const bool large = verdict.spread() >= trial.give_up_above_spread || std::isinf(verdict.excess());
     if (verdict.excess() > trial.give_up_above && large) {
       std::rotate(order_.begin(), next, next + 1);
       break;
     }
   }
+  if (verdict.coverage.samples == samples_.size()) add_metrics(verdict, outputs, sizes);
+  if (trial.keep != nullptr) *trial.keep = std::move(outputs);
   return verdict;
 }
 

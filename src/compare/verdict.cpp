@@ -1,10 +1,24 @@
 #include "compare/verdict.h"
 
 #include <cmath>
+#include <numeric>
 
 #include "rewrite/retype.h"
 
 namespace halfwise {
+
+double Verdict::excess() const {
+  double largest = worst().excess;
+  for (const MetricScore& metric : metrics) largest = std::max(largest, metric.excess);
+  return largest;
+}
+
+std::vector<size_t> Verdict::worst_samples() const {
+  std::vector<size_t> order(by_sample.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater{}, [this](size_t sample) { return by_sample[sample]; });
+  return order;
+}
 
 double Verdict::spread() const {
   double squares = 0;

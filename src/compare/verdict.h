@@ -4,10 +4,14 @@
 #include <string>
 #include <vector>
 
-#include "compare/output_error.h"
+#include "compare/metrics.h"
 #include "ops/lowering.h"
 
 namespace halfwise {
+
+/// The excess that a plan must keep within to pass on another runtime too. A GPU sums in another order, and its worst
+/// element has been measured at up to 1.43 times the emulated one.
+constexpr double kAim = 0.7;
 
 /// How much of a typed graph's work is 16-bit.
 struct Shares {
@@ -27,6 +31,8 @@ struct Coverage {
     std::string name;
     std::vector<Dims> shapes;  // each distinct one, in order of appearance
     bool dynamic = false;
+    double lowest = 0;
+    double highest = 0;
   };
   size_t samples = 0;
   std::vector<Input> inputs;
@@ -38,18 +44,23 @@ struct Coverage {
 /// A typed graph, judged against the reference.
 struct Verdict {
   std::vector<OutputError> outputs;
-  bool default_tolerance = false;
+  std::vector<std::string> default_tolerance;  // the outputs that have one
   Coverage coverage;
   Shares shares;
+  std::vector<MetricScore> metrics = {};
+  /// The excess of each sample that ran, in the reference's order. A metric's is shared out by the size of the errors.
+  std::vector<double> by_sample = {};
 
   /// The output with the largest excess.
   [[nodiscard]] const OutputError& worst() const {
     return *std::ranges::max_element(outputs, {}, &OutputError::excess);
   }
-  [[nodiscard]] double excess() const { return worst().excess; }
+  [[nodiscard]] double excess() const;
+  /// The places of the samples, worst first.
+  [[nodiscard]] std::vector<size_t> worst_samples() const;
   /// The root of the summed squares of all finite errors, each over its limit. Far steadier than the excess.
   [[nodiscard]] double spread() const;
-  [[nodiscard]] bool passed() const { return worst().passed(); }
+  [[nodiscard]] bool passed() const { return excess() <= 1; }
 };
 
 }  // namespace halfwise

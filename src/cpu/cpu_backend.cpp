@@ -3,6 +3,7 @@
 #include <omp.h>
 
 #include <algorithm>
+#include <chrono>
 
 #include "cpu/products.h"
 #include "cpu/task.h"
@@ -45,22 +46,12 @@ class CpuBackend final : public Backend {
     return widened_.get(buffer.constant, "", [&] { return buffer.constant.converted(buffer.dtype); });
   }
 
-  /// Working memory, valid until the next call.
-  std::byte* arena(size_t bytes) {
-    if (bytes > arena_bytes_) {
-      arena_.reset();
-      arena_bytes_ = 0;
-      arena_ = allocate_bytes(bytes);
-      arena_bytes_ = bytes;
-    }
-    return arena_.get();
-  }
+  std::byte* arena(size_t bytes) { return arena_.get(bytes); }
 
  private:
   cpu::Products products_;
   DerivedCache<Tensor> widened_;
-  std::shared_ptr<std::byte> arena_;
-  size_t arena_bytes_ = 0;
+  Scratch arena_{allocate_bytes};
 };
 
 class CpuExecutable final : public Executable {
@@ -89,6 +80,14 @@ class CpuExecutable final : public Executable {
       convert_elements(address(view), view.dtype, outputs.emplace_back(dtype, view.shape).bytes(), dtype, view.size());
     }
     return outputs;
+  }
+
+  std::vector<double> time(std::span<const Tensor> inputs, double seconds) override {
+    return repeat_for(seconds, [&] {
+      const auto start = std::chrono::steady_clock::now();
+      run(inputs);
+      return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    });
   }
 
  private:

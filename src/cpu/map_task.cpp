@@ -5,6 +5,7 @@
 
 #include "cpu/task.h"
 #include "cpu/tiles.h"
+#include "program/arithmetic.h"
 
 namespace halfwise::cpu {
 namespace {
@@ -45,10 +46,7 @@ class FoldTask {
     pieces_ = split_.outer >= kMostPieces
                   ? 1
                   : std::clamp<int64_t>(row / kParallelElements, 1, std::min(kMostPieces, split_.length));
-    const double infinity = std::numeric_limits<double>::infinity();
-    const double extreme = op == Scalar::kMin ? infinity : -infinity;
-    const double neutral = op == Scalar::kMul ? 1 : 0;
-    identity_ = Tensor::scalar(is_exact(op) ? extreme : neutral, total_type_).elements<Total>()[0];
+    identity_ = identity_of(op, total_type_).elements<Total>()[0];
   }
 
   bool operator()(std::span<const std::byte* const> inputs, std::byte* output) const {

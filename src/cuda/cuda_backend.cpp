@@ -5,6 +5,7 @@
 #include "cuda/convolution.h"
 #include "cuda/kernel_cache.h"
 #include "cuda/matmul.h"
+#include "cuda/replay.h"
 #include "tensor/derived_cache.h"
 
 namespace halfwise {
@@ -33,16 +34,7 @@ class CudaBackend final : public Backend {
     });
   }
 
-  /// Working memory, valid until the next call.
-  std::byte* arena(size_t bytes) {
-    if (bytes > arena_bytes_) {
-      arena_.reset();
-      arena_bytes_ = 0;
-      arena_ = Device::allocate(bytes);
-      arena_bytes_ = bytes;
-    }
-    return arena_.get();
-  }
+  std::byte* arena(size_t bytes) { return arena_.get(bytes); }
 
   /// A launch for each step: from a library where one serves, otherwise of a generated kernel.
   std::vector<Launch> prepare(const std::vector<Step>& steps, Numerics numerics) {
@@ -68,8 +60,7 @@ class CudaBackend final : public Backend {
   cuda::KernelCache kernels_{device_};
   DerivedCache<DeviceMemory> constants_;
   DeviceMemory fault_ = Device::allocate(sizeof(int));
-  DeviceMemory arena_;
-  size_t arena_bytes_ = 0;
+  Scratch arena_{Device::allocate};
 };
 
 class CudaExecutable final : public Executable {
@@ -96,13 +87,7 @@ class CudaExecutable final : public Executable {
     for (const auto& [view, dtype, index] : schedule_.inputs)
       device.upload(address(view), inputs[index].bytes(), inputs[index].byte_size());
 
-    std::vector<const std::byte*> operands;
-    for (size_t index = 0; index < launches_.size(); ++index) {
-      const Step& step = schedule_.steps[index];
-      operands.clear();
-      for (const View& input : step.inputs) operands.push_back(address(input));
-      launches_[index](operands, address(step.output));
-    }
+    launch_all();
 
     device.download(&fault, backend_.fault_flag(), sizeof(fault));
     if (fault != 0) throw IndexError(schedule_.origins[fault - 1]);
@@ -114,7 +99,44 @@ class CudaExecutable final : public Executable {
     return outputs;
   }
 
+  std::vector<double> time(std::span<const Tensor> inputs, double seconds) override {
+    run(inputs);
+    const cuda::Replay replay(backend_.device(), [this] { launch_all(); });
+    return repeat_for(seconds, [&] { return replay.seconds(); });
+  }
+
+  std::map<std::string, double> time_products(std::span<const Tensor> inputs) override {
+    constexpr int kRepeats = 8;  // in one graph, which hides the time to launch it
+    run(inputs);
+    std::map<std::string, std::pair<double, double>> totals;  // seconds and multiply-adds
+    for (size_t index = 0; index < launches_.size(); ++index) {
+      const Step& step = schedule_.steps[index];
+      if (multiply_adds(step) == 0) continue;
+      const cuda::Replay replay(backend_.device(), [&] {
+        for (int repeat = 0; repeat < kRepeats; ++repeat) launch(index);
+      });
+      auto& [seconds, count] = totals[schedule_.origins[step.origin]];
+      seconds += std::min({replay.seconds(), replay.seconds(), replay.seconds()}) / kRepeats;
+      count += static_cast<double>(multiply_adds(step));
+    }
+    std::map<std::string, double> rates;
+    for (const auto& [origin, total] : totals) rates[origin] = total.first / total.second;
+    return rates;
+  }
+
  private:
+  void launch(size_t index) const {
+    const Step& step = schedule_.steps[index];
+    std::vector<const std::byte*> operands;
+    operands.reserve(step.inputs.size());
+    for (const View& input : step.inputs) operands.push_back(address(input));
+    launches_[index](operands, address(step.output));
+  }
+
+  void launch_all() const {
+    for (size_t index = 0; index < launches_.size(); ++index) launch(index);
+  }
+
   [[nodiscard]] std::byte* address(const View& view) const {
     const Buffer& buffer = schedule_.buffers[view.buffer];
     return (buffer.is_constant() ? constants_[view.buffer].get() : arena_ + buffer.offset) +

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <bit>
 #include <cstring>
-#include <limits>
 
 #include "cuda/scalar_source.h"
+#include "program/arithmetic.h"
 #include "tensor/error.h"
 
 namespace halfwise::cuda {
@@ -132,9 +132,6 @@ class Writer {
     const int64_t lanes = std::min(at_least((length + 3) / 4), kBlockThreads / std::min<int64_t>(at_least(inner), 32));
     const int64_t results = kBlockThreads / lanes;
     kernel_.blocks = (outer * inner + results - 1) / results;
-    const double infinity = std::numeric_limits<double>::infinity();
-    const double extreme = op == Scalar::kMin ? infinity : -infinity;
-    const double neutral = op == Scalar::kMul ? 1 : 0;
     const auto merge = [&](const std::string& value) {
       line("total = T({});", scalar_expression(op, type, type, {"total", value}));
     };
@@ -149,7 +146,7 @@ class Writer {
         "const Index result = Index(blockIdx.x) * results + (inner == 1 ? threadIdx.x / lanes : threadIdx.x % "
         "results);");
     line("const bool wanted = result < {};", size(outer * inner));
-    line("T total = T({});", literal(Tensor::scalar(is_exact(op) ? extreme : neutral, type)));
+    line("T total = T({});", literal(identity_of(op, type)));
     line("for (Index along = lane; wanted && along < length; along += lanes) {{");
     line("const Index i = (result / inner * length + along) * inner + result % inner;");
     if (!step_.inputs.empty()) unravel(step_.inputs[0].shape);

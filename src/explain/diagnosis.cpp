@@ -80,7 +80,7 @@ class Investigation {
     const std::string label = fmt::format("experiment {}", ++experiments_);
     Verdict verdict = reference_.judge(subject_.model_with(repair),
                                        {label, subject_.numerics, enough ? 1 : kInfinity, enough.value_or(0)});
-    if (verdict.coverage.samples == reference_.job().samples.size()) verdicts_.emplace(repair, verdict);
+    if (verdict.coverage.samples == reference_.samples().size()) verdicts_.emplace(repair, verdict);
     return verdict;
   }
 
@@ -152,7 +152,6 @@ class Investigation {
 
   /// Takes the dearest roundings until the rest are predicted to pass, or are a small part of the whole.
   void convict_roundings(Confirmation& confirmation) {
-    constexpr double kAim = 0.7;
     constexpr double kSmallPart = 1e-4;
     const double total = price_with(repair_);
     if (total == 0) return;
@@ -261,10 +260,9 @@ Diagnosis diagnose(Reference& reference, Subject& subject, const Verdict& verdic
       risk.matters = risk.matters || (guilty && !risk.folded);
     }
   }
-  if (const auto& worst = verdict.worst().worst) {
-    const Sample& sample = *std::ranges::find(reference.job().samples, worst->sample, &Sample::name);
-    if (!diagnosis.range_repair.empty() || !std::isfinite(verdict.excess()))
-      diagnosis.first_signs = find_first_signs(reference, subject, sample, diagnosis.range_repair);
+  if (!diagnosis.range_repair.empty() || !std::isfinite(verdict.excess())) {
+    const Sample& worst = reference.samples()[verdict.worst_samples()[0]];
+    diagnosis.first_signs = find_first_signs(reference, subject, worst, diagnosis.range_repair);
   }
   return diagnosis;
 }

@@ -58,7 +58,8 @@ class Describer {
   [[nodiscard]] std::string underflow() const {
     const std::string limit = fmt::format("{} loses digits below {} and has only 0 below {}", format_.name,
                                           number(format_.smallest_normal), number(format_.smallest() / 2));
-    if (const auto found = scene_.profile.weights.find(suspect_.tensor); found != scene_.profile.weights.end()) {
+    if (const auto found = scene_.subject.retyper.census().find(suspect_.tensor);
+        found != scene_.subject.retyper.census().end()) {
       const Census& census = found->second;
       if (census.elements == 1) return fmt::format("it is {}; {}", number(census.largest), limit);
       return fmt::format("{} of its {} are as small as {}; {}", grouped(census.subnormal + census.vanishing),

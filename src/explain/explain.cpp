@@ -23,7 +23,7 @@ void explain_subject(Reference& reference, Subject& subject, bool converted, con
   const Verdict verdict = reference.judge(subject.model_with({}), {subject.label, subject.numerics});
   if (!result.observation) result.verdict = verdict;
   result.format = format.name;
-  const Profile profile = measure_profile(reference, subject.retyper, Focus(reference), subject.numerics);
+  const Profile profile = measure_profile(reference, subject.retyper, subject.numerics);
   const std::optional<Finding> altered =
       converted && !verdict.passed() ? find_altered_weights(reference, subject) : std::nullopt;
   if (!subject.plan.empty()) {
@@ -41,11 +41,11 @@ void explain_subject(Reference& reference, Subject& subject, bool converted, con
     findings.insert(findings.begin(), *altered);
     result.diagnosis.confirmation.reset();
   }
-  if (!paths.repro.empty() && !findings.empty()) {
-    const std::vector<Sample>& samples = reference.job().samples;
-    const auto& worst = verdict.worst().worst;
-    const Sample& sample = worst ? *std::ranges::find(samples, worst->sample, &Sample::name) : samples[0];
-    result.repro = write_repro(reference, subject, findings[0][0], sample, paths.repro);
+  const Sample& worst = reference.samples()[verdict.worst_samples()[0]];
+  if (!paths.check.empty()) {
+    result.repro = write_repro(reference, subject, UserCheck(paths.check), worst, paths.repro);
+  } else if (!paths.repro.empty() && !findings.empty()) {
+    result.repro = write_repro(reference, subject, findings[0][0], worst, paths.repro);
   }
   if (converted && verdict.passed()) {
     if (const auto islands = find_oversized_islands(reference, subject, profile, verdict)) findings.push_back(*islands);
@@ -73,15 +73,20 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
     result.subject = paths.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
     result.verdict = observation.verdict;
     if (!observation.causes.empty()) result.diagnosis.findings = {observation.causes};
-    if (!observation.precision) return result;
-    arithmetic.precision = observation.precision;
+    if (!observation.precision && paths.check.empty()) return result;
+    if (observation.precision) arithmetic.precision = observation.precision;
     arithmetic.half_sums = observation.half_sums;
   }
   const bool as_typed = result.observation ? has_half_types(deployed) : converted;
   Subject subject = as_typed ? typed_subject(file, deployed, reference.model(), arithmetic.numerics())
-                             : plain_subject(deployed, widen(deployed), arithmetic.precision.value_or(Precision::kFp16),
-                                             arithmetic.half_sums);
+                             : plain_subject(deployed, paths.other.empty() ? reference.model() : widen(deployed),
+                                             arithmetic.precision.value_or(Precision::kFp16), arithmetic.half_sums);
   if (!result.observation) result.subject = subject.label;
+  if (result.observation && !result.observation->precision) {
+    result.repro = write_repro(reference, subject, UserCheck(paths.check),
+                               reference.samples()[result.verdict.worst_samples()[0]], paths.repro);
+    return result;
+  }
   explain_subject(reference, subject, as_typed, paths, result);
   if (result.observation && result.diagnosis.findings.empty()) {
     result.diagnosis.findings = {{cause_at(GraphIndex(job.model.graph), Kind::kRounding, result.verdict.worst().name)}};

@@ -17,6 +17,7 @@ struct ExplainOptions {
   std::filesystem::path observed;
   std::filesystem::path observed_inputs;
   std::filesystem::path repro;
+  std::string check;  // the command to shrink the model under
 };
 
 struct Explanation {

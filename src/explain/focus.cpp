@@ -11,42 +11,44 @@ double limit_at(const Tolerance& tolerance, double reference) {
 
 }  // namespace
 
-Focus::Focus(const Reference& reference)
-    : reference_(reference), weights_(reference.job().samples.size()), totals_(weights_.size(), 0) {}
-
-void Focus::add(const std::vector<std::vector<Tensor>>& outputs) {
-  const auto for_each_square = [&](const auto& visit) {
-    for (size_t sample = 0; sample < outputs.size(); ++sample) {
-      weights_[sample].resize(outputs[sample].size());
-      for (size_t output = 0; output < outputs[sample].size(); ++output) {
-        const std::vector<double> got = outputs[sample][output].to_doubles();
-        const std::vector<double> wanted = reference_.outputs(sample)[output].to_doubles();
-        weights_[sample][output].resize(got.size());
-        for (size_t at = 0; at < got.size(); ++at) {
-          const double excess =
-              got[at] == wanted[at] ? 0 : (got[at] - wanted[at]) / limit_at(reference_.tolerance(output), wanted[at]);
-          visit(sample, weights_[sample][output][at], excess * excess);
-        }
+Focus::Focus(const Reference& reference, const Outputs& outputs)
+    : reference_(reference), weights_(outputs.size()), peaks_(outputs.size()) {
+  std::vector<std::vector<double>> excesses;
+  double worst = 0;
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    for (size_t output = 0; output < outputs[sample].size(); ++output) {
+      const std::vector<double> wanted = reference.outputs(sample)[output].to_doubles();
+      std::vector<double>& errors = excesses.emplace_back(outputs[sample][output].to_doubles());
+      for (size_t at = 0; at < errors.size(); ++at) {
+        errors[at] = errors[at] == wanted[at]
+                         ? 0
+                         : std::abs(errors[at] - wanted[at]) / limit_at(reference.tolerance(output), wanted[at]);
+        worst = std::max(worst, errors[at]);
       }
     }
-  };
-  double squares = 0;
-  double fourth_powers = 0;
-  for_each_square([&](size_t, float, double square) {
-    squares += square;
-    fourth_powers += square * square;
-  });
-  if (fourth_powers == 0) return;
-  // At this scale the weighted and the plain sums of this trial's squared errors are equal.
-  for_each_square([&](size_t sample, float& weight, double square) {
-    weight += static_cast<float>(square * squares / fourth_powers);
-    totals_[sample] += square * square / fourth_powers;
-  });
-  ++trials_;
+  }
+  auto errors = excesses.begin();
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    for (size_t output = 0; output < outputs[sample].size(); ++output) {
+      std::vector<float>& weights = weights_[sample].emplace_back();
+      for (const double error : *errors++) {
+        const double ratio = error / worst;
+        peaks_[sample] = std::max<double>(peaks_[sample], weights.emplace_back(ratio * ratio * ratio * ratio));
+      }
+    }
+  }
 }
 
-double Focus::share(size_t sample) const {
-  return trials_ == 0 ? 1 / static_cast<double>(totals_.size()) : totals_[sample] / trials_;
+int Focus::runs_of(size_t sample, size_t runs) const {
+  if (weights_.empty()) return static_cast<int>(std::max<size_t>(runs / reference_.samples().size(), 1));
+  constexpr double kNotable = 0.1;
+  size_t rank = 0;
+  size_t notable = 0;
+  for (size_t other = 0; other < peaks_.size(); ++other) {
+    notable += peaks_[other] >= kNotable ? 1 : 0;
+    rank += peaks_[other] > peaks_[sample] || (peaks_[other] == peaks_[sample] && other < sample) ? 1 : 0;
+  }
+  return rank < notable ? static_cast<int>((runs + notable - 1 - rank) / notable) : 0;
 }
 
 Tensor Focus::probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const {
@@ -54,7 +56,7 @@ Tensor Focus::probe(size_t sample, size_t output, int runs, std::mt19937_64& ran
   const std::vector<double> values = reference.to_doubles();
   Tensor result(DType::kF32, reference.shape());
   for (size_t at = 0; at < values.size(); ++at) {
-    const double weight = trials_ == 0 ? 1.0 : weights_[sample][output][at] / static_cast<double>(trials_);
+    const double weight = weights_.empty() ? 1.0 : weights_[sample][output][at];
     const double size = std::sqrt(weight / runs) / limit_at(reference_.tolerance(output), values[at]);
     result.elements<float>()[at] = static_cast<float>((random() & 1U) != 0 ? size : -size);
   }

@@ -28,6 +28,11 @@ void Gauges::add(double& total, double count) {
   count_gauges_.push_back(open(total, false));
 }
 
+void Gauges::keep_largest(double& total, double count) {
+  counts_.push_back(count);
+  count_gauges_.push_back(open(total, true));
+}
+
 std::vector<Value> Gauges::outputs(Builder& builder) {
   std::vector<Value> values = {readings_.empty() ? filled(builder, 0, DType::kF32, {0}) : concat(readings_, 0),
                                int_vector(builder, reading_gauges_),
@@ -38,6 +43,10 @@ std::vector<Value> Gauges::outputs(Builder& builder) {
   counts_.clear();
   count_gauges_.clear();
   return values;
+}
+
+void Gauges::reset() {
+  for (const Gauge& gauge : gauges_) *gauge.total = 0;
 }
 
 void Gauges::gather(const std::vector<Tensor>& results) {

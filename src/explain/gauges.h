@@ -16,11 +16,14 @@ class Gauges {
   void add(double& total, Value reading);
   void add(double& total, double count);
   void keep_largest(double& total, Value reading);
+  void keep_largest(double& total, double count);
 
   /// The outputs for the program under construction, holding all that was asked for since the last call.
   std::vector<Value> outputs(Builder& builder);
   /// Takes in those outputs' values.
   void gather(const std::vector<Tensor>& results);
+  /// Sets every total to 0.
+  void reset();
 
  private:
   struct Gauge {

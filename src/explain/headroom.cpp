@@ -4,46 +4,25 @@
 #include <map>
 #include <optional>
 
-#include "explain/gauges.h"
-#include "explain/replay.h"
 #include "explain/scene.h"
+#include "explain/survey.h"
 
 namespace halfwise {
 namespace {
 
-using Ranges = std::map<std::string, double>;
-
 /// Nothing if the model cannot run on these inputs, as when they outgrow a table of positions.
-std::optional<Ranges> measure_ranges(const Job& job, const Model& model, const std::vector<Tensor>& inputs) {
-  Ranges ranges;
-  Gauges gauges;
-  Runner runner(model, job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
-    lowering.lower_model();
-    for (const Visit& visit : lowering.visits()) {
-      const Value output = visit.outputs[0];
-      if (output && output.dtype() == DType::kF32 && output.size() > 0 && !output.instruction().is_view()) {
-        gauges.keep_largest(ranges[visit.node->id()], largest_finite(output));
-      }
-    }
-    return gauges.outputs(lowering.builder());
-  });
+std::optional<Facts> try_survey(const Job& job, const Model& model, const std::vector<Tensor>& inputs) {
   try {
-    gauges.gather(runner.run(inputs));
+    return survey(job, model, {{"", inputs}});
   } catch (const InputError&) {
     return std::nullopt;
   }
-  return ranges;
 }
 
 Tensor doubled(const Tensor& tensor, int64_t axis) {
   Dims shape = tensor.shape();
   shape[axis] *= 2;
-  Tensor result(tensor.dtype(), shape);
-  const size_t run = element_count(tensor.shape(), axis, rank_of(shape)) * size_of(tensor.dtype());
-  for (size_t at = 0; at < tensor.byte_size(); at += run) {
-    std::copy_n(tensor.bytes() + at, run, std::copy_n(tensor.bytes() + at, run, result.bytes() + 2 * at));
-  }
-  return result;
+  return tensor.tiled(shape);
 }
 
 /// Each dynamic axis by its name, and the inputs and axes that have it.
@@ -67,13 +46,13 @@ std::vector<Headroom::Growth> measure_growth(const Job& job, const Scene& scene)
   const Model& model = scene.subject.retyper.model();
   const std::vector<Tensor>& sample = job.samples[0].inputs;
   const auto axes = dynamic_axes(model.graph.inputs);
-  const std::optional<Ranges> before = axes.empty() ? std::nullopt : measure_ranges(job, model, sample);
+  const std::optional<Facts> before = axes.empty() ? std::nullopt : try_survey(job, model, sample);
   std::vector<Headroom::Growth> growing;
   for (const auto& [name, places] : axes) {
     job.options.progress(fmt::format("testing growth along {}", name));
     std::vector<Tensor> inputs = sample;
     for (const auto& [input, axis] : places) inputs[input] = doubled(inputs[input], axis);
-    const std::optional<Ranges> after = before ? measure_ranges(job, model, inputs) : std::nullopt;
+    const std::optional<Facts> after = before ? try_survey(job, model, inputs) : std::nullopt;
     if (!after) continue;
     const int64_t size = sample[places[0].first].shape()[places[0].second];
     std::map<std::string, double> overflow_sizes;
@@ -83,13 +62,15 @@ std::vector<Headroom::Growth> measure_growth(const Job& job, const Scene& scene)
       for (const std::string& input : node->inputs)
         earliest = std::min(earliest, overflow_sizes.try_emplace(input, kFarthest).first->second);
       overflow_sizes[tensor] = earliest;
-      if (!before->contains(tensor) || !after->contains(tensor) || before->at(tensor) == 0 || scene.overflows(tensor))
+      if (!before->contains(tensor) || !after->contains(tensor) || before->at(tensor).largest == 0 ||
+          scene.overflows(tensor))
         continue;
-      const double power = std::log2(after->at(tensor) / before->at(tensor));
-      const double limit = static_cast<double>(size) * std::pow(scene.format.largest / before->at(tensor), 1 / power);
+      const double power = std::log2(after->at(tensor).largest / before->at(tensor).largest);
+      const double limit =
+          static_cast<double>(size) * std::pow(scene.format.largest / before->at(tensor).largest, 1 / power);
       if (power < kLeastPower || limit > 0.9 * earliest || !scene.is_rounded(tensor)) continue;
       overflow_sizes[tensor] = limit;
-      growing.push_back({tensor, name, size, before->at(tensor), std::ceil(limit)});
+      growing.push_back({tensor, name, size, before->at(tensor).largest, std::ceil(limit)});
     }
   }
   std::ranges::stable_sort(growing, {}, &Headroom::Growth::overflow_size);

@@ -11,7 +11,7 @@ namespace {
 using Read = GraphIndex::Read;
 
 bool is_any(const Node* node, std::initializer_list<std::string_view> ops) {
-  return node != nullptr && std::ranges::any_of(ops, [&](std::string_view op) { return node->is(op); });
+  return node != nullptr && node->is_any(ops);
 }
 
 bool is_softmax(const Read& read) { return is_any(read.node, {"Softmax", "LogSoftmax", "Exp", "ReduceLogSumExp"}); }

@@ -73,7 +73,6 @@ std::optional<Finding> find_altered_weights(Reference& reference, const Subject&
 
 std::optional<Finding> find_oversized_islands(Reference& reference, Subject& subject, const Profile& profile,
                                               const Verdict& verdict) {
-  constexpr double kAim = 0.7;
   constexpr double kNotableShare = 0.25;  // of all traffic
   const Twin none;
   const Scene scene(subject, profile, none);

@@ -4,7 +4,6 @@
 #include <map>
 #include <random>
 
-#include "explain/gauges.h"
 #include "explain/replay.h"
 #include "program/arithmetic.h"
 #include "program/derivative.h"
@@ -13,16 +12,21 @@
 namespace halfwise {
 namespace {
 
-/// Backward passes over all samples together.
-constexpr size_t kPasses = 12;
-constexpr size_t kMostPassesPerRun = 4;
-
-/// The value that `value` only reshapes or transposes.
-Value unviewed(Value value) {
-  while (value.instruction().as<prim::Reshape>() != nullptr || value.instruction().as<prim::Transpose>() != nullptr) {
-    value = Value(&value.builder(), value.instruction().args[0]);
+/// The axes of an output along which the same weights, and so the same rounding errors, recur.
+Dims shared_axes(const Visit& visit, Value output, const std::string& main_weight) {
+  const Node& node = *visit.node;
+  const Value weight = visit.inputs[std::ranges::find(node.inputs, main_weight) - node.inputs.begin()];
+  Dims axes = sequence(0, output.rank());
+  if (node.is_any({"Add", "Sub", "Mul", "Div", "PRelu"})) {
+    std::erase_if(axes, [&](int64_t axis) {
+      return axis >= output.rank() - weight.rank() && weight.size(axis - output.rank()) > 1;
+    });
+  } else if (weight.size() > 1) {
+    const bool channels_first =
+        node.is_any({"Conv", "ConvTranspose", "BatchNormalization", "InstanceNormalization", "GroupNormalization"});
+    std::erase(axes, channels_first ? 1 : output.rank() - 1);
   }
-  return value;
+  return axes;
 }
 
 /// Appends the measurements to one lowering of the model.
@@ -42,7 +46,7 @@ class Measurement {
     const std::vector<Value> outputs = lowering_.lower_model();
     const ValueId forward_end = builder_.size();
     auto input = builder_.inputs().begin();
-    for (const Port& port : retyper_.model().graph.inputs) watch(port.name, *input++);
+    for (const Port& port : retyper_.model().graph.inputs) watch(port.name, *input++, retyper_.half());
     for_each_node(retyper_.model().graph, [this](const Node& node) {
       for (const Graph* body : node.subgraphs()) {
         for (const Port& port : body->inputs) body_inputs_.insert(port.name);
@@ -61,7 +65,7 @@ class Measurement {
   }
 
  private:
-  void watch(const std::string& name, Value value) {
+  void watch(const std::string& name, Value value, DType half) {
     if (!value || value.dtype() != DType::kF32) return;
     TensorProfile& tensor = profile_.tensors[name];
     gauges_.add(tensor.elements, static_cast<double>(value.size()));
@@ -69,8 +73,7 @@ class Measurement {
     Value& largest = largest_[unviewed(value).id()];
     if (!largest) largest = largest_finite(unviewed(value));
     gauges_.keep_largest(tensor.largest, largest);
-    underflows_[value.id()].push_back(&tensor.underflow_price);
-    prices_[value.id()].push_back(&tensor.stored);
+    prices_[value.id()].push_back({&tensor.stored, half, &tensor.underflow_price});
     if (is_weight(value)) tensor.stored.seen = true;
   }
 
@@ -78,11 +81,11 @@ class Measurement {
     const Node& node = *visit.node;
     NodeProfile& profile = profile_.nodes[node.id()];
     for (size_t index = 0; index < visit.inputs.size(); ++index) {
-      if (body_inputs_.contains(node.inputs[index])) watch(node.inputs[index], visit.inputs[index]);
+      if (body_inputs_.contains(node.inputs[index])) watch(node.inputs[index], visit.inputs[index], retyper_.half());
     }
     for (size_t index = 0; index < visit.outputs.size(); ++index) {
       const Value output = visit.outputs[index];
-      watch(node.outputs[index], output);
+      watch(node.outputs[index], output, retyper_.half_of(node));
       if (output) producers_[output.id()].emplace_back(&visit, index);
       profile.is_static = profile.is_static && (!output || builder_.is_static(output));
     }
@@ -97,14 +100,23 @@ class Measurement {
       if (repeated || is_weight(input)) {
         profile.reads[index].seen = true;
       } else {
-        prices_[input.id()].push_back(&profile.reads[index]);
+        prices_[input.id()].push_back({&profile.reads[index], narrowing->second.half});
       }
     }
 
+    profile.is_exact = profile.is_exact && is_exact(builder_, visit);
     bool moves_data = false;
     for (ValueId id = visit.begin; id < visit.end; ++id) {
       const Instruction& instruction = builder_[id];
-      profile.is_exact = profile.is_exact && (!is_float(instruction.dtype) || instruction.is_exact());
+      if (instruction.is_product())
+        gauges_.keep_largest(profile.filters,
+                             static_cast<double>(instruction.as<prim::MatMul>() != nullptr ? instruction.shape.back()
+                                                                                           : instruction.shape[1]));
+      profile.is_pointwise =
+          profile.is_pointwise &&
+          (instruction.args.empty() || instruction.as<prim::Elementwise>() != nullptr ||
+           instruction.as<prim::Broadcast>() != nullptr || instruction.as<prim::Reshape>() != nullptr);
+
       moves_data =
           moves_data || (instruction.as<prim::Reshape>() == nullptr && instruction.as<prim::Constant>() == nullptr);
     }
@@ -127,14 +139,21 @@ class Measurement {
     return total / static_cast<double>(adjoints.size());
   }
 
+  /// Where the price of rounding a value to `half` goes.
+  struct Account {
+    Price* total;
+    DType half;
+    double* underflow = nullptr;
+  };
+
   struct Readings {
     Value measured;
     Value independent;
     Value underflow;
   };
 
-  [[nodiscard]] Readings read_prices(Value value, const std::vector<Value>& adjoints) const {
-    const Value error = difference(cast(value, retyper_.half()), value);
+  static Readings read_prices(Value value, DType half, const std::vector<Value>& adjoints) {
+    const Value error = difference(cast(value, half), value);
     Value squares;
     for (const Value& adjoint : adjoints) {
       const Value moved = square(mul_or_zero(adjoint, error));
@@ -144,21 +163,21 @@ class Measurement {
       return reduce_all(Scalar::kAdd, terms) / static_cast<double>(adjoints.size());
     };
     return {price_of(error, adjoints), mean_total(squares),
-            mean_total(select(abs(value) < format_of(retyper_.half()).smallest_normal, squares, 0.0))};
+            mean_total(select(abs(value) < format_of(half).smallest_normal, squares, 0.0))};
   }
 
   void price_tensors(Value value, const std::vector<Value>& adjoints) {
     const auto found = prices_.find(value.id());
     if (found == prices_.end()) return;
-    // The adjoint of a tensor with one reader is a view of that reader's, so the two have the same price.
-    Readings& readings = priced_[{unviewed(value).id(), unviewed(adjoints[0]).id()}];
-    if (!readings.measured) readings = read_prices(value, adjoints);
-    for (Price* total : found->second) {
+    for (const auto& [total, half, underflow] : found->second) {
+      // The adjoint of a tensor with one reader is a view of that reader's, so the two have the same price.
+      Readings& readings = priced_[{unviewed(value).id(), unviewed(adjoints[0]).id(), half}];
+      if (!readings.measured) readings = read_prices(value, half, adjoints);
       total->seen = true;
       gauges_.add(total->measured, readings.measured);
       gauges_.add(total->independent, readings.independent);
+      if (underflow != nullptr) gauges_.add(*underflow, readings.underflow);
     }
-    for (double* total : underflows_[value.id()]) gauges_.add(*total, readings.underflow);
   }
 
   /// The node's outputs from rounded weights; empty if it has none. That is one more forward pass, where the weights'
@@ -169,8 +188,9 @@ class Measurement {
     int64_t largest = 0;
     for (size_t index = 0; index < inputs.size() && narrowing != retyper_.narrowings().end(); ++index) {
       const std::string& name = visit.node->inputs[index];
-      if (!narrowing->second.inputs[index] || !is_weight(inputs[index]) || retyper_.is_exact_weight(name)) continue;
-      inputs[index] = rounded_weight(inputs[index], retyper_);
+      if (!narrowing->second.inputs[index] || !is_weight(inputs[index]) || retyper_.is_exact_weight(*visit.node, index))
+        continue;
+      inputs[index] = rounded_weight(inputs[index], retyper_, narrowing->second.half);
       if (inputs[index].size() > largest) profile.main_weight = name;
       largest = std::max(largest, inputs[index].size());
     }
@@ -186,7 +206,13 @@ class Measurement {
       arithmetic = replay(lowering_, visit, visit.inputs, numerics_);
     if (!weights.empty()) {
       const Value error = difference(weights[output], visit.outputs[output]);
-      gauges_.add(profile.weight_price, price_of(error, adjoints));
+      const Dims axes = shared_axes(visit, visit.outputs[output], profile.main_weight);
+      for (const Value& adjoint : adjoints) {
+        const Value by_channel =
+            sum(mul_or_zero(adjoint, error), axes) / std::sqrt(static_cast<double>(adjoints.size()));
+        gauges_.add(profile.weight_price, square(reduce_all(Scalar::kAdd, by_channel)));
+        gauges_.add(profile.weight_forecast, reduce_all(Scalar::kAdd, square(by_channel)));
+      }
       gauges_.add(profile.weight_squares, reduce_all(Scalar::kAdd, square(error)));
     }
     if (!arithmetic.empty())
@@ -200,64 +226,65 @@ class Measurement {
   Gauges& gauges_;
   Numerics numerics_;
   std::unordered_set<std::string> body_inputs_;  // of loops, which no node writes
-  std::unordered_map<ValueId, std::vector<Price*>> prices_;
-  std::unordered_map<ValueId, std::vector<double*>> underflows_;
+  std::unordered_map<ValueId, std::vector<Account>> prices_;
   std::unordered_map<ValueId, Value> largest_;
-  std::map<std::pair<ValueId, ValueId>, Readings> priced_;                               // by value and first adjoint
+  std::map<std::tuple<ValueId, ValueId, DType>, Readings> priced_;                       // by value and first adjoint
   std::unordered_map<ValueId, std::vector<std::pair<const Visit*, size_t>>> producers_;  // and which output it is
   std::unordered_map<const Visit*, std::pair<std::vector<Value>, std::vector<Value>>> shadows_;
 };
 
 }  // namespace
 
-Profile measure_profile(const Reference& reference, Retyper& retyper, const Focus& focus, Numerics numerics) {
-  const Job& job = reference.job();
-  const size_t passes = std::clamp<size_t>(kPasses / job.samples.size(), 1, kMostPassesPerRun);
-  Profile profile;
-  for_each_graph(retyper.model().graph, [&](const Graph& graph) {
-    for (const Weight& weight : graph.weights) {
-      if (weight.tensor.dtype() == DType::kF32)
-        profile.weights[weight.name] = take_census(weight.tensor, format_of(retyper.half()));
-    }
-  });
-  Gauges gauges;
-  Runner runner(retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
-    Measurement(lowering, retyper, profile, gauges, numerics).append(static_cast<ptrdiff_t>(passes));
-    return gauges.outputs(lowering.builder());
-  });
-  std::mt19937_64 random(0);  // NOLINT(cert-msc51-cpp): the same inputs must give the same plan
-  for (size_t index = 0; index < job.samples.size(); ++index) {
-    job.options.progress(fmt::format("pricing each node: sample {} of {}", index + 1, job.samples.size()));
-    const auto runs =
-        static_cast<int>(std::lround(focus.share(index) * static_cast<double>(job.samples.size()) + 0.25));
-    for (int run = 0; run < runs; ++run) {
-      Sample probed = job.samples[index];
-      for (size_t output = 0; output < reference.outputs(index).size(); ++output) {
-        for (size_t pass = 0; pass < passes; ++pass) probed.inputs.push_back(focus.probe(index, output, runs, random));
+Profiler::Profiler(const Reference& reference, Retyper& retyper, Numerics numerics, size_t passes)
+    : reference_(reference),
+      passes_(passes),
+      runner_(retyper.model(), reference.job().devices, reference.job().devices.chosen(), {},
+              [this, &retyper, numerics](Lowering& lowering) {
+                Measurement(lowering, retyper, profile_, gauges_, numerics).append(static_cast<ptrdiff_t>(passes_));
+                return gauges_.outputs(lowering.builder());
+              }) {}
+
+Profile Profiler::measure(const Focus& focus, size_t runs) {
+  const std::vector<Sample>& samples = reference_.samples();
+  gauges_.reset();
+  for (size_t index = 0; index < samples.size(); ++index) {
+    const int count = focus.runs_of(index, runs);
+    for (int run = 0; run < count; ++run) {
+      reference_.job().options.progress(fmt::format("pricing each node: sample {} of {}", index + 1, samples.size()));
+      Sample probed = samples[index];
+      for (size_t output = 0; output < reference_.outputs(index).size(); ++output) {
+        for (size_t pass = 0; pass < passes_; ++pass)
+          probed.inputs.push_back(focus.probe(index, output, count, random_));
       }
-      gauges.gather(run_sample(runner, probed));
+      gauges_.gather(run_sample(runner_, probed));
     }
   }
-  return profile;
+  return profile_;
 }
 
-void refocus(Profile& profile, const Profile& focused) {
-  constexpr double kKept = 0.05;
-  const auto blend = [](Price& price, const Price& sharper) {
-    const double amount = kKept * price.amount() + sharper.amount();
+Profile measure_profile(const Reference& reference, Retyper& retyper, Numerics numerics, size_t passes) {
+  constexpr size_t kMostPassesPerRun = 4;
+  const size_t samples = reference.samples().size();
+  return Profiler(reference, retyper, numerics, std::clamp<size_t>(passes / samples, 1, kMostPassesPerRun))
+      .measure(Focus(reference), samples);
+}
+
+void add_prices(Profile& profile, const Profile& more, double weight) {
+  const auto add = [weight](Price& price, const Price& other) {
+    const double amount = price.amount() + weight * other.amount();
     price = {amount, amount, price.seen};
   };
   for (auto& [name, tensor] : profile.tensors) {
-    const auto found = focused.tensors.find(name);
-    blend(tensor.stored, found != focused.tensors.end() ? found->second.stored : Price{});
+    if (const auto found = more.tensors.find(name); found != more.tensors.end())
+      add(tensor.stored, found->second.stored);
   }
   for (auto& [id, node] : profile.nodes) {
-    const auto found = focused.nodes.find(id);
-    const bool ran = found != focused.nodes.end();
-    node.weight_price = kKept * node.weight_price + (ran ? found->second.weight_price : 0);
-    node.arithmetic_price = kKept * node.arithmetic_price + (ran ? found->second.arithmetic_price : 0);
-    for (size_t index = 0; index < node.reads.size(); ++index)
-      blend(node.reads[index], ran ? found->second.reads[index] : Price{});
+    const auto found = more.nodes.find(id);
+    if (found == more.nodes.end()) continue;
+    node.weight_price += weight * found->second.weight_price;
+    node.weight_forecast += weight * found->second.weight_forecast;
+    node.arithmetic_price += weight * found->second.arithmetic_price;
+    for (size_t index = 0; index < node.reads.size(); ++index) add(node.reads[index], found->second.reads[index]);
   }
 }
 

@@ -9,8 +9,8 @@
 #include <string>
 #include <unordered_map>
 
-#include "explain/census.h"
 #include "explain/focus.h"
+#include "explain/gauges.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {
@@ -37,26 +37,48 @@ struct TensorProfile {
 /// A node that ran.
 struct NodeProfile {
   double multiply_adds = 0;
-  double elements_moved = 0;     // read and written, of the operands that would narrow
-  double weight_price = 0;       // of rounding its weights
+  double filters = 0;         // of a product: the channels or columns of its result
+  double elements_moved = 0;  // read and written, of the operands that would narrow
+  double weight_price = 0;    // of rounding its weights
+  /// The mean of that price over roundings of the same size for each channel. It is far steadier, and holds as well for
+  /// other inputs.
+  double weight_forecast = 0;
   double weight_squares = 0;     // the summed squares of what that does to its own outputs
   double arithmetic_price = 0;   // of TF32 or FP16 sums, where the numerics have them
   std::string main_weight = {};  // the largest of its inputs that is a weight, or a view of one, and is rounded
   std::vector<Price> reads;      // of rounding each computed input for this node alone
   bool is_exact = true;          // it only moves or picks values
+  bool is_pointwise = true;      // each element follows from those at the same place
   bool is_static = true;         // it depends on weights and shapes alone
 };
 
 struct Profile {
-  std::unordered_map<std::string, Census> weights;
   std::unordered_map<std::string, TensorProfile> tensors;
   std::unordered_map<std::string, NodeProfile> nodes;  // by id
 };
 
-/// Profiles the retyper's model, for its 16-bit type, on the reference's samples. The result is the same on every run.
-Profile measure_profile(const Reference& reference, Retyper& retyper, const Focus& focus, Numerics numerics);
+/// Profiles the retyper's model, for its nodes' 16-bit types. Each run of a sample has `passes` backward passes.
+/// The results are the same every time.
+class Profiler {
+ public:
+  Profiler(const Reference& reference, Retyper& retyper, Numerics numerics, size_t passes);
 
-/// Gives `profile` the prices of `focused`, and keeps a little of its own for the elements that no trial singled out.
-void refocus(Profile& profile, const Profile& focused);
+  /// From about `runs` runs, shared among the samples as the focus has it.
+  Profile measure(const Focus& focus, size_t runs);
+
+ private:
+  const Reference& reference_;
+  size_t passes_;
+  Profile profile_;  // which the gauges write to
+  Gauges gauges_;
+  Runner runner_;
+  std::mt19937_64 random_{0};  // NOLINT(cert-msc51-cpp): the same inputs must give the same plan
+};
+
+/// For all output elements alike, from about `passes` backward passes. Each sample has at least one.
+Profile measure_profile(const Reference& reference, Retyper& retyper, Numerics numerics, size_t passes = 12);
+
+/// Adds to the prices of `profile` those of `more`, times `weight`.
+void add_prices(Profile& profile, const Profile& more, double weight);
 
 }  // namespace halfwise

@@ -4,30 +4,7 @@
 
 #include <cmath>
 
-#include "samples/npz.h"
-#include "tensor/words.h"
-
 namespace halfwise {
-
-Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples) {
-  const std::vector<std::filesystem::path> files = sample_files(path);
-  const auto file_of = [&](const Sample& sample) {
-    return std::ranges::find(files, sample.name, [](const auto& file) { return file.filename().string(); });
-  };
-  const bool by_name =
-      std::ranges::all_of(samples, [&](const Sample& sample) { return file_of(sample) != files.end(); });
-  if (!by_name && files.size() != samples.size()) {
-    throw InputError(
-        "'{}' has {} for {}; give one .npz for each sample, and as --inputs only the samples that were run",
-        path.string(), counted(std::ssize(files), "file"), counted(std::ssize(samples), "sample"));
-  }
-  Recording recording(samples.size());
-  for (size_t index = 0; index < samples.size(); ++index) {
-    for (auto& [name, tensor] : load_npz(by_name ? *file_of(samples[index]) : files[index]))
-      recording[index].emplace(name, tensor);
-  }
-  return recording;
-}
 
 Outputs outputs_in(const Recording& recording, const Reference& reference, const std::filesystem::path& path) {
   const std::vector<Port>& ports = reference.model().graph.outputs;

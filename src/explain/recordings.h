@@ -9,14 +9,6 @@
 
 namespace halfwise {
 
-/// Tensors by name, for each sample.
-using Recording = std::vector<std::map<std::string, Tensor>>;
-/// The model's outputs in order, for each sample. One that is not known has no type.
-using Outputs = std::vector<std::vector<Tensor>>;
-
-/// Reads one .npz for each sample. Files are matched to samples by name, or else in order.
-Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples);
-
 /// The model's outputs in a recording, in the reference's shapes where the sizes allow. Throws InputError if it has
 /// none.
 Outputs outputs_in(const Recording& recording, const Reference& reference, const std::filesystem::path& path);

@@ -6,18 +6,32 @@
 
 namespace halfwise {
 
+Value unviewed(Value value) {
+  while (value.instruction().as<prim::Reshape>() != nullptr || value.instruction().as<prim::Transpose>() != nullptr) {
+    value = Value(&value.builder(), value.instruction().args[0]);
+  }
+  return value;
+}
+
 bool is_weight(Value value) {
   while (value.instruction().is_view()) value = Value(&value.builder(), value.instruction().args[0]);
   return value.instruction().as<prim::Constant>() != nullptr;
 }
 
-Value rounded_weight(Value weight, Retyper& retyper) {
+Value rounded_weight(Value weight, Retyper& retyper, DType half) {
   Builder& builder = weight.builder();
   const Instruction& instruction = weight.instruction();
   if (const auto* constant = instruction.as<prim::Constant>())
-    return builder.constant(retyper.narrowed(constant->tensor));
-  return builder.emit(instruction.primitive, {rounded_weight(Value(&builder, instruction.args[0]), retyper)},
-                      retyper.half(), instruction.shape);
+    return builder.constant(retyper.narrowed(constant->tensor, half));
+  return builder.emit(instruction.primitive, {rounded_weight(Value(&builder, instruction.args[0]), retyper, half)},
+                      half, instruction.shape);
+}
+
+bool is_exact(const Builder& builder, const Visit& visit) {
+  for (ValueId id = visit.begin; id < visit.end; ++id) {
+    if (is_float(builder[id].dtype) && !builder[id].is_exact()) return false;
+  }
+  return true;
 }
 
 bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics) {

@@ -17,10 +17,16 @@ inline Value difference(Value changed, Value original) {
   return select(equal(changed, original), 0.0, changed - original);
 }
 
+/// The value that `value` only reshapes or transposes.
+Value unviewed(Value value);
+
 /// A weight, or a view of one. It has no adjoint, so its rounding is priced at the node that reads it.
 bool is_weight(Value value);
 /// Such a value in 16 bits. The rounded weight is shared with the retyper's graphs.
-Value rounded_weight(Value weight, Retyper& retyper);
+Value rounded_weight(Value weight, Retyper& retyper, DType half);
+
+/// Whether the node only moves or picks values.
+bool is_exact(const Builder& builder, const Visit& visit);
 
 /// Whether TF32 or FP16 sums, if `numerics` has them, can change the node's result.
 bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics);

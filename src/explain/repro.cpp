@@ -14,6 +14,13 @@ namespace {
 struct Part {
   Model model;
   std::vector<Tensor> inputs;
+
+  [[nodiscard]] std::vector<NamedTensor> named_inputs() const {
+    std::vector<NamedTensor> named;
+    for (size_t index = 0; index < inputs.size(); ++index)
+      named.push_back({model.graph.inputs[index].name, inputs[index]});
+    return named;
+  }
 };
 
 std::vector<Axis> fixed(const Dims& shape) {
@@ -25,19 +32,18 @@ std::vector<Axis> fixed(const Dims& shape) {
 Tensor first_half(const Tensor& tensor, size_t axis) {
   Dims shape = tensor.shape();
   shape[axis] = (shape[axis] + 1) / 2;
-  Tensor result(tensor.dtype(), shape);
-  const size_t inner = element_count(shape, static_cast<int64_t>(axis) + 1, rank_of(shape)) * size_of(tensor.dtype());
-  for (int64_t outer = 0; outer < element_count(shape, 0, static_cast<int64_t>(axis)); ++outer) {
-    std::copy_n(tensor.bytes() + outer * tensor.shape()[axis] * inner, shape[axis] * inner,
-                result.bytes() + outer * shape[axis] * inner);
-  }
-  return result;
+  return tensor.tiled(shape);
 }
 
 class Shrinker {
  public:
-  Shrinker(const Reference& reference, const Subject& subject, const Sample& sample)
-      : job_(reference.job()), subject_(subject), model_(subject.retyper.model()), sample_(sample) {}
+  Shrinker(const Reference& reference, const Subject& subject, const Sample& sample, const UserCheck* check)
+      : reference_(reference),
+        check_(check),
+        job_(reference.job()),
+        subject_(subject),
+        model_(subject.retyper.model()),
+        sample_(sample) {}
 
   /// Grows a part from the cause, first downstream and then upstream, until it shows; then halves its inputs.
   Part run(const Cause& cause) {
@@ -56,6 +62,34 @@ class Shrinker {
     }
     Part part = cut(chosen);
     for (size_t step = 1; !shows(part) && grow(chosen, 1 + step / 8); ++step) part = cut(chosen);
+    return halved(std::move(part));
+  }
+
+  /// Bisects for the first node at which the check fails, and then for the last from which it still does.
+  Part run() {
+    const auto between = [this](size_t begin, size_t end) {
+      std::set<size_t> chosen;
+      while (begin < end) chosen.insert(begin++);
+      return cut(chosen);
+    };
+    size_t begin = 0;
+    size_t end = model_.graph.nodes.size();
+    if (!shows(between(begin, end)))
+      throw InputError(
+          "the --check command passes on the whole model, so there is nothing to shrink; it must fail where the fault "
+          "shows");
+    for (size_t passing = 0; passing + 1 < end;) {
+      const size_t middle = (passing + end) / 2;
+      (shows(between(0, middle)) ? end : passing) = middle;
+    }
+    for (size_t passing = end; begin + 1 < passing;) {
+      const size_t middle = (begin + passing) / 2;
+      (shows(between(middle, end)) ? begin : passing) = middle;
+    }
+    return halved(between(begin, end));
+  }
+
+  [[nodiscard]] Part halved(Part part) const {
     for (size_t input = 0; input < part.inputs.size(); ++input) {
       for (size_t axis = 0; axis < part.inputs[input].shape().size(); ++axis) {
         while (part.inputs[input].shape()[axis] > 1 && halve(part, part.inputs[input].shape()[axis], axis)) {
@@ -133,9 +167,19 @@ class Shrinker {
     return part;
   }
 
+  [[nodiscard]] bool fails_check(Part part) const {
+    try {
+      declare_shapes(part);
+    } catch (const InputError&) {
+      return false;  // a halved input that no longer fits
+    }
+    return !check_->passes(narrow(part.model), part.named_inputs());
+  }
+
   /// Whether the part errs by far more than a few roundings would: at the model's own outputs, by the tolerance.
   [[nodiscard]] bool shows(const Part& part) const {
     constexpr double kGross = 0.02;  // of an output's range
+    if (check_ != nullptr) return fails_check(part);
     try {
       const std::vector<Tensor> wanted = Runner(part.model, job_.devices, job_.devices.cpu()).run(part.inputs);
       const std::vector<Tensor> got =
@@ -143,9 +187,11 @@ class Shrinker {
       for (size_t index = 0; index < got.size(); ++index) {
         OutputError error{"", {}};
         error.add("", got[index], wanted[index]);
-        const bool final =
-            std::ranges::count(model_.graph.outputs, part.model.graph.outputs[index].name, &Port::name) > 0;
-        const double limit = final && job_.options.atol ? *job_.options.atol : kGross * error.largest_reference;
+        const auto& outputs = model_.graph.outputs;
+        const auto final = std::ranges::find(outputs, part.model.graph.outputs[index].name, &Port::name);
+        const bool has_limit = final != outputs.end() && !job_.options.criteria.atol.empty();
+        const double limit =
+            has_limit ? reference_.tolerance(final - outputs.begin()).atol : kGross * error.largest_reference;
         if (error.reference_nans == 0 && (!error.passing_atol() || error.largest > limit)) return true;
       }
     } catch (const InputError&) {
@@ -165,30 +211,39 @@ class Shrinker {
     return true;
   }
 
+  const Reference& reference_;
+  const UserCheck* check_;  // may be null
   const Job& job_;
   const Subject& subject_;
   const Model& model_;
   const Sample& sample_;
 };
 
-}  // namespace
-
-Repro write_repro(const Reference& reference, const Subject& subject, const Cause& cause, const Sample& sample,
-                  const std::filesystem::path& folder) {
-  reference.job().options.progress("shrinking the model");
-  Shrinker shrinker(reference, subject, sample);
-  Part part = shrinker.run(cause);
+Repro write(const Reference& reference, const Shrinker& shrinker, Part part, const std::filesystem::path& folder) {
   shrinker.declare_shapes(part);
-  std::vector<NamedTensor> inputs;
-  for (size_t index = 0; index < part.inputs.size(); ++index)
-    inputs.push_back({part.model.graph.inputs[index].name, part.inputs[index]});
   create_directories(folder);
   for (const char* name : {"model.onnx", "narrow.onnx", "inputs.npz"})
     check_destination(reference.job().options, folder / name);
   save_model(part.model, folder / "model.onnx");
   save_model(shrinker.narrow(part.model), folder / "narrow.onnx");
-  save_npz(inputs, folder / "inputs.npz");
+  save_npz(part.named_inputs(), folder / "inputs.npz");
   return {folder, part.model.graph.nodes.size()};
+}
+
+}  // namespace
+
+Repro write_repro(const Reference& reference, const Subject& subject, const Cause& cause, const Sample& sample,
+                  const std::filesystem::path& folder) {
+  reference.job().options.progress("shrinking the model");
+  Shrinker shrinker(reference, subject, sample, nullptr);
+  return write(reference, shrinker, shrinker.run(cause), folder);
+}
+
+Repro write_repro(const Reference& reference, const Subject& subject, const UserCheck& check, const Sample& sample,
+                  const std::filesystem::path& folder) {
+  reference.job().options.progress("shrinking the model under the --check command");
+  Shrinker shrinker(reference, subject, sample, &check);
+  return write(reference, shrinker, shrinker.run(), folder);
 }
 
 }  // namespace halfwise

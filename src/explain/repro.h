@@ -3,6 +3,7 @@
 #include <filesystem>
 
 #include "compare/reference.h"
+#include "compare/user_check.h"
 #include "explain/cause.h"
 
 namespace halfwise {
@@ -15,6 +16,11 @@ struct Repro {
 /// Writes into `folder` the smallest part of the model that it finds to still show `cause`: model.onnx in FP32,
 /// narrow.onnx as the subject types it, and inputs.npz with the reference's own values where the part begins.
 Repro write_repro(const Reference& reference, const Subject& subject, const Cause& cause, const Sample& sample,
+                  const std::filesystem::path& folder);
+
+/// Likewise, for the smallest part whose narrow form still fails the user's check, whatever the reason.
+/// Throws InputError if the whole model passes it.
+Repro write_repro(const Reference& reference, const Subject& subject, const UserCheck& check, const Sample& sample,
                   const std::filesystem::path& folder);
 
 }  // namespace halfwise

@@ -33,7 +33,8 @@ Scene::Scene(const Subject& of, const Profile& prices, const Twin& drifts, std::
 }
 
 double Scene::largest(const std::string& tensor) const {
-  return std::max(entry_or_empty(profile.tensors, tensor).largest, entry_or_empty(profile.weights, tensor).largest);
+  return std::max(entry_or_empty(profile.tensors, tensor).largest,
+                  entry_or_empty(subject.retyper.census(), tensor).largest);
 }
 
 Drift Scene::drift(const std::string& tensor) const { return entry_or_empty(twin.tensors, tensor); }
@@ -160,7 +161,7 @@ std::vector<Suspect> Scene::roundings(const Repair& repair) const {
 double Scene::ordinary_price(const Repair& repair) const {
   double total = 0;
   for (const Suspect& rounding : roundings(repair)) {
-    const Census& weight = entry_or_empty(profile.weights, rounding.tensor);
+    const Census& weight = entry_or_empty(subject.retyper.census(), rounding.tensor);
     const bool out_of_range =
         underflows(rounding.tensor) || (weight.elements > 0 && weight.largest < format.smallest_normal);
     if (!out_of_range) total += rounding.price;

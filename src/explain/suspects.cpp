@@ -107,7 +107,8 @@ class Finder {
 
   /// Whether the tensor has zeros that the reference lacks.
   [[nodiscard]] bool has_vanished(const std::string& tensor) const {
-    if (const auto weight = scene_.profile.weights.find(tensor); weight != scene_.profile.weights.end()) {
+    if (const auto weight = scene_.subject.retyper.census().find(tensor);
+        weight != scene_.subject.retyper.census().end()) {
       return weight->second.vanishing > 0 && weight->second.largest < 1;
     }
     const Node* writer = graph_.writer(tensor);

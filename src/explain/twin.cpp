@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "explain/census.h"
 #include "explain/gauges.h"
 #include "explain/replay.h"
+#include "tensor/census.h"
 
 namespace halfwise {
 namespace {
@@ -57,11 +57,11 @@ class Follower {
   Value read(const Visit& visit, size_t index) {
     const Value value = twin_of(visit.inputs[index]);
     if (!subject_.reads_half(subject_.plan, *visit.node, index) || stored_.contains(value.id())) return value;
-    if (subject_.retyper.is_exact_weight(visit.node->inputs[index])) return value;
+    if (subject_.retyper.is_exact_weight(*visit.node, index)) return value;
     const auto* constant = value.instruction().as<prim::Constant>();
     const bool fits =
         constant != nullptr && take_census(constant->tensor, format_of(subject_.retyper.half())).overflowing == 0;
-    return fits ? rounded_weight(value, subject_.retyper) : rounded(value);
+    return fits ? rounded_weight(value, subject_.retyper, subject_.retyper.half()) : rounded(value);
   }
 
   void follow(const Visit& visit, const Observer& observe) {
@@ -75,9 +75,7 @@ class Follower {
     const bool same = same_inputs && !is_affected(lowering_.builder(), visit, numerics);
     const std::vector<Value> outputs = same ? visit.outputs : replay(lowering_, visit, inputs, numerics);
 
-    bool exact = true;
-    for (ValueId id = visit.begin; id < visit.end; ++id)
-      exact = exact && (lowering_.builder()[id].is_exact() || !is_float(lowering_.builder()[id].dtype));
+    const bool exact = is_exact(lowering_.builder(), visit);
     for (size_t index = 0; index < outputs.size(); ++index) {
       const Value wanted = visit.outputs[index];
       const bool rounds = subject_.writes_half(subject_.plan, node, index);
@@ -127,8 +125,9 @@ Twin run_twin(const Reference& reference, Subject& subject) {
     return outputs;
   });
   std::vector<std::vector<Tensor>> outputs;
-  for (const Sample& sample : job.samples) {
-    job.options.progress(fmt::format("following the error: sample {} of {}", outputs.size() + 1, job.samples.size()));
+  for (const Sample& sample : reference.samples()) {
+    job.options.progress(
+        fmt::format("following the error: sample {} of {}", outputs.size() + 1, reference.samples().size()));
     std::vector<Tensor>& results = outputs.emplace_back(run_sample(runner, sample));
     gauges.gather({results.begin() + std::ssize(runner.model().graph.outputs), results.end()});
   }

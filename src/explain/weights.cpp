@@ -139,6 +139,14 @@ std::vector<WeightRisk> find_weight_risks(const Model& model, const Format& form
   return risks;
 }
 
+std::vector<WeightRisk> find_stored_weight_risks(const Retyper& retyper) {
+  std::vector<WeightRisk> risks;
+  for (const auto& [name, census] : std::map(retyper.census().begin(), retyper.census().end())) {
+    if (!census.fits()) risks.push_back({name, false, census});
+  }
+  return risks;
+}
+
 void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format,
                  const Profile& profile) {
   Weigher weigher(reference, model, format);

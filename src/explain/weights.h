@@ -21,6 +21,9 @@ struct WeightRisk {
 /// Every FP32 weight of `model` with values outside the format's normal range, as stored or after folding.
 std::vector<WeightRisk> find_weight_risks(const Model& model, const Format& format);
 
+/// Only those as stored.
+std::vector<WeightRisk> find_stored_weight_risks(const Retyper& retyper);
+
 /// Sets `matters` by experiment: with just a weight's values below the normal range rounded, and all else in FP32,
 /// the error is more than a tenth of the limit. Halving the list finds the few among the many. Overflow of a folded
 /// weight always matters, and that of a stored one is left to the diagnosis.

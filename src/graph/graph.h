@@ -1,6 +1,7 @@
 // An ONNX model as plain values. Copies are cheap: they share the weights.
 #pragma once
 
+#include <algorithm>
 #include <functional>
 #include <map>
 #include <memory>
@@ -36,6 +37,10 @@ struct Node {
   /// The first output. It is unique in the model, so it identifies the node, as its name may not.
   [[nodiscard]] const std::string& id() const;
   [[nodiscard]] bool is(std::string_view standard_op) const { return domain.empty() && op == standard_op; }
+
+  [[nodiscard]] bool is_any(std::initializer_list<std::string_view> standard_ops) const {
+    return std::ranges::any_of(standard_ops, [this](std::string_view one) { return is(one); });
+  }
 
   /// The attribute if it is present and of this kind, else null.
   template <class T>

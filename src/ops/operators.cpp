@@ -72,13 +72,6 @@ const Operators& Operators::all() {
   return kAll;
 }
 
-std::vector<std::string> Operators::names() const {
-  std::vector<std::string> result;
-  result.reserve(table_.size());
-  for (const auto& [op, entry] : table_) result.push_back(op);
-  return result;
-}
-
 Values Operators::lower(const Call& call) const {
   const Entry& entry = table_.at(call.node().op);
   return entry.one != nullptr ? Values{entry.one(call)} : entry.many(call);

@@ -78,7 +78,7 @@ class Operators {
   void add(const char* op, ManyOutputs lower) { table_[op].many = lower; }
 
   [[nodiscard]] bool has(const std::string& op) const { return table_.contains(op); }
-  [[nodiscard]] std::vector<std::string> names() const;
+
   [[nodiscard]] Values lower(const Call& call) const;
 
  private:

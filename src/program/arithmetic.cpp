@@ -31,7 +31,8 @@ bool is_for_floats(Scalar op) { return op >= Scalar::kSqrt && op <= Scalar::kAta
 
 bool is_for_integers(Scalar op) { return op >= Scalar::kBitAnd && op <= Scalar::kShiftRight; }
 
-/// The result of folding no elements.
+}  // namespace
+
 Tensor identity_of(Scalar op, DType dtype) {
   if (!is_exact(op)) return Tensor::scalar(op == Scalar::kMul ? 1 : 0, dtype);
   const double infinity = std::numeric_limits<double>::infinity();
@@ -43,8 +44,6 @@ Tensor identity_of(Scalar op, DType dtype) {
   });
   return result;
 }
-
-}  // namespace
 
 Value cast(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;

@@ -56,6 +56,8 @@ inline Value tanh(Value x) { return apply(Scalar::kTanh, x); }
 inline Value sigmoid(Value x) { return apply(Scalar::kSigmoid, x); }
 inline Value square(Value x) { return x * x; }
 
+/// The result of folding no elements.
+Tensor identity_of(Scalar op, DType dtype);
 /// Folds `axes` with kAdd, kMul, kMax or kMin, and keeps them with size 1.
 Value reduce(Scalar op, Value x, Dims axes);
 inline Value sum(Value x, const Dims& axes) { return reduce(Scalar::kAdd, x, axes); }

@@ -268,6 +268,13 @@ class Scheduler {
 
 }  // namespace
 
+int64_t multiply_adds(const Step& step) {
+  if (std::holds_alternative<kernel::MatMul>(step.kernel)) return step.output.size() * step.inputs[0].shape.back();
+  const auto* conv = std::get_if<kernel::Conv>(&step.kernel);
+  if (conv == nullptr) return 0;
+  return (conv->transposed ? step.inputs[0] : step.output).size() * (step.inputs[1].size() / step.inputs[1].shape[0]);
+}
+
 Schedule make_schedule(const Program& program, const Target& target) { return Scheduler(program, target).run(); }
 
 }  // namespace halfwise

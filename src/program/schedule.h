@@ -79,6 +79,9 @@ struct Step {
   int origin = 0;  // index into Schedule::origins
 };
 
+/// 0 unless the step is a product.
+int64_t multiply_adds(const Step& step);
+
 struct Buffer {
   DType dtype = DType::kUndefined;  // as stored
   int64_t elements = 0;

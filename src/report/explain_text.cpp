@@ -127,7 +127,7 @@ std::string to_text(const Explanation& explanation) {
   const Diagnosis& diagnosis = explanation.diagnosis;
   std::string text = headline(explanation.subject, verdict) +
                      coverage_line(explanation.observation ? "Explained on" : "Checked on", verdict.coverage);
-  text += default_tolerance_lines(verdict);
+  text += default_tolerance_lines(verdict) + metric_lines(verdict);
   if (explanation.observation) text += observation_text(*explanation.observation);
   text +=
       "\n" + (diagnosis.findings.empty() ? "There is no cause to report.\n" : findings_text(diagnosis.findings, true));

@@ -19,10 +19,18 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 
 Json describe(const Coverage& coverage) {
   Json shapes = Json::object();
-  for (const Coverage::Input& input : coverage.inputs) shapes[input.name] = input.shapes;
-  return {{"samples", coverage.samples},    {"shapes", shapes},
-          {"device", coverage.device},      {"device_name", coverage.device_name},
-          {"tf32", coverage.numerics.tf32}, {"accumulate", coverage.numerics.half_sums ? "fp16" : "fp32"}};
+  Json ranges = Json::object();
+  for (const Coverage::Input& input : coverage.inputs) {
+    shapes[input.name] = input.shapes;
+    ranges[input.name] = {input.lowest, input.highest};
+  }
+  return {{"samples", coverage.samples},
+          {"shapes", shapes},
+          {"ranges", ranges},
+          {"device", coverage.device},
+          {"device_name", coverage.device_name},
+          {"tf32", coverage.numerics.tf32},
+          {"accumulate", coverage.numerics.half_sums ? "fp16" : "fp32"}};
 }
 
 Json describe(const OutputError& output) {
@@ -30,6 +38,8 @@ Json describe(const OutputError& output) {
                {"passed", output.passed()},
                {"atol", output.tolerance.atol},
                {"rtol", output.tolerance.rtol},
+               {"error_stat", kStatisticNames[static_cast<size_t>(output.tolerance.statistic)]},
+               {"tolerance_applies", output.tolerance.binding},
                {"error_over_limit", output.excess},
                {"max_error", output.largest},
                {"rms_error", output.rms()},
@@ -116,6 +126,22 @@ Json describe(const Observation::Hypothesis& hypothesis) {
           {hypothesis.is_precision ? "size_ratio" : "error_left", hypothesis.measure}};
 }
 
+Json describe(const MetricScore& metric) {
+  return {{"name", metric.name},       {"outputs", metric.outputs},
+          {"passed", metric.passed()}, {"value", metric.value},
+          {"least", metric.least},     {"reference", metric.reference},
+          {"items", metric.items},     {"error_over_limit", metric.excess}};
+}
+
+Json describe(const Edit& edit) {
+  return {{"kind", edit.name()}, {"tensor", edit.tensor}, {"op", edit.detail}, {"value", edit.value}};
+}
+
+Json describe(const TradeOff& offer) {
+  return {
+      {"tolerance", offer.tolerance}, {"estimated_speedup", offer.speedup}, {"half_macs", offer.half_multiply_adds}};
+}
+
 template <class T>
 Json describe_each(const std::vector<T>& items) {
   Json json = Json::array();
@@ -125,6 +151,8 @@ Json describe_each(const std::vector<T>& items) {
 
 Json text_or_null(const std::string& text) { return text.empty() ? Json(nullptr) : Json(text); }
 
+Json number_or_null(std::optional<double> value) { return value ? Json(*value) : Json(nullptr); }
+
 Json document(const char* command, const Verdict& verdict) {
   Json json = document(command, verdict.passed());
   json["error_over_limit"] = verdict.excess();
@@ -132,6 +160,7 @@ Json document(const char* command, const Verdict& verdict) {
   json["half_elements"] = verdict.shares.of_elements();
   json["checked"] = describe(verdict.coverage);
   json["outputs"] = describe_each(verdict.outputs);
+  json["metrics"] = describe_each(verdict.metrics);
   return json;
 }
 
@@ -149,6 +178,16 @@ std::string to_json(const RunResult& result) {
                                {"max", output.highest},
                                {"not_finite", output.non_finite}});
   }
+  return dump(json);
+}
+
+std::string to_json(const BenchResult& result) {
+  Json json = document("bench", true);
+  json["checked"] = describe(result.coverage);
+  json["runs"] = result.seconds.size();
+  json["mean_ms"] = result.mean() * 1000;
+  for (const auto& [name, percent] : {std::pair("min_ms", 0), {"median_ms", 50}, {"p90_ms", 90}, {"p99_ms", 99}})
+    json[name] = result.percentile(percent) * 1000;
   return dump(json);
 }
 
@@ -217,15 +256,39 @@ std::string to_json(const Inspection& inspection) {
 std::string to_json(const FixResult& result) {
   Json json = document("fix", result.verdict);
   json["causes"] = describe(result.findings);
-  json["written"] = result.verdict.passed() ? Json(result.path.string()) : Json(nullptr);
+  json["passed"] = result.passed();
+  json["written"] = result.passed() ? Json(result.options.output.string()) : Json(nullptr);
   json["plan"] = {{"precision", name_of(result.precision)},
                   {"nodes", result.nodes},
                   {"half_nodes", result.half_nodes},
                   {"unreached_nodes", result.unreached_nodes},
                   {"casts", result.casts},
                   {"trials", result.trials},
-                  {"aim", result.aim},
-                  {"estimated_speedup", result.estimated_speedup}};
+                  {"aim", 1 / result.margin},
+                  {"estimated_speedup", number_or_null(result.estimated_speedup)},
+                  {"margin", result.margin},
+                  {"headroom", result.options.headroom},
+                  {"observed_ratio", number_or_null(result.observed_ratio)},
+                  {"opset", result.plan.opset},
+                  {"target", result.options.target.name()},
+                  {"gpu", result.options.target.gpu().name}};
+  json["repairs"] = describe_each(result.plan.repairs);
+  json["rejected_repairs"] = describe_each(result.rejected_repairs);
+  json["trade_offs"] = describe_each(result.trade_offs);
+  json["warnings"] = result.warnings;
+  for (const char* name : {"tf32", "fp16_sums", "rounded_weights", "measured", "check"}) json[name] = nullptr;
+  if (result.with_tf32)
+    json["tf32"] = {{"must_be_off", result.needs_no_tf32()}, {"error_over_limit", *result.with_tf32}};
+  if (const auto& excess = result.with_half_sums)
+    json["fp16_sums"] = {{"survives", *excess <= 1}, {"error_over_limit", *excess}};
+  if (const auto& rounding = result.rounding)
+    json["rounded_weights"] = {
+        {"layers", rounding->layers}, {"candidates", rounding->candidates}, {"error_left", rounding->error_left}};
+  if (const auto& timing = result.timing)
+    json["measured"] = {{"fp32_ms", timing->fp32 * 1000}, {"plan_ms", timing->plan * 1000}};
+  if (result.checks > 0)
+    json["check"] = {{"runs", result.checks}, {"fp32_passed", result.outcome != FixResult::Outcome::kFp32FailsCheck}};
+  json["weak_typing"] = std::vector<std::string>(result.weak_files.begin(), result.weak_files.end());
   return dump(json);
 }
 

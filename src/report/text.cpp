@@ -2,34 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "report/causes_text.h"
 #include "report/verdict_text.h"
 #include "tensor/words.h"
 
 namespace halfwise {
-namespace {
-
-std::string shares_text(const Shares& shares) {
-  const std::string elements = fmt::format("{} of the elements written", percent(shares.of_elements()));
-  return shares.multiply_adds == 0
-             ? elements
-             : fmt::format("{} of the multiply-adds and {}", percent(shares.of_multiply_adds()), elements);
-}
-
-/// From trtexec's documented flags. Strong typing makes it obey the file's types; it is opt-in in 10 and always on
-/// in 11.
-std::string trtexec_command(const FixResult& result) {
-  std::string command =
-      fmt::format("trtexec {} --stronglyTyped --noTF32", shell_word("--onnx=" + result.path.string()));
-  std::vector<std::string> shapes;
-  for (const auto& [name, seen, dynamic] : result.verdict.coverage.inputs) {
-    const std::string quoted = name.find_first_of(":,") == std::string::npos ? name : "'" + name + "'";
-    if (dynamic && !seen[0].empty()) shapes.push_back(fmt::format("{}:{}", quoted, fmt::join(seen[0], "x")));
-  }
-  return shapes.empty() ? command : command + " " + shell_word(fmt::format("--shapes={}", fmt::join(shapes, ",")));
-}
-
-}  // namespace
 
 std::string to_text(const RunResult& result) {
   std::string text = coverage_line(fmt::format("Ran {} on", result.subject), result.coverage);
@@ -46,44 +22,20 @@ std::string to_text(const Comparison& comparison) {
   const Verdict& verdict = comparison.verdict;
   std::string text = headline(comparison.subject, verdict) + coverage_line("Checked on", verdict.coverage);
   if (!verdict.coverage.numerics.tf32) text += fmt::format("In 16 bits: {}.\n", shares_text(verdict.shares));
-  text += default_tolerance_lines(verdict);
+  text += default_tolerance_lines(verdict) + metric_lines(verdict);
   for (const OutputError& output : verdict.outputs) text += "\n" + output_details(output);
   return text;
 }
 
-std::string to_text(const FixResult& result) {
-  const Verdict& verdict = result.verdict;
-  const std::string checked = coverage_line("Checked on", verdict.coverage) + default_tolerance_lines(verdict);
-  if (!verdict.passed()) {
-    return headline("even the model with every node in FP32", verdict) + checked +
-           "Nothing was written. The tolerance is finer than FP32's own noise or than the model's output type; loosen "
-           "it.\n\n" +
-           output_details(verdict.worst());
-  }
-  std::string text = headline(result.path.string(), verdict) + checked + "\n";
-  if (!result.findings.empty())
-    text +=
-        fmt::format("Plain {} fails, because:\n{}\n", name_of(result.precision), findings_text(result.findings, false));
-  const auto row = [&](std::string_view label, const std::string& value) {
-    text += fmt::format("  {:<11}{}\n", label, value);
-  };
-  const auto count = [](size_t value, std::string_view noun) { return counted(static_cast<int64_t>(value), noun); };
-  row(fmt::format("In {}", name_of(result.precision)), shares_text(verdict.shares));
-  row("Nodes", fmt::format("{} of {} in {}, with {}", result.half_nodes, result.nodes, name_of(result.precision),
-                           count(result.casts, "Cast")));
-  if (result.unreached_nodes > 0)
-    row("Untested",
-        fmt::format("{} in branches that no sample took, left in FP32", count(result.unreached_nodes, "node")));
-  row("Margin", fmt::format("the search kept within {} times the limit, to allow for a GPU's order of summing",
-                            number(result.aim)));
-  if (result.half_nodes == 0) {
-    return text +
-           "\nThere is nothing to gain: no plan with 16-bit nodes is both faster and within the margin, so every node "
-           "is FP32.\n";
-  }
-  row("Speed", fmt::format("about {:.1f} times FP32's on a GPU, estimated from bytes and multiply-adds",
-                           result.estimated_speedup));
-  return text + fmt::format("\nNext, build it with TensorRT 10 or later:\n  {}\n", trtexec_command(result));
+std::string to_text(const BenchResult& result) {
+  const auto milliseconds = [](double seconds) { return number(seconds * 1000) + " ms"; };
+  const bool on_gpu = result.coverage.device == "cuda";
+  return fmt::format("{} takes {} (the median of {}{}).\n", result.subject, milliseconds(result.percentile(50)),
+                     counted(std::ssize(result.seconds), "run"), on_gpu ? " of a CUDA graph, without transfers" : "") +
+         coverage_line("Timed on", result.coverage) +
+         fmt::format("  least {}, mean {}, 90% {}, 99% {}; {} runs a second\n", milliseconds(result.percentile(0)),
+                     milliseconds(result.mean()), milliseconds(result.percentile(90)),
+                     milliseconds(result.percentile(99)), number(1 / result.mean()));
 }
 
 }  // namespace halfwise

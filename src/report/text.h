@@ -3,6 +3,7 @@
 
 #include <string>
 
+#include "compare/bench.h"
 #include "compare/compare.h"
 #include "explain/explain.h"
 #include "explain/inspect.h"
@@ -11,6 +12,7 @@
 namespace halfwise {
 
 std::string to_text(const RunResult& result);
+std::string to_text(const BenchResult& result);
 std::string to_text(const Comparison& comparison);
 std::string to_text(const FixResult& result);
 std::string to_text(const Explanation& explanation);

@@ -9,8 +9,19 @@
 namespace halfwise {
 namespace {
 
+std::string statistic_text(const Tolerance& tolerance) {
+  if (tolerance.statistic == Statistic::kQuantile) return fmt::format("{:g} quantile of the error", tolerance.quantile);
+  return fmt::format("{} error", kStatisticNames[static_cast<size_t>(tolerance.statistic)]);
+}
+
+std::string metric_text(const MetricScore& metric) {
+  return fmt::format("{} of '{}' is {:.7g}, and must be at least {:.7g}", metric.name,
+                     fmt::join(metric.outputs, "' and '"), metric.value, metric.least);
+}
+
 std::string tolerance_text(const Tolerance& tolerance) {
-  return fmt::format("atol {:g}, rtol {:g}", tolerance.atol, tolerance.rtol);
+  return fmt::format("atol {:g}, rtol {:g}{}", tolerance.atol, tolerance.rtol,
+                     tolerance.statistic == Statistic::kElementwise ? "" : ", for the " + statistic_text(tolerance));
 }
 
 /// What is wrong with an output, or how near it comes.
@@ -20,6 +31,9 @@ std::string finding(const OutputError& output) {
   if (output.infinities > 0) return fmt::format("'{}' has infinities", output.name);
   if (output.reference_nans > 0) return fmt::format("'{}' has NaN even in FP32", output.name);
   if (!output.worst) return "the outputs are identical";
+  if (output.tolerance.statistic != Statistic::kElementwise)
+    return fmt::format("the {} in '{}' is {} times the limit", statistic_text(output.tolerance), output.name,
+                       number(output.excess));
   const std::string error = number(std::abs(output.worst->value - output.worst->reference));
   if (std::isinf(output.excess)) return fmt::format("'{}' is off by {}, and must be exact", output.name, error);
   return fmt::format("the worst error, {} in '{}', is {} times the limit", error, output.name, number(output.excess));
@@ -46,16 +60,19 @@ std::string histogram_lines(const OutputError& output) {
 }  // namespace
 
 std::string headline(const std::string& subject, const Verdict& verdict) {
+  const auto metric = std::ranges::max_element(verdict.metrics, {}, &MetricScore::excess);
+  const bool by_metric = metric != verdict.metrics.end() && metric->excess >= verdict.worst().excess &&
+                         std::isfinite(verdict.worst().excess);
   return fmt::format(fmt::runtime(verdict.passed() ? "PASSED: {} is within the tolerance; {}.\n"
                                                    : "FAILED: {} misses the tolerance; {}.\n"),
-                     subject, finding(verdict.worst()));
+                     subject, by_metric ? metric_text(*metric) : finding(verdict.worst()));
 }
 
 std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   constexpr size_t kMostShown = 3;
   // Inputs with the same shapes, as a text model's are, are named together.
   std::vector<std::pair<std::string, const std::vector<Dims>*>> groups;
-  for (const auto& [name, shapes, dynamic] : coverage.inputs) {
+  for (const auto& [name, shapes, dynamic, lowest, highest] : coverage.inputs) {
     if (!groups.empty() && *groups.back().second == shapes) {
       groups.back().first += ", " + name;
     } else {
@@ -80,18 +97,40 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {
-  if (!verdict.default_tolerance) return "";
+  if (verdict.default_tolerance.empty()) return "";
   std::vector<std::string> limits;
-  limits.reserve(verdict.outputs.size());
-  for (const OutputError& output : verdict.outputs)
-    limits.push_back(fmt::format("{:g} for {}", output.tolerance.atol, output.name));
+  for (const OutputError& output : verdict.outputs) {
+    if (std::ranges::count(verdict.default_tolerance, output.name) > 0)
+      limits.push_back(fmt::format("{:g} for {}", output.tolerance.atol, output.name));
+  }
   return fmt::format("No --atol was given, so it is 1% of each output's largest magnitude: {}.\n",
                      fmt::join(limits, ", "));
 }
 
+std::string metric_lines(const Verdict& verdict) {
+  std::string text;
+  for (const MetricScore& metric : verdict.metrics) {
+    const bool has_labels = metric.reference != 1 && std::isfinite(metric.reference);
+    text += fmt::format("{}: {}, over {}{}; the errors are {} times what it allows.\n",
+                        metric.passed() ? "Met" : "Missed", metric_text(metric), counted(metric.items, "item"),
+                        has_labels ? fmt::format(", where FP32 scores {:.7g}", metric.reference) : "",
+                        number(metric.excess));
+  }
+  return text;
+}
+
+std::string shares_text(const Shares& shares) {
+  const std::string elements = fmt::format("{} of the elements written", percent(shares.of_elements()));
+  return shares.multiply_adds == 0
+             ? elements
+             : fmt::format("{} of the multiply-adds and {}", percent(shares.of_multiply_adds()), elements);
+}
+
 std::string output_details(const OutputError& output) {
-  std::string text = fmt::format("{}: {} at {}\n", output.name, output.passed() ? "PASSED" : "FAILED",
-                                 tolerance_text(output.tolerance));
+  const bool binding = output.tolerance.binding;
+  std::string text = !binding ? output.name + ": judged by its metric\n"
+                              : fmt::format("{}: {} at {}\n", output.name, output.passed() ? "PASSED" : "FAILED",
+                                            tolerance_text(output.tolerance));
   const auto row = [&](std::string_view label, const std::string& value) {
     text += fmt::format("  {:<15}{}\n", label, value);
   };
@@ -103,7 +142,7 @@ std::string output_details(const OutputError& output) {
     row("error", fmt::format("largest {}, RMS {}, mean {}; FP32's values reach {}", number(output.largest),
                              number(output.rms()), number(output.mean()), number(output.largest_reference)));
   }
-  if (output.failures > 0)
+  if (output.failures > 0 && binding)
     row("failing", fmt::format("{} of {}", grouped(output.failures), counted(output.elements, "element")));
   if (output.histogram.back() > 0) {
     row("not finite", fmt::format("{} NaN and {} infinite; {} NaN in FP32 itself", grouped(output.nans),
@@ -113,6 +152,7 @@ std::string output_details(const OutputError& output) {
     row("worst element", fmt::format("{} in {}: {:.6g}, where FP32 gives {:.6g}", to_string(worst->index),
                                      worst->sample, worst->value, worst->reference));
   }
+  if (!binding) return text;
   text += histogram_lines(output);
   const std::optional<double> atol = output.passing_atol();
   row("would pass at", atol ? fmt::format("--atol {:g}", *atol) : "no tolerance");

@@ -13,6 +13,10 @@ std::string headline(const std::string& subject, const Verdict& verdict);
 std::string coverage_line(std::string_view verb, const Coverage& coverage);
 /// The lines that say which default tolerance was chosen; empty if the user gave one.
 std::string default_tolerance_lines(const Verdict& verdict);
+/// A line for each metric, with its score and what it must reach.
+std::string metric_lines(const Verdict& verdict);
+/// "99% of the multiply-adds and 80% of the elements written".
+std::string shares_text(const Shares& shares);
 /// One output's statistics, worst element, histogram and passing tolerance.
 std::string output_details(const OutputError& output);
 

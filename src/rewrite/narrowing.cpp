@@ -8,20 +8,22 @@ namespace halfwise {
 
 bool reads_any_type(const Node& node) { return node.is("Cast") || node.is("Shape") || node.is("Size"); }
 
-Narrowings find_narrowings(const Model& model, const Types& types, DType half) {
+Narrowings find_narrowings(const Model& model, const Types& types, const HalfChoice& choose) {
   Narrowings narrowings;
   for_each_node(model.graph, [&](const Node& node) {
     const Schema* schema = find_schema(node, model.opset());
     const bool copies_input_type = node.op.ends_with("Like") && !node.is("CastLike");
     if (schema == nullptr || reads_any_type(node) || copies_input_type || !node.subgraphs().empty()) return;
 
+    const DType half = choose(node);
+    if (half == DType::kUndefined) return;
     std::vector<int> narrowed;  // type variables
     const auto narrow = [&](const std::string& tensor, int variable) {
       const bool narrows = !tensor.empty() && types.at(tensor) == DType::kF32 && schema->allows(variable, half);
       if (narrows) narrowed.push_back(variable);
       return narrows;
     };
-    Narrowing narrowing;
+    Narrowing narrowing{half, {}, {}};
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       narrowing.inputs.push_back(narrow(node.inputs[index], schema->input_variable(index)));
     }

@@ -4,6 +4,7 @@
 #include <map>
 #include <set>
 
+#include "graph/index.h"
 #include "ops/upgrade.h"
 #include "tensor/rounding.h"
 
@@ -48,7 +49,7 @@ class Application {
   }
 
  private:
-  /// The name under which each of the model's tensors exists in each type. kUndefined is for its remainder.
+  /// The name under which each of the model's tensors exists in each type. kUndefined is for its remainder, in FP32.
   using Versions = std::map<std::pair<std::string, DType>, std::string>;
 
   [[nodiscard]] bool is_retyped(const std::string& tensor) const {
@@ -59,27 +60,29 @@ class Application {
     return wide_ports_.contains(port) ? DType::kF32 : retyper_.interface_type(port);
   }
 
-  [[nodiscard]] bool is_planned(const Node& node, Width width) const {
+  [[nodiscard]] std::optional<Width> width_of(const Node& node) const {
     const auto found = plan_.find(node.id());
-    return found != plan_.end() && found->second == width && retyper_.narrowings().contains(node.id());
+    return found != plan_.end() && retyper_.narrowings().contains(node.id()) ? std::optional(found->second)
+                                                                             : std::nullopt;
   }
 
   [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
-    return is_planned(node, Width::kHalf) ? &retyper_.narrowings().at(node.id()) : nullptr;
+    return width_of(node) == Width::kHalf ? &retyper_.narrowings().at(node.id()) : nullptr;
   }
 
   [[nodiscard]] bool is_factor(const Node& node, size_t index) const {
-    return index < 2 && (is_planned(node, Width::kHalfFactors) || is_planned(node, Width::kSplitFactors));
+    return index < 2 && width_of(node).value_or(Width::kHalf) != Width::kHalf;
   }
 
   [[nodiscard]] bool has_remainder(const Node& node, size_t index) const {
-    return index < 2 && is_planned(node, Width::kSplitFactors) && !retyper_.is_exact_weight(node.inputs[index]);
+    return splits(width_of(node).value_or(Width::kHalf), index) && !retyper_.is_exact_weight(node, index);
   }
 
   /// The type whose values the node is to see.
   [[nodiscard]] DType input_type(const Node& node, size_t index) const {
     const Narrowing* narrowing = narrowing_of(node);
-    return (narrowing != nullptr && narrowing->inputs[index]) || is_factor(node, index) ? retyper_.half() : DType::kF32;
+    return (narrowing != nullptr && narrowing->inputs[index]) || is_factor(node, index) ? retyper_.half_of(node)
+                                                                                        : DType::kF32;
   }
 
   void define(const std::string& tensor, const std::string& name, DType type) {
@@ -110,29 +113,27 @@ class Application {
   }
 
   /// What rounding takes from `tensor`, in 16 bits.
-  std::string remainder(const std::string& tensor, Graph& graph) {
-    const std::string rest = tensor + "_rest";
-    const auto [known, added] = versions_.try_emplace({tensor, DType::kUndefined});
+  std::string remainder(const std::string& tensor, DType half, Graph& graph) {
+    const auto [known, added] = versions_.try_emplace({tensor + suffix_of(half), DType::kUndefined});
     if (added) {
-      const std::string wide = names_.fresh(rest);
-      const std::vector operands = {read(tensor, DType::kF32, graph),
-                                    cast_up(read(tensor, retyper_.half(), graph), graph)};
-      graph.nodes.push_back({"Sub", operands, {wide}, {}, names_.fresh(rest + "/sub")});
-      define(wide, wide, DType::kF32);
-      known->second = read(wide, retyper_.half(), graph);
+      const std::string rest = known->second = names_.fresh(tensor + "_rest");
+      const std::vector operands = {read(tensor, DType::kF32, graph), cast_up(read(tensor, half, graph), graph)};
+      graph.nodes.push_back({"Sub", operands, {rest}, {}, names_.fresh(rest + "/sub")});
+      define(rest, rest, DType::kF32);
     }
-    return known->second;
+    return read(known->second, half, graph);
   }
 
   /// Appends `product`, whose factors are rounded, plus the product of each factor's remainder with the other factor.
   void add_split_product(const Node& original, Node product, Graph& graph) {
     const std::string result = product.outputs[0];
+    const DType half = retyper_.half_of(original);
     for (size_t index = 0; index < 2; ++index) {
       if (!has_remainder(original, index)) continue;
       Node correction = original;
       correction.name = names_.fresh(original.id() + "/correction");
-      correction.inputs[index] = cast_up(remainder(original.inputs[index], graph), graph);
-      correction.inputs[1 - index] = cast_up(read(original.inputs[1 - index], retyper_.half(), graph), graph);
+      correction.inputs[index] = cast_up(remainder(original.inputs[index], half, graph), graph);
+      correction.inputs[1 - index] = cast_up(read(original.inputs[1 - index], half, graph), graph);
       correction.outputs = {names_.fresh(original.id() + "_partial")};
       const std::string so_far = product.outputs[0] = names_.fresh(original.id() + "_partial");
       graph.nodes.push_back(std::move(product));
@@ -154,12 +155,12 @@ class Application {
   void add_weight(const Weight& weight, Graph& graph) {
     std::set<DType>& types = wanted_[weight.name];
     if (!is_retyped(weight.name)) return graph.weights.push_back(weight);
-    DType own = types.contains(DType::kF32) || types.empty() ? DType::kF32 : retyper_.half();
+    DType own = types.contains(DType::kF32) || types.empty() ? DType::kF32 : *types.begin();
     if (outputs_.contains(weight.name)) own = port_type(weight.name);
     types.insert(own);
     for (const DType type : types) {
       Weight copy = weight;
-      copy.tensor = type == retyper_.half() ? retyper_.narrowed(weight.tensor) : weight.tensor.converted(type);
+      copy.tensor = is_half(type) ? retyper_.narrowed(weight.tensor, type) : weight.tensor;
       if (type != own) {
         copy.name = names_.fresh(weight.name + suffix_of(type));
         if (copy.constant_node) copy.constant_node = names_.fresh(copy.name + "/constant");
@@ -181,20 +182,20 @@ class Application {
     rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
     const Narrowing* narrowing = narrowing_of(original);
     if (narrowing != nullptr && node.is("ConstantOfShape")) {
-      node.attributes["value"] = node.get("value", Tensor::of_floats({0}, {1})).converted(retyper_.half());
+      node.attributes["value"] = node.get("value", Tensor::of_floats({0}, {1})).converted(narrowing->half);
     }
     std::vector<std::string> renamed;
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       const std::string& tensor = original.outputs[index];
       if (!is_retyped(tensor)) continue;
-      const DType type = narrowing != nullptr && narrowing->outputs[index] ? retyper_.half() : DType::kF32;
+      const DType type = narrowing != nullptr && narrowing->outputs[index] ? narrowing->half : DType::kF32;
       if (outputs_.contains(tensor) && type != port_type(tensor)) {
         node.outputs[index] = names_.fresh(tensor + suffix_of(type));
         renamed.push_back(tensor);
       }
       define(tensor, node.outputs[index], type);
     }
-    if (is_planned(original, Width::kSplitFactors)) {
+    if (is_factor(original, 0)) {
       add_split_product(original, std::move(node), graph);
     } else {
       graph.nodes.push_back(std::move(node));
@@ -215,22 +216,31 @@ class Application {
 }  // namespace
 
 Retyper::Retyper(Model wide, const Graph& original, DType half)
-    : wide_(half == DType::kBF16 ? upgrade_for_bf16(std::move(wide)) : std::move(wide)),
+    : Retyper(upgrade(std::move(wide), half == DType::kBF16 ? kBf16Opset : 0), original, half,
+              [half](const Node&) { return half; }) {}
+
+Retyper::Retyper(Model wide, const Graph& original, DType half, const HalfChoice& choose)
+    : wide_(std::move(wide)),
       half_(half),
       types_(infer_types(wide_)),
-      narrowings_(find_narrowings(wide_, types_, half)) {
+      narrowings_(find_narrowings(wide_, types_, choose)) {
   for (const auto* ports : {&original.inputs, &original.outputs}) {
     for (const Port& port : *ports) {
       if (is_half(port.dtype)) interface_[port.name] = port.dtype;
     }
   }
-  const auto is_exact = [&format = format_of(half)](float value) { return round_to(format, value) == value; };
+
   for_each_graph(wide_.graph, [&](const Graph& graph) {
     for (const auto& [name, tensor, node] : graph.weights) {
-      if (tensor.dtype() == DType::kF32 && std::ranges::all_of(tensor.elements<float>(), is_exact))
-        exact_weights_.insert(name);
+      if (tensor.dtype() != DType::kF32) continue;
+      census_[name] = take_census(tensor, format_of(half));
     }
   });
+}
+
+DType Retyper::half_of(const Node& node) const {
+  const auto found = narrowings_.find(node.id());
+  return found == narrowings_.end() ? half_ : found->second.half;
 }
 
 DType Retyper::interface_type(const std::string& tensor) const {
@@ -248,9 +258,29 @@ Model Retyper::apply(const Plan& plan, const std::set<std::string>& wide_ports) 
   return {Application(*this, plan, wide_ports).rewrite(wide_.graph), wide_.opsets, wide_.ir_version, wide_.extras};
 }
 
-Tensor Retyper::narrowed(const Tensor& weight) {
-  if (weight.dtype() == half_) return weight;
-  return narrowed_.get(weight, "", [&] { return weight.converted(half_); });
+Model Retyper::with_weights_of(const Plan& plan) {
+  const GraphIndex index(wide_.graph);
+  const std::function<Graph(Graph)> round = [&](Graph graph) {
+    for (Weight& weight : graph.weights) {
+      const std::vector<GraphIndex::Read>& reads = index.reads(weight.name);
+      const auto planned = reads.size() == 1 ? plan.find(reads[0].node->id()) : plan.end();
+      if (planned == plan.end() || planned->second != Width::kHalf ||
+          !narrowings_.at(planned->first).inputs[reads[0].index])
+        continue;
+      if (census_.at(weight.name).overflowing == 0)
+        weight.tensor = narrowed(weight.tensor, half_of(*reads[0].node)).converted(DType::kF32);
+    }
+    for (Node& node : graph.nodes) rewrite_subgraphs(node, round);
+    return graph;
+  };
+  return {round(wide_.graph), wide_.opsets, wide_.ir_version, wide_.extras};
+}
+
+Tensor Retyper::narrowed(const Tensor& weight, DType half) {
+  if (weight.dtype() == half) return weight;
+  const auto fitted = roundings_.find(weight.bytes());
+  if (fitted != roundings_.end() && fitted->second.dtype() == half) return fitted->second.reshaped(weight.shape());
+  return narrowed_.get(weight, suffix_of(half), [&] { return weight.converted(half); });
 }
 
 }  // namespace halfwise

@@ -3,10 +3,11 @@
 #include <map>
 #include <set>
 #include <string>
-#include <unordered_set>
+#include <unordered_map>
 
 #include "graph/graph.h"
 #include "rewrite/narrowing.h"
+#include "tensor/census.h"
 #include "tensor/derived_cache.h"
 
 namespace halfwise {
@@ -16,10 +17,18 @@ enum class Width : uint8_t {
   /// A matrix product of two 16-bit factors with an FP32 result. ONNX spells this as an FP32 node whose factors are
   /// cast up from 16 bits.
   kHalfFactors,
-  /// Two or three such products, whose sum has nearly FP32's accuracy: each factor is its 16-bit rounding plus a
-  /// 16-bit remainder. On tensor cores that is still several times faster than one product in FP32.
-  kSplitFactors,
+  /// Two such products, in which one factor is its 16-bit rounding plus a 16-bit remainder, and so has nearly FP32's
+  /// accuracy. On tensor cores that is still several times faster than one product in FP32.
+  kSplitFirst,
+  kSplitSecond,
+  /// Three, with both factors split.
+  kSplitBoth,
 };
+
+constexpr bool splits(Width width, size_t factor) {
+  return factor < 2 &&
+         (width == Width::kSplitBoth || width == (factor == 0 ? Width::kSplitFirst : Width::kSplitSecond));
+}
 
 /// By id, the nodes that are not FP32.
 using Plan = std::map<std::string, Width>;
@@ -32,10 +41,16 @@ class Retyper {
   /// `wide` is the user's model widened. The graphs get the input and output types of `original`.
   /// For BF16 they have the opset that allows it.
   Retyper(Model wide, const Graph& original, DType half);
+  /// Likewise, but at the model's own opset, and with a type for each node. `half` is the one that most have.
+  Retyper(Model wide, const Graph& original, DType half, const HalfChoice& choose);
 
   [[nodiscard]] const Model& model() const { return wide_; }
   [[nodiscard]] const Types& types() const { return types_; }
   [[nodiscard]] DType half() const { return half_; }
+  /// The type that the node has if it is narrowed.
+  [[nodiscard]] DType half_of(const Node& node) const;
+  /// How each FP32 weight fits half().
+  [[nodiscard]] const std::unordered_map<std::string, Census>& census() const { return census_; }
   [[nodiscard]] const Narrowings& narrowings() const { return narrowings_; }
   /// The type that a graph input or output has for the caller; FP32 for any other tensor that is.
   [[nodiscard]] DType interface_type(const std::string& tensor) const;
@@ -48,11 +63,21 @@ class Retyper {
   /// The inputs and outputs among `wide_ports` are FP32 whatever they were.
   [[nodiscard]] Model apply(const Plan& plan, const std::set<std::string>& wide_ports = {});
 
-  /// Whether `tensor` is a weight that loses nothing in 16 bits, as when the model was trained in them.
-  [[nodiscard]] bool is_exact_weight(const std::string& tensor) const { return exact_weights_.contains(tensor); }
+  /// The FP32 model, in which each weight that one 16-bit node alone reads has the values that it will see.
+  /// Weights that overflow stay as they are.
+  [[nodiscard]] Model with_weights_of(const Plan& plan);
+
+  /// Whether that input is a weight that loses nothing in 16 bits, as when the model was trained in them.
+  [[nodiscard]] bool is_exact_weight(const Node& node, size_t input) const {
+    const auto weight = census_.find(node.inputs[input]);
+    return half_of(node) == half_ && weight != census_.end() && weight->second.is_exact();
+  }
 
   /// A weight rounded to 16 bits, shared with the graphs.
-  Tensor narrowed(const Tensor& weight);
+  Tensor narrowed(const Tensor& weight, DType half);
+  /// By their storage, the weights that have a 16-bit form other than the nearest values.
+  using Roundings = std::map<const std::byte*, Tensor>;
+  void set_roundings(Roundings roundings) { roundings_ = std::move(roundings); }
 
  private:
   Model wide_;
@@ -61,7 +86,8 @@ class Retyper {
   Types interface_;
   Narrowings narrowings_;
   DerivedCache<Tensor> narrowed_;
-  std::unordered_set<std::string> exact_weights_;
+  Roundings roundings_;
+  std::unordered_map<std::string, Census> census_;
 };
 
 }  // namespace halfwise

@@ -1,6 +1,8 @@
 // The one interface that every device is behind.
 #pragma once
 
+#include <algorithm>
+#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -11,12 +13,32 @@
 
 namespace halfwise {
 
+/// Calls `timed`, which returns the seconds that it took, a few times to warm up and then for about `seconds`.
+template <class Timed>
+std::vector<double> repeat_for(double seconds, Timed timed) {
+  constexpr size_t kFewest = 5;
+  constexpr size_t kMost = 10000;
+  std::vector<double> times;
+  for (const double budget : {seconds / 5, seconds}) {
+    times.clear();
+    for (double spent = 0; times.size() < kFewest || (spent < budget && times.size() < kMost);)
+      spent += times.emplace_back(timed());
+  }
+  std::ranges::sort(times);
+  return times;
+}
+
 /// A program made ready for one back end, which it must not outlive.
 class Executable {
  public:
   virtual ~Executable() = default;
   /// Throws IndexError if the data holds an index that is out of range.
   virtual std::vector<Tensor> run(std::span<const Tensor> inputs) = 0;
+
+  /// The seconds that each of many runs takes, ascending, for about `seconds` in all. A GPU leaves out transfers.
+  virtual std::vector<double> time(std::span<const Tensor> inputs, double seconds) = 0;
+  /// The seconds that a multiply-add takes in the products of each origin. Empty unless this runs on a GPU.
+  virtual std::map<std::string, double> time_products(std::span<const Tensor> /*inputs*/) { return {}; }
 };
 
 /// Executables of one back end share its weights and working memory, so one runs at a time.

@@ -43,13 +43,28 @@ Runner::Compiled Runner::compile(std::span<const Tensor> inputs, std::vector<Dim
   return {std::move(shapes), backend_.compile(trace.program, numerics_), std::move(trace.guards)};
 }
 
+std::vector<Tensor> Runner::typed(std::span<const Tensor> inputs) const {
+  std::vector<Tensor> result(inputs.begin(), inputs.end());
+  for (size_t index = 0; index < model_.graph.inputs.size(); ++index)
+    result[index] = result[index].converted(model_.graph.inputs[index].dtype);
+  return result;
+}
+
+std::vector<double> Runner::time(std::span<const Tensor> inputs, double seconds) {
+  run(inputs);
+  return cache_.front().executable->time(typed(inputs), seconds);
+}
+
+std::map<std::string, double> Runner::time_products(std::span<const Tensor> inputs) {
+  run(inputs);
+  return cache_.front().executable->time_products(typed(inputs));
+}
+
 std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) {
-  std::vector<Tensor> typed(inputs.begin(), inputs.end());
+  const std::vector<Tensor> typed = this->typed(inputs);
   std::vector<Dims> shapes;
-  for (size_t index = 0; index < typed.size(); ++index) {
-    if (index < model_.graph.inputs.size()) typed[index] = typed[index].converted(model_.graph.inputs[index].dtype);
-    shapes.push_back(typed[index].shape());
-  }
+  shapes.reserve(typed.size());
+  for (const Tensor& input : typed) shapes.push_back(input.shape());
   if (const auto cached = std::ranges::find(cache_, shapes, &Compiled::shapes); cached != cache_.end()) {
     cache_.splice(cache_.begin(), cache_, cached);
     if (auto results = speculate(*cached->executable, cached->guards, typed)) return std::move(*results);

@@ -29,6 +29,10 @@ class Runner {
   /// The outputs, in the model's order. Inputs beyond the model's own are for the instrument.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
+  /// See Executable.
+  std::vector<double> time(std::span<const Tensor> inputs, double seconds);
+  std::map<std::string, double> time_products(std::span<const Tensor> inputs);
+
  private:
   struct Compiled {
     std::vector<Dims> shapes;
@@ -36,6 +40,7 @@ class Runner {
     std::vector<Tensor> guards;
   };
 
+  [[nodiscard]] std::vector<Tensor> typed(std::span<const Tensor> inputs) const;
   [[nodiscard]] Compiled compile(std::span<const Tensor> inputs, std::vector<Dims> shapes) const;
 
   Model model_;

@@ -20,6 +20,12 @@ std::vector<std::filesystem::path> sample_files(const std::filesystem::path& pat
 /// Reads one .npz file, or every one in a folder, in name order. Throws InputError if a sample does not fit `inputs`.
 std::vector<Sample> load_samples(const std::filesystem::path& path, const std::vector<Port>& inputs);
 
+/// Tensors by name, for each sample.
+using Recording = std::vector<std::map<std::string, Tensor>>;
+
+/// Reads one .npz for each sample. Files are matched to samples by name, or else in order.
+Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples);
+
 /// Picks each of `inputs` out of `arrays`, and checks its shape and type. `source` names the arrays in errors.
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
                                 const std::string& source);

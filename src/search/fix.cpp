@@ -1,48 +1,379 @@
 #include "search/fix.h"
 
+#include <cmath>
+#include <numeric>
+
 #include "compare/compare.h"
+#include "compare/user_check.h"
 #include "explain/diagnosis.h"
+#include "explain/recordings.h"
 #include "graph/onnx_file.h"
-#include "search/search.h"
+#include "samples/noise.h"
+#include "samples/stretch.h"
+#include "search/fitted_rounding.h"
+#include "search/margin.h"
+#include "search/preparation.h"
+#include "search/weak_typing.h"
+#include "tensor/words.h"
 
 namespace halfwise {
+namespace {
 
-FixResult fix(const JobOptions& options, const std::filesystem::path& path) {
-  const Precision precision = options.precision.value_or(Precision::kFp16);
-  if (precision == Precision::kTf32) {
+using Outcome = FixResult::Outcome;
+
+Precision precision_of(const JobOptions& job, const FixOptions& options) {
+  if (job.precision == Precision::kTf32) {
     throw InputError(
         "TF32 is a setting of the runtime, not a type that a file can have; use `halfwise compare "
         "--precision tf32` to test it, or fix for fp16 or bf16");
   }
-  check_destination(options, path);
-  const Job job(options);
-  Reference reference(job);
-  reference.require_no_nan();
-  Subject subject = plain_subject(job.model, reference.model(), precision, options.half_sums);
-  Retyper& retyper = subject.retyper;
-  const Profile profile = measure_profile(reference, retyper, Focus(reference), subject.numerics);
-  Diagnosis diagnosis;
-  if (const Verdict plain = reference.judge(subject.model_with({}), {subject.label, subject.numerics});
-      !plain.passed()) {
-    std::vector<WeightRisk> weights = find_weight_risks(retyper.model(), format_of(retyper.half()));
-    std::erase_if(weights, [](const WeightRisk& risk) { return risk.folded; });
-    weigh_risks(weights, reference, retyper.model(), format_of(retyper.half()), profile);
-    diagnosis = diagnose(reference, subject, plain, profile, weights);
-  }
-  const SearchLimits limits{.keep_wide = diagnosis.range_repair, .numerics = subject.numerics};
-  const Found found = search_plan(reference, retyper, profile, limits);
+  if (options.plan) return options.plan->half() == DType::kBF16 ? Precision::kBf16 : Precision::kFp16;
+  return job.precision.value_or(Precision::kFp16);
+}
 
-  const Model mixed = retyper.apply(found.plan);
-  FixResult result{precision, reference.judge(mixed, {"checking the result", subject.numerics}), path,
-                   retyper.narrowings().size(), found.plan.size()};
-  result.findings = std::move(diagnosis.findings);
-  result.trials = found.trials;
-  result.aim = limits.aim;
-  result.estimated_speedup = found.estimated_speedup;
-  for (const auto& [id, narrowing] : retyper.narrowings()) result.unreached_nodes += profile.nodes.contains(id) ? 0 : 1;
-  for_each_node(mixed.graph, [&](const Node& node) { result.casts += node.is("Cast") ? 1 : 0; });
-  if (result.verdict.passed()) save_model(mixed, path);
-  return result;
+std::vector<Sample> stress_samples(const Job& job, const std::string& shapes) {
+  if (shapes.empty()) return {};
+  const auto size = [](const Sample& sample) { return sample.inputs.empty() ? 0 : sample.inputs[0].size(); };
+  return {stretched(*std::ranges::max_element(job.samples, {}, size), job.model.graph.inputs, shapes)};
+}
+
+/// The nodes that the faults of range need in FP32. The search sees overflow for itself, and only where the repairs
+/// have left it.
+std::set<std::string> needed_wide(const Diagnosis& diagnosis, const std::vector<Edit>& repairs) {
+  std::set<std::string> ids;
+  for (const Finding& finding : diagnosis.findings) {
+    using enum Kind;
+    const Kind kind = finding[0].kind;
+    if (kind == kNormSquareOverflow || kind == kActivationOverflow || kind == kAttentionScoreOverflow ||
+        kind == kMaskConstant || kind == kConstantRange)
+      continue;
+    for (const Cause& cause : finding) {
+      if (std::ranges::any_of(repairs, [&](const Edit& edit) {
+            return edit.kind < Edit::Kind::kFold && cause.widen.contains(edit.tensor);
+          }))
+        continue;
+      std::ranges::copy_if(cause.widen, std::inserter(ids, ids.end()),
+                           [&](const std::string& id) { return diagnosis.range_repair.contains(id); });
+    }
+  }
+  return ids;
+}
+
+class Fixer {
+ public:
+  Fixer(const Job& job, const FixOptions& options, Precision precision)
+      : job_(job),
+        options_(options),
+        half_(dtype_of(precision)),
+        numerics_{.half_sums = job.options.half_sums},
+        reference_(job, stress_samples(job, options.max_shapes)) {
+    reference_.require_no_nan();
+    result_.options = options;
+    result_.precision = precision;
+    result_.original_opset = job.model.opset();
+    if (!options.check.empty()) check_.emplace(options.check);
+  }
+
+  FixResult run() {
+    warn_of_samples();
+    if (check_ && !passes_check(job_.options.model)) {
+      result_.outcome = Outcome::kFp32FailsCheck;
+      result_.verdict = reference_.judge(job_.model, {"FP32"});
+      return std::move(result_);
+    }
+    if (!options_.observed.empty()) compare_observed();
+    const bool digits = options_.plan || !plain_holds();
+    const std::set<std::string> underflowing = needed_wide(diagnosis_, {});
+    prepared_.emplace(prepare(reference_, options_, half_, options_.repairs, digits, underflowing));
+    result_.rejected_repairs = prepared_->rejected;
+    result_.findings = diagnosis_.findings;
+    if (options_.plan ? options_.plan->round_weights || options_.round_weights : options_.round_weights) {
+      const FittedRounding fitted = fit_rounding(reference_, prepared_->retyper);
+      result_.rounding = {fitted.layers, fitted.candidates, fitted.error_left};
+    }
+    const Plan plan = prepared_->given ? apply_given() : search();
+    describe(plan);
+    if (result_.passed()) write(plan);
+    return std::move(result_);
+  }
+
+ private:
+  void warn_of_samples() {
+    if (job_.model.graph.inputs.empty()) return;
+    if (const size_t count = count_distinct(job_.samples); count < kFewSamples) {
+      result_.warnings.push_back(
+          fmt::format("With {}, the margin for other inputs is a guess; give {} or more different ones.",
+                      counted(static_cast<int64_t>(count), "distinct sample"), kFewSamples));
+    }
+    if (looks_random(job_.samples))
+      result_.warnings.emplace_back(
+          "The samples look like random data. Real inputs have other ranges and errors, so this proves little for "
+          "them.");
+    if (const int64_t newest = options_.target.runtime().newest_opset; job_.model.opset() > newest)
+      result_.warnings.push_back(fmt::format("The model has opset {}, and {} is only known to read up to {}.",
+                                             job_.model.opset(), options_.target.name(), newest));
+  }
+
+  template <class ModelOrPath>
+  bool passes_check(const ModelOrPath& model) {
+    job_.options.progress(fmt::format("running the --check command, time {}", ++result_.checks));
+    return check_->passes(model, job_.options.inputs);
+  }
+
+  void compare_observed() {
+    constexpr double kMostFromRounding = 10;
+    std::vector<size_t> given(job_.samples.size());
+    std::iota(given.begin(), given.end(), 0);
+    Reference reference = reference_.subset(given);
+    const Outputs observed = outputs_in(load_recording(options_.observed, job_.samples), reference, options_.observed);
+    Outputs emulated;
+    reference.judge(options_.observed_model.empty() ? in_precision(job_.model, reference.model(), result_.precision)
+                                                    : load_runnable_model(options_.observed_model),
+                    {.label = "emulating the deployment", .numerics = numerics_, .keep = &emulated});
+    const std::vector<double> theirs = scaled_errors(observed, observed, reference);
+    const std::vector<double> ours = scaled_errors(emulated, observed, reference);
+    std::array<double, 2> squares = {};
+    bool broken = false;
+    for (size_t at = 0; at < ours.size(); ++at) {
+      broken = broken || (std::isnan(theirs[at]) && !std::isnan(ours[at]));
+      if (std::isnan(theirs[at] + ours[at])) continue;
+      squares = {squares[0] + theirs[at] * theirs[at], squares[1] + ours[at] * ours[at]};
+    }
+    const double ratio = std::sqrt(squares[0] / squares[1]);
+    if (ratio > kMostFromRounding ||
+        (broken && std::ranges::none_of(ours, [](double error) { return std::isnan(error); }))) {
+      throw InputError(
+          "the outputs in '{}' are {}, which rounding does not explain and no margin covers; run `halfwise explain "
+          "--observed`, or name the file that was deployed with --observed-model",
+          options_.observed.string(),
+          ratio > kMostFromRounding ? number(ratio) + " times as wrong as the emulation"
+                                    : "not finite where the emulation is");
+    }
+    // A fault of range is the same in both, and hides the rounding.
+    constexpr double kGross = 0.1;  // RMS error over RMS value
+    if (std::isfinite(ratio) && squares[1] < kGross * kGross * static_cast<double>(ours.size())) {
+      result_.observed_ratio = ratio;
+    } else {
+      result_.warnings.emplace_back(
+          "The observed outputs show no ordinary rounding to size the margin by. Deploy this file, and give it as "
+          "--observed-model with its outputs.");
+    }
+  }
+
+  /// Runs the plain precision, and diagnoses it on its worst samples if it fails.
+  bool plain_holds() {
+    constexpr size_t kDiagnosed = 3;
+    Subject subject = plain_subject(job_.model, reference_.model(), result_.precision, numerics_.half_sums);
+
+    Outputs outputs;
+    const Verdict verdict = reference_.judge(subject.model_with({}),
+                                             {.label = subject.label, .numerics = subject.numerics, .keep = &outputs});
+
+    if (verdict.passed()) return excess_at_large(verdict) * margin_of(verdict) <= 1;
+
+    std::vector<size_t> worst = verdict.worst_samples();
+    // A metric over the whole set may need all of it to fail.
+    for (const size_t count : {std::min(kDiagnosed, worst.size()), worst.size()}) {
+      const std::vector<size_t> chosen(worst.begin(), worst.begin() + static_cast<ptrdiff_t>(count));
+      Reference part = reference_.subset(chosen);
+      Outputs shown;
+      for (const size_t sample : chosen) shown.push_back(outputs[sample]);
+      const Verdict there = part.judge(shown);
+      if (there.passed()) continue;
+      const Profile profile = measure_profile(part, subject.retyper, subject.numerics, kDiagnosed);
+      std::vector<WeightRisk> weights = find_stored_weight_risks(subject.retyper);
+      weigh_risks(weights, part, subject.retyper.model(), format_of(half_), profile);
+      diagnosis_ = diagnose(part, subject, there, profile, weights);
+      break;
+    }
+    return false;
+  }
+
+  [[nodiscard]] double deployment_factor() const { return std::max(result_.observed_ratio.value_or(1), 1.0); }
+
+  [[nodiscard]] double margin_of(const Verdict& verdict) const {
+    return options_.margin.value_or(margin_for(tail_of(verdict.by_sample), count_distinct(job_.samples))) *
+           deployment_factor();
+  }
+
+  /// Whether times can be measured: there is a GPU, and the user has named no other.
+  [[nodiscard]] bool measures() const { return job_.devices.chosen().kind() == "cuda" && !options_.target.names_gpu(); }
+
+  [[nodiscard]] Runner runner_of(Model model) const { return {std::move(model), job_.devices, job_.devices.chosen()}; }
+
+  FixResult::Timing time(const Plan& plan) {
+    constexpr double kSeconds = 0.1;
+    job_.options.progress("timing the plan");
+    const auto median = [&](Model model) {
+      const std::vector<double> times = runner_of(std::move(model)).time(job_.samples[0].inputs, kSeconds);
+      return times[times.size() / 2];
+    };
+    return {result_.timing ? result_.timing->fp32 : median(reference_.model()), median(prepared_->retyper.apply(plan))};
+  }
+
+  Plan apply_given() {
+    const Plan& plan = *prepared_->given;
+    const Model model = prepared_->retyper.apply(plan);
+    result_.verdict = reference_.judge(model, {"checking the plan", numerics_});
+    result_.margin = margin_of(result_.verdict);
+    if (!result_.verdict.passed()) {
+      result_.outcome = Outcome::kNoPlanPasses;
+    } else if (check_ && !passes_check(model)) {
+      result_.outcome = Outcome::kPlansFailCheck;
+    } else if (result_.verdict.excess() * result_.margin > 1) {
+      result_.warnings.emplace_back(
+          "The plan passes with less than the margin; search again without --plan for one that keeps it.");
+    }
+    if (const size_t missing = options_.plan->repairs.size() - prepared_->repairs.size(); missing > 0)
+      result_.warnings.push_back(
+          fmt::format("{} of the plan did not fit this model.", counted(static_cast<int64_t>(missing), "repair")));
+    if (measures()) result_.timing = time(plan);
+    return plan;
+  }
+
+  SearchOptions search_options() {
+    Retyper& retyper = prepared_->retyper;
+    SearchOptions options{{options_.headroom, needed_wide(diagnosis_, prepared_->repairs), prepared_->forced,
+                           options_.target.runtime().has_wide_results},
+                          numerics_,
+                          options_.target,
+                          {},
+                          options_.margin,
+                          deployment_factor(),
+                          count_distinct(job_.samples)};
+    std::erase_if(options.constraints.keep_wide, [&](const std::string& id) {
+      return options_.mixes_types && retyper.narrowings().contains(id) &&
+             retyper.narrowings().at(id).half == DType::kBF16 && is_underflow(id);
+    });
+    if (!measures()) return options;
+    constexpr double kLaunchSeconds = 1.2e-6;  // of an empty kernel in a CUDA graph
+    job_.options.progress("timing the products");
+    const std::vector<Tensor>& inputs = job_.samples[0].inputs;
+    try {
+      options.rates = {runner_of(retyper.model()).time_products(inputs),
+                       runner_of(retyper.apply(retyper.plain_plan())).time_products(inputs),
+                       kLaunchSeconds * static_cast<double>(reference_.samples().size())};
+    } catch (const InputError&) {
+      options.rates = {};  // with everything in 16 bits, an index or a shape can go wrong
+    }
+    // Where a 16-bit kernel of ours is the slower, another runtime's need not be.
+    for (auto& [label, rate] : options.rates.half) {
+      if (options_.target.runtime().name != "halfwise" && options.rates.wide.contains(label))
+        rate = std::min(rate, options.rates.wide.at(label));
+    }
+    return options;
+  }
+
+  [[nodiscard]] bool is_underflow(const std::string& id) const {
+    return std::ranges::any_of(diagnosis_.findings, [&](const Finding& finding) {
+      return finding[0].kind == Kind::kEpsUnderflow &&
+             std::ranges::any_of(finding, [&](const Cause& cause) { return cause.widen.contains(id); });
+    });
+  }
+
+  Plan search() {
+    Search search(reference_, prepared_->retyper, search_options());
+    std::optional<Found> found = search.run();
+    result_.margin = search.margin();
+    result_.trade_offs = search.trade_offs();
+    const auto is_settled = [&] {
+      return !check_ || found->plan.empty() || !found->verdict.passed() ||
+             passes_check(prepared_->retyper.apply(found->plan));
+    };
+    while (found && !is_settled()) {
+      result_.verdict = found->verdict;
+      found = search.safer();
+    }
+    result_.trials = search.trials();
+    for (const auto& [id, narrowing] : prepared_->retyper.narrowings())
+      result_.unreached_nodes += search.profile().nodes.contains(id) ? 0 : 1;
+    if (!found) {
+      result_.outcome = Outcome::kPlansFailCheck;
+      return {};
+    }
+    if (measures() && !found->plan.empty()) {
+      constexpr double kNoise = 1.02;
+      result_.timing = time(found->plan);
+      if (result_.timing->plan > kNoise * result_.timing->fp32 && prepared_->forced.empty()) found->plan.clear();
+    }
+    if (found->plan.empty()) {  // so the file may as well be the user's own graph
+      FixOptions plain = options_;
+      plain.overrides = {};
+      plain.mixes_types = false;
+      prepared_.emplace(prepare(reference_, plain, DType::kF16, false, false, {}));
+      found = {{}, reference_.judge(prepared_->retyper.apply({}), {"checking the result", numerics_})};
+      result_.rounding.reset();
+    }
+    result_.verdict = found->verdict;
+    result_.estimated_speedup = found->speedup;
+    if (!result_.verdict.passed()) result_.outcome = Outcome::kNoPlanPasses;
+    return found->plan;
+  }
+
+  void describe(const Plan& plan) {
+    const Retyper& retyper = prepared_->retyper;
+    result_.plan = {retyper.model().opset(), result_.rounding && result_.rounding->layers > 0, prepared_->repairs,
+                    entries_of(retyper, plan)};
+    result_.nodes = retyper.narrowings().size();
+    result_.half_nodes = plan.size();
+    for (const MetricScore& metric : result_.verdict.metrics) {
+      if (metric.coarseness == 1 || options_.margin) continue;
+      result_.warnings.push_back(
+          fmt::format("Among {}, {} cannot show so small a loss, so the margin is {} times wider; more samples allow a "
+                      "faster plan.",
+                      counted(metric.items, "item"), metric.name, number(metric.coarseness)));
+    }
+  }
+
+  /// What the runtime may do unasked. FP16 sums are slow to emulate, so one sample stands for all.
+  void try_other_arithmetic(const Model& model, const Plan& plan) {
+    const Shares& shares = result_.verdict.shares;
+    const double excess = result_.verdict.excess();
+    if (options_.target.has_tf32()) {
+      const bool has_wide_products = shares.half_multiply_adds < shares.multiply_adds;
+      result_.with_tf32 =
+          has_wide_products ? reference_.judge(model, {"with TF32", {true, numerics_.half_sums}, 1}).excess() : excess;
+    }
+    if (half_ != DType::kF16 || plan.empty()) return;
+    Reference worst = reference_.subset({result_.verdict.worst_samples()[0]});
+    result_.with_half_sums =
+        numerics_.half_sums ? excess : worst.judge(model, {"with FP16 sums", {.half_sums = true}}).excess();
+  }
+
+  void write(const Plan& plan) {
+    const Model mixed = prepared_->retyper.apply(plan);
+    for_each_node(mixed.graph, [&](const Node& node) { result_.casts += node.is("Cast") ? 1 : 0; });
+    try_other_arithmetic(mixed, plan);
+    save_model(mixed, options_.output);
+    if (options_.target.runtime().typing == Runtime::Typing::kStrong) return;
+    const WeakFiles files(options_.output);
+    write_weak_files(files, prepared_->retyper, plan, result_.verdict.coverage, result_.needs_no_tf32());
+    result_.weak_files = {files.model, files.script, files.snippet};
+  }
+
+  const Job& job_;
+  const FixOptions& options_;
+  DType half_;
+  Numerics numerics_;
+  Reference reference_;
+  std::optional<UserCheck> check_;
+  Diagnosis diagnosis_;
+  std::optional<Prepared> prepared_;
+  FixResult result_;
+};
+
+}  // namespace
+
+FixResult fix(const JobOptions& job_options, const FixOptions& options) {
+  const Precision precision = precision_of(job_options, options);
+  check_destination(job_options, options.output);
+  if (options.target.runtime().typing != Runtime::Typing::kStrong) {
+    const WeakFiles files(options.output);
+    for (const auto* path : {&files.model, &files.script, &files.snippet}) check_destination(job_options, *path);
+  }
+  const Job job(job_options);
+  check_target(job, options, dtype_of(precision));
+  return Fixer(job, options, precision).run();
 }
 
 }  // namespace halfwise

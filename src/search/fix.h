@@ -5,25 +5,82 @@
 
 #include "compare/job.h"
 #include "explain/cause.h"
+#include "search/overrides.h"
+#include "search/saved_plan.h"
+#include "search/search.h"
 
 namespace halfwise {
 
+struct FixOptions {
+  std::filesystem::path output;
+  Target target;
+  bool mixes_types = false;  // BF16 may stand in where FP16 lacks the range
+  bool repairs = true;
+  bool round_weights = false;
+  std::optional<int64_t> opset;
+  std::optional<double> margin;
+  double headroom = 2;
+  Overrides overrides;
+  std::string max_shapes;
+  std::filesystem::path observed;
+  std::filesystem::path observed_model;  // that gave those outputs; by default the model in plain precision
+  std::string check;
+  std::optional<SavedPlan> plan;  // to apply, in place of a search
+};
+
 struct FixResult {
-  Precision precision = Precision::kFp16;
-  /// Of the graph that was written, on every sample. If it failed, no plan passes, and nothing was written.
+  enum class Outcome : uint8_t {
+    kWritten,
+    kNoPlanPasses,  // not even the safest, or not the one that was given
+    kFp32FailsCheck,
+    kPlansFailCheck,
+  };
+  /// Real times on the first sample, in seconds.
+  struct Timing {
+    double fp32 = 0;
+    double plan = 0;
+  };
+  struct Rounding {
+    size_t layers = 0;
+    size_t candidates = 0;
+    double error_left = 1;
+  };
+
+  Outcome outcome = Outcome::kWritten;
+  /// Of the graph that was written, on every sample; or of the last that was tried.
   Verdict verdict;
-  std::filesystem::path path;
+  FixOptions options;
+  Precision precision = Precision::kFp16;
+  std::vector<Finding> findings;  // why the plain precision fails
+
+  SavedPlan plan;
+  int64_t original_opset = 0;
+  std::vector<Edit> rejected_repairs;
+  std::optional<Rounding> rounding;
   size_t nodes = 0;            // that could be 16-bit
   size_t half_nodes = 0;       // that are
   size_t unreached_nodes = 0;  // in branches that no sample took, and so left in FP32
   size_t casts = 0;
+
   size_t trials = 0;
-  double aim = 0;                      // the excess that the search kept within, as its margin
-  double estimated_speedup = 1;        // over FP32, from bytes and multiply-adds
-  std::vector<Finding> findings = {};  // why the plain precision fails
+  double margin = 1;
+  std::optional<double> observed_ratio;  // the deployment's error over the emulated one
+  std::optional<double> estimated_speedup;
+  std::optional<Timing> timing;
+  std::vector<TradeOff> trade_offs;
+  /// The excess with TF32, and with FP16 sums on the worst sample. A run stops once it has failed.
+  std::optional<double> with_tf32;
+  std::optional<double> with_half_sums;
+  size_t checks = 0;  // runs of the user's command
+  std::vector<std::filesystem::path> weak_files;
+  std::vector<std::string> warnings;
+
+  [[nodiscard]] bool passed() const { return outcome == Outcome::kWritten; }
+  /// Whether TF32 would fail the plan, or take more of its margin than another runtime may need.
+  [[nodiscard]] bool needs_no_tf32() const { return with_tf32 > std::max(kAim, verdict.excess()); }
 };
 
-/// Writes to `path` the fastest mixed-precision model that it finds to pass on the samples with a margin.
-FixResult fix(const JobOptions& options, const std::filesystem::path& path);
+/// Writes the fastest mixed-precision model that it finds to pass on the samples with a margin.
+FixResult fix(const JobOptions& job, const FixOptions& options);
 
 }  // namespace halfwise

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 namespace halfwise {
@@ -11,16 +12,25 @@ class MinCut {
   static constexpr int kNarrow = 0;
   static constexpr int kWide = 1;
 
-  /// Paying `cost` when `narrow` is narrow and `wide` is wide. The cost is not negative, and may be infinite.
-  struct Charge {
+  /// Something is paid when `narrow` is narrow and `wide` is wide.
+  struct Pair {
     int narrow;
     int wide;
-    double cost;
   };
 
-  /// For each of `vertices`, whether it is narrow. Of labellings that cost the same, the one with the most narrow wins.
-  /// Labelling all but kNarrow as wide must cost a finite amount.
-  static std::vector<bool> solve(int vertices, const std::vector<Charge>& charges);
+  MinCut(int vertices, const std::vector<Pair>& pairs);
+  ~MinCut();
+  MinCut(const MinCut&) = delete;
+  MinCut& operator=(const MinCut&) = delete;
+
+  /// For each vertex, whether it is narrow. There is a cost for each pair, which is not negative and may be infinite.
+  /// Labelling all but kNarrow as wide must cost a finite amount. Of labellings that cost the same, the one with the
+  /// most narrow wins.
+  std::vector<bool> solve(const std::vector<double>& costs);
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
 };
 
 }  // namespace halfwise

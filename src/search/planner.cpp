@@ -2,7 +2,8 @@
 
 #include <algorithm>
 #include <cmath>
-#include <map>
+#include <unordered_set>
+#include <utility>
 
 #include "tensor/rounding.h"
 
@@ -12,6 +13,9 @@ namespace {
 constexpr double kForbidden = std::numeric_limits<double>::infinity();
 constexpr int kNarrow = MinCut::kNarrow;
 constexpr int kWide = MinCut::kWide;
+
+/// Mostly the forecast: the measured price is noisy, and a search would pick the nodes where it fell low.
+double weight_price(const NodeProfile& work) { return std::lerp(work.weight_forecast, work.weight_price, 0.25); }
 
 double median_price(const Profile& profile) {
   std::vector<double> prices;
@@ -24,126 +28,161 @@ double median_price(const Profile& profile) {
 
 }  // namespace
 
-Planner::Planner(const Retyper& retyper, const Profile& profile, double headroom,
-                 const std::set<std::string>& keep_wide)
-    : retyper_(retyper), profile_(profile), headroom_(headroom), typical_price_(median_price(profile)) {
-  const auto vertex_of = [&](const Port& port) {
-    return retyper.interface_type(port.name) == retyper.half() ? kNarrow : kWide;
-  };
+Planner::Planner(const Retyper& retyper, const Profile& profile, const Costs& costs, Constraints constraints)
+    : retyper_(retyper),
+      profile_(profile),
+      costs_(costs),
+      constraints_(std::move(constraints)),
+      typical_price_(median_price(profile)) {
+  const auto vertex_of = [&](const Port& port) { return is_half(retyper.interface_type(port.name)) ? kNarrow : kWide; };
   for (const Port& input : retyper.model().graph.inputs) flows_[input.name].writer = vertex_of(input);
   for_each_graph(retyper.model().graph, [&](const Graph& graph) {
-    for (const Node& node : graph.nodes) add_node(node, keep_wide.contains(node.id()));
-    for (const Port& output : graph.outputs) flows_[output.name].readers.push_back({vertex_of(output), {}});
+    for (const Node& node : graph.nodes) add_node(node);
+    for (const Port& output : graph.outputs) flows_[output.name].readers.push_back({vertex_of(output)});
   });
-  for (const auto& [name, flow] : std::map(flows_.begin(), flows_.end())) {
-    if (const auto tensor = profile.tensors.find(name); tensor != profile.tensors.end())
-      add_tensor(tensor->second, flow);
+  for (const auto& [name, flow] : flows_) {
+    if (profile.tensors.contains(name)) add_tensor(name, flow);
   }
+  for (const Costs::Block& block : costs.blocks()) {
+    const int whole = vertices_++;
+    charge(kNarrow, whole, block.seconds);
+    for (const Node* node : block.nodes)
+      charge(whole, nodes_.contains(node->id()) ? nodes_.at(node->id()).result : kWide, kForbidden);
+  }
+  std::vector<MinCut::Pair> pairs;
+  pairs.reserve(charges_.size() + vertices_);
+  for (const Charge& each : charges_) pairs.push_back(each.when);
+  for (int vertex = 0; vertex < vertices_; ++vertex) pairs.push_back({vertex, kWide});
+  min_cut_ = std::make_unique<MinCut>(vertices_, pairs);
 }
 
-void Planner::add_node(const Node& node, bool keep_wide) {
+/// What is forced cannot be forbidden; running the plan will show what comes of it.
+void Planner::charge(int narrow, int wide, double seconds, double price) {
+  if (narrow == kNarrow && !std::isfinite(price)) price = 0;
+  if (narrow != kWide && wide != kNarrow && narrow != wide && seconds + price > 0)
+    charges_.push_back({{narrow, wide}, seconds, price});
+}
+
+bool Planner::overflows(const std::string& tensor, DType half) const {
+  if (const auto weight = retyper_.census().find(tensor); weight != retyper_.census().end())
+    return weight->second.largest > format_of(half).largest;
+  const auto computed = profile_.tensors.find(tensor);
+  if (computed == profile_.tensors.end()) return false;
+  const bool is_static = flows_.contains(tensor) && flows_.at(tensor).is_static;
+  // BF16 has FP32's range, and a mask at the end of that is no nearer to overflow in either.
+  const double headroom = is_static || half == DType::kBF16 ? 1 : constraints_.headroom;
+  return computed->second.largest * headroom > format_of(half).largest;
+}
+
+Planner::Choice Planner::choose_vertices(const Node& node) {
+  if (constraints_.force_narrow.contains(node.id())) return {kNarrow, {kNarrow, kNarrow}, kNarrow};
+  const int vertex = vertices_++;
+  Choice choice{vertex, {vertex, vertex}, vertex};
+  if (!has_factors(node) || !constraints_.wide_results) return choice;
+  choice.result = vertices_++;
+  for (size_t index = 0; index < 2; ++index) {
+    if (!retyper_.is_exact_weight(node, index)) choice.factors[index] = vertices_++;
+    charge(choice.result, choice.factors[index], kForbidden);
+    charge(choice.factors[index], choice.arithmetic, kForbidden);
+  }
+  return choice;
+}
+
+void Planner::add_node(const Node& node) {
   const auto ran = profile_.nodes.find(node.id());
   if (ran == profile_.nodes.end()) return;
   const NodeProfile& work = ran->second;
   const auto found = retyper_.narrowings().find(node.id());
-  const Narrowing* narrowing =
-      found != retyper_.narrowings().end() && !work.is_static && (!keep_wide || has_factors(node)) ? &found->second
-                                                                                                   : nullptr;
-  const int vertex = narrowing != nullptr ? vertices_++ : kWide;
-  const bool product = narrowing != nullptr && has_factors(node);
-  const int result = product ? vertices_++ : vertex;
+  const Narrowing* narrowing = found != retyper_.narrowings().end() && !work.is_static ? &found->second : nullptr;
+  const Choice choice = narrowing != nullptr ? choose_vertices(node) : Choice{kWide, {kWide, kWide}, kWide};
+  const DType half = retyper_.half_of(node);
 
-  double price = work.weight_price;
   for (size_t index = 0; index < node.inputs.size() && !reads_any_type(node); ++index) {
     const bool narrows = narrowing != nullptr && narrowing->inputs[index];
-    flows_[node.inputs[index]].readers.push_back(narrows ? Reader{index < 2 ? vertex : result, work.reads[index]}
-                                                         : Reader{kWide, {}});
-    const auto weight = profile_.weights.find(node.inputs[index]);
-    if (narrows && weight != profile_.weights.end() && weight->second.largest > format_of(retyper_.half()).largest)
-      price = kForbidden;
+    const int vertex = index < 2 ? choice.factors[index] : choice.result;
+    flows_[node.inputs[index]].readers.push_back(narrows ? Reader{vertex, work.reads[index], half} : Reader{kWide});
+    if (narrows && overflows(node.inputs[index], half))
+      charge(index < 2 ? choice.arithmetic : vertex, kWide, 0, kForbidden);
   }
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     Flow& flow = flows_[node.outputs[index]];
-    flow.writer = narrowing != nullptr && narrowing->outputs[index] ? result : kWide;
+    flow.writer = narrowing != nullptr && narrowing->outputs[index] ? choice.result : kWide;
+    flow.half = half;
     flow.writer_rounds = !work.is_exact;
     flow.is_static = work.is_static;
   }
   if (narrowing == nullptr) return;
-  charges_.push_back({vertex, kWide, roofline_.node_seconds(work.elements_moved, work.multiply_adds, true), price});
-  const Choice choice{node.id(), product ? vertices_++ : vertex, vertex, result};
-  charges_.push_back(
-      {kNarrow, choice.arithmetic, roofline_.node_seconds(work.elements_moved, work.multiply_adds, false), 0});
-  nodes_.push_back(choice);
+  nodes_.emplace(node.id(), choice);
+  charge(choice.arithmetic, kWide, costs_.node_seconds(node, true));
+  charge(kNarrow, choice.arithmetic, costs_.node_seconds(node, false));
+  charge(choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
+         weight_price(work));
   // With FP16 sums, a product with an FP32 result still sums in FP32.
-  charges_.push_back({result, kWide, 0, keep_wide ? kForbidden : work.arithmetic_price});
-  if (product) add_product(node, work, choice);
+  const double sums = half == DType::kF16 ? work.arithmetic_price : 0;
+  charge(choice.result, kWide, 0, constraints_.keep_wide.contains(node.id()) ? kForbidden : sums);
+  if (choice.result != choice.arithmetic) add_splits(node, work, choice);
 }
 
-/// A matrix product has four widths, and each vertex of its Choice being narrow implies that the one before is.
-void Planner::add_product(const Node& node, const NodeProfile& work, const Choice& choice) {
-  charges_.push_back({choice.result, choice.operands, kForbidden, 0});
-  charges_.push_back({choice.operands, choice.arithmetic, kForbidden, 0});
-  // Not every runtime has a kernel for an FP32 result. At more than a Cast's cost, it is chosen only for accuracy.
-  const double wide_result = 1.1 * roofline_.cast_seconds(profile_.tensors.at(node.id()).elements);
-  charges_.push_back({choice.operands, choice.result, wide_result, 0});
-
+void Planner::add_splits(const Node& node, const NodeProfile& work, const Choice& choice) {
   constexpr double kLeftAfterSplit = 1e-4;  // of the price; remainders of small values are subnormal
-  const double one_product = roofline_.node_seconds(work.elements_moved, work.multiply_adds, true) + wide_result;
-  Charge split{choice.arithmetic, choice.operands, one_product, kLeftAfterSplit * (work.weight_price + typical_price_)};
+  charge(choice.arithmetic, choice.result, costs_.wide_result_seconds(node));
   for (size_t index = 0; index < 2; ++index) {
-    const std::string& factor = node.inputs[index];
-    if (retyper_.is_exact_weight(factor)) continue;
-    const auto computed = profile_.tensors.find(factor);
-    const bool is_weight = computed == profile_.tensors.end();
-    split.seconds += one_product + (is_weight ? 0 : 2 * roofline_.cast_seconds(computed->second.elements));
-    split.price += kLeftAfterSplit * work.reads[index].amount();
-    const double largest = is_weight ? profile_.weights.at(factor).largest : computed->second.largest * headroom_;
-    if (largest > format_of(retyper_.half()).largest) split.price = kForbidden;
+    const double whole = node.inputs[index] == work.main_weight ? weight_price(work) : work.reads[index].amount();
+    charge(choice.arithmetic, choice.factors[index], costs_.split_seconds(node, index),
+           kLeftAfterSplit * (whole + typical_price_));
   }
-  charges_.push_back(split);
 }
 
 /// A tensor is rounded by its writer for all readers, or else by a Cast for the narrow ones. One Cast serves them
 /// all, so an extra vertex stands for "some reader is narrow", and another for "all readers are narrow".
-void Planner::add_tensor(const TensorProfile& tensor, const Flow& flow) {
-  const bool overflows = tensor.largest * (flow.is_static ? 1 : headroom_) > format_of(retyper_.half()).largest;
+void Planner::add_tensor(const std::string& name, const Flow& flow) {
   // No price is quite 0, so that a high enough rate widens everything: the backward pass cannot see decisions.
   const auto amount = [&](const Price& price) {
-    if (overflows) return kForbidden;
     return price.seen ? price.amount() + typical_price_ * 1e-6 : typical_price_;
   };
-  if (flow.writer > kWide && (flow.writer_rounds || overflows))
-    charges_.push_back({flow.writer, kWide, 0, amount(tensor.stored)});
-
-  const double cast = flow.is_static ? 0 : roofline_.cast_seconds(tensor.elements);
-  const int some_narrow = vertices_++;
-  const int all_narrow = vertices_++;
-  charges_.push_back({some_narrow, flow.writer, cast, 0});
-  charges_.push_back({flow.writer, all_narrow, cast, 0});
-  for (const auto& [reader, price] : flow.readers) {
-    if (reader == kNarrow) {  // a 16-bit output, which is rounded whatever the plan
-      charges_.push_back({kNarrow, flow.writer, cast, 0});
-      continue;
-    }
-    if (reader != kWide) charges_.push_back({reader, flow.writer, 0, amount(price)});
-    charges_.push_back({reader, some_narrow, kForbidden, 0});
-    charges_.push_back({all_narrow, reader, kForbidden, 0});
+  if (flow.half != DType::kUndefined) {
+    const double rounding = flow.writer_rounds ? amount(profile_.tensors.at(name).stored) : 0;
+    charge(flow.writer, kWide, 0, overflows(name, flow.half) ? kForbidden : rounding);
+  }
+  const double cast = flow.is_static ? 0 : costs_.cast_seconds(name);
+  const bool shared = flow.readers.size() > 1;
+  const int some_narrow = shared ? vertices_++ : kWide;
+  const int all_narrow = shared ? vertices_++ : kNarrow;
+  charge(some_narrow, flow.writer, cast);
+  charge(flow.writer, all_narrow, cast);
+  for (const auto& [reader, price, half] : flow.readers) {
+    const double rounding = half == DType::kUndefined ? 0 : amount(price);
+    // From one 16-bit type to the other there is always a Cast.
+    const bool converts = half != DType::kUndefined && flow.half != DType::kUndefined && half != flow.half;
+    const int writer = converts ? kWide : flow.writer;
+    const bool shares_cast = shared && !converts && reader != kNarrow;
+    charge(reader, writer, shares_cast ? 0 : cast, rounding);
+    if (shares_cast) charge(reader, some_narrow, kForbidden);
+    charge(shared ? all_narrow : flow.writer, reader, shared ? kForbidden : cast);
   }
 }
 
 Candidate Planner::evaluate(std::vector<bool> narrow) const {
-  Candidate candidate;
-  for (const auto& [id, arithmetic, operands, result] : nodes_) {
-    const Width with_wide_result = narrow[operands] ? Width::kHalfFactors : Width::kSplitFactors;
-    if (narrow[arithmetic]) candidate.plan.emplace(id, narrow[result] ? Width::kHalf : with_wide_result);
+  Candidate candidate{std::move(narrow)};
+  for (const auto& [when, seconds, price] : charges_) {
+    if (!candidate.narrow[when.narrow] || candidate.narrow[when.wide]) continue;
+    candidate.seconds += seconds;
+    candidate.price += price;
   }
-  for (const Charge& charge : charges_) {
-    if (!narrow[charge.narrow] || narrow[charge.wide]) continue;
-    candidate.seconds += charge.seconds;
-    candidate.price += charge.price;
-  }
-  narrow_weight_views(candidate.plan);
   return candidate;
+}
+
+Plan Planner::plan_of(const Candidate& candidate) const {
+  const std::vector<bool>& narrow = candidate.narrow;
+  Plan plan;
+  for (const auto& [id, choice] : nodes_) {
+    constexpr std::array kBySplits = {Width::kHalfFactors, Width::kSplitFirst, Width::kSplitSecond, Width::kSplitBoth};
+    const Width split = kBySplits[(narrow[choice.factors[0]] ? 0 : 1) + (narrow[choice.factors[1]] ? 0 : 2)];
+    if (narrow[choice.arithmetic]) plan.emplace(id, narrow[choice.result] ? Width::kHalf : split);
+  }
+  for (const std::string& id : constraints_.force_narrow) plan[id] = Width::kHalf;
+  narrow_weight_views(plan);
+  return plan;
 }
 
 /// A node that only rearranges weights for 16-bit readers gives them the same values if it is 16-bit itself.
@@ -161,54 +200,75 @@ void Planner::narrow_weight_views(Plan& plan) const {
     const auto narrowing = retyper_.narrowings().find(node.id());
     const bool narrowable = narrowing != retyper_.narrowings().end();
     if (narrowable && ran != profile_.nodes.end() && ran->second.is_static && ran->second.is_exact &&
-        narrowing->second.outputs[0] &&
+        narrowing->second.outputs[0] && narrowing->second.half == retyper_.half() &&
         std::ranges::none_of(node.outputs, [&](const std::string& output) { return read_wide.contains(output); })) {
       plan.emplace(node.id(), Width::kHalf);
     }
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       const auto planned = plan.find(node.id());
-      const bool rounds = planned != plan.end() &&
-                          (planned->second == Width::kHalf || (planned->second == Width::kHalfFactors && index < 2));
-      if (!rounds || !narrowing->second.inputs[index]) read_wide.insert(node.inputs[index]);
+      const bool rounds =
+          planned != plan.end() && (planned->second == Width::kHalf || (index < 2 && !splits(planned->second, index)));
+      if (!rounds || !narrowing->second.inputs[index] || narrowing->second.half != retyper_.half())
+        read_wide.insert(node.inputs[index]);
     }
   }
 }
 
-Candidate Planner::plan_at(double rate) const {
-  std::vector<MinCut::Charge> costs;
-  costs.reserve(charges_.size());
-  for (const auto& [narrow, wide, seconds, price] : charges_) costs.push_back({narrow, wide, seconds + rate * price});
-  return evaluate(MinCut::solve(vertices_, costs));
+Candidate Planner::cut(double rate, const std::vector<bool>& pinned) const {
+  std::vector<double> costs;
+  costs.reserve(charges_.size() + vertices_);
+  for (const Charge& each : charges_) costs.push_back(each.seconds + rate * each.price);
+  for (int vertex = 0; vertex < vertices_; ++vertex) costs.push_back(pinned[vertex] ? kForbidden : 0);
+  return evaluate(min_cut_->solve(costs));
 }
 
-Candidate Planner::wide() const {
+Candidate Planner::fastest() const { return cut(std::numeric_limits<double>::min(), std::vector<bool>(vertices_)); }
+
+Candidate Planner::safest() const {
   std::vector<bool> narrow(vertices_, false);
   narrow[kNarrow] = true;
   return evaluate(narrow);
 }
 
-std::vector<Candidate> Planner::ladder() const {
-  // Between two plans, the rate at which they cost the same finds a plan that beats both, if there is one. Steps of
-  // little time and little error are not worth telling apart.
-  const Candidate slowest = wide();
-  const double smallest_step = slowest.seconds / 1000;
-  std::vector<Candidate> rungs = {plan_at(std::numeric_limits<double>::min())};
-  std::vector<Candidate> pending = {slowest};
-  while (!pending.empty()) {
-    const Candidate& fast = rungs.back();
-    const Candidate& slow = pending.back();
-    const double step = slow.seconds - fast.seconds;
-    if (step > 0 && fast.price > slow.price && (step > smallest_step || fast.price > 1.2 * slow.price)) {
-      Candidate between = plan_at(step / (fast.price - slow.price));
-      if (between.price < fast.price && between.price > slow.price) {
-        pending.push_back(std::move(between));
-        continue;
-      }
-    }
-    if (slow.plan != fast.plan) rungs.push_back(slow);
-    pending.pop_back();
+/// Between two plans, the rate at which they cost the same finds a plan that beats both, if there is one.
+Planner::Bracket Planner::bracket(double price, const std::vector<bool>& pinned) const {
+  Bracket found{cut(std::numeric_limits<double>::min(), pinned), safest()};
+  if (found.over.price <= price) found.under = found.over;
+  while (found.over.price > found.under.price && found.under.seconds > 1.0002 * found.over.seconds) {
+    Candidate between =
+        cut((found.under.seconds - found.over.seconds) / (found.over.price - found.under.price), pinned);
+    if (between.price >= found.over.price || between.price <= found.under.price) break;
+    (between.price > price ? found.over : found.under) = std::move(between);
   }
-  return rungs;
+  return found;
+}
+
+/// Casts make a region change its type as a whole, so neighbours on the hull can be far apart. Pinning the dearest
+/// vertices of such a region to FP32 breaks it into parts, of which some then fit.
+Candidate Planner::within(double price, int effort) const {
+  std::vector<bool> pinned(vertices_);
+  Candidate best = safest();
+  for (int round = 0; round <= effort && best.price <= price; ++round) {
+    const auto [over, under] = bracket(price, pinned);
+    if (under.seconds < best.seconds) best = under;
+    if (over.price <= price || over.price <= under.price) break;
+    const double bound = std::lerp(under.seconds, over.seconds, (price - under.price) / (over.price - under.price));
+    if (best.seconds <= 1.001 * bound) break;
+
+    std::vector<double> prices(vertices_);
+    for (const auto& [when, seconds, amount] : charges_) {
+      if (over.narrow[when.narrow] && !over.narrow[when.wide] && !under.narrow[when.narrow])
+        prices[when.narrow] += amount;
+    }
+    // A quarter of what is over at a time, which leaves the cut to choose what goes with it.
+    for (double removed = 0; removed < (over.price - price) / 4;) {
+      const auto dearest = std::ranges::max_element(prices);
+      if (*dearest == 0) break;
+      pinned[dearest - prices.begin()] = true;
+      removed += std::exchange(*dearest, 0);
+    }
+  }
+  return best;
 }
 
 }  // namespace halfwise

@@ -1,76 +1,101 @@
 #pragma once
 
+#include <memory>
 #include <string>
 #include <unordered_map>
 #include <vector>
 
-#include "explain/profile.h"
+#include "search/costs.h"
 #include "search/min_cut.h"
-#include "search/roofline.h"
 
 namespace halfwise {
 
-struct Candidate {
-  Plan plan;
-  double seconds = 0;  // estimated GPU time for the samples
-  double price = 0;    // predicted squared error; see profile.h
+struct Constraints {
+  /// How many times a tensor must be able to grow before it overflows.
+  double headroom = 2;
+  /// Nodes whose results are to stay FP32.
+  std::set<std::string> keep_wide = {};
+  /// Nodes that are to be 16-bit, whatever that costs.
+  std::set<std::string> force_narrow = {};
+  /// Whether a 16-bit MatMul may have an FP32 result.
+  bool wide_results = true;
 };
 
-/// Chooses plans that minimize time + rate * price. A higher rate buys less error with more time.
+struct Candidate {
+  std::vector<bool> narrow;  // by vertex
+  double seconds = 0;
+  double price = 0;  // predicted squared error; see profile.h
+};
+
+/// Chooses the fastest plan for a price. For any rate of exchange, one minimum cut minimizes time + rate * price.
 ///
 /// Nodes that did not run stay FP32, as does arithmetic on shapes and weights alone, and whatever touches a tensor
-/// that comes within `headroom` times of overflow.
+/// that comes within the headroom of overflow. Planners for one model and constraints have the same vertices.
 class Planner {
  public:
-  Planner(const Retyper& retyper, const Profile& profile, double headroom, const std::set<std::string>& keep_wide);
+  Planner(const Retyper& retyper, const Profile& profile, const Costs& costs, Constraints constraints);
 
-  [[nodiscard]] Candidate plan_at(double rate) const;
-  /// Everything in FP32.
-  [[nodiscard]] Candidate wide() const;
-  /// The distinct plans that rates give, from the fastest to wide().
-  [[nodiscard]] std::vector<Candidate> ladder() const;
+  [[nodiscard]] Candidate fastest() const;
+  /// Everything in FP32 that may be.
+  [[nodiscard]] Candidate safest() const;
+  /// The fastest that it finds to cost at most `price`; failing that, the safest. `effort` bounds the work.
+  [[nodiscard]] Candidate within(double price, int effort = 24) const;
+
+  [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;
+  [[nodiscard]] Plan plan_of(const Candidate& candidate) const;
 
  private:
   struct Charge {
-    int narrow;
-    int wide;
+    MinCut::Pair when;
     double seconds;
     double price;
   };
-  /// The vertices of a node. They differ only for a matrix product; see Width.
+  /// The vertices of a node. They differ only for a matrix product, where the result being narrow implies that both
+  /// factors are, and either of those that the arithmetic is. A factor that is wide in narrow arithmetic is split.
   struct Choice {
-    std::string id;
     int arithmetic;
-    int operands;
+    std::array<int, 2> factors;
     int result;
   };
   struct Reader {
     int vertex;
-    Price price;
+    Price price = {};
+    DType half = DType::kUndefined;
   };
   /// The vertices that write and read a tensor.
   struct Flow {
     int writer = MinCut::kWide;
+    DType half = DType::kUndefined;
     bool writer_rounds = false;
     bool is_static = false;
     std::vector<Reader> readers;
   };
+  /// Neighbours on the convex hull of time against price, on either side of a price.
+  struct Bracket {
+    Candidate over;
+    Candidate under;
+  };
 
-  void add_node(const Node& node, bool keep_wide);
-  void add_product(const Node& node, const NodeProfile& work, const Choice& choice);
-  void add_tensor(const TensorProfile& tensor, const Flow& flow);
-  [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;
+  void charge(int narrow, int wide, double seconds, double price = 0);
+  [[nodiscard]] bool overflows(const std::string& tensor, DType half) const;
+  Choice choose_vertices(const Node& node);
+  void add_node(const Node& node);
+  void add_splits(const Node& node, const NodeProfile& work, const Choice& choice);
+  void add_tensor(const std::string& name, const Flow& flow);
   void narrow_weight_views(Plan& plan) const;
+  [[nodiscard]] Candidate cut(double rate, const std::vector<bool>& pinned) const;
+  [[nodiscard]] Bracket bracket(double price, const std::vector<bool>& pinned) const;
 
   const Retyper& retyper_;
   const Profile& profile_;
-  double headroom_;
-  Roofline roofline_;
+  const Costs& costs_;
+  Constraints constraints_;
   double typical_price_ = 1;
   int vertices_ = 2;
-  std::vector<Choice> nodes_;
-  std::unordered_map<std::string, Flow> flows_;
+  std::map<std::string, Choice> nodes_;
+  std::map<std::string, Flow> flows_;
   std::vector<Charge> charges_;
+  std::unique_ptr<MinCut> min_cut_;  // of the charges, and then of a pin for each vertex
 };
 
 }  // namespace halfwise

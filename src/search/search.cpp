@@ -2,126 +2,216 @@
 
 #include <cmath>
 
+#include "search/margin.h"
+
 namespace halfwise {
 namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
+/// Gives up only on what is not finite.
+constexpr double kAnyError = std::numeric_limits<double>::max();
+/// Plans whose times are this near are not worth a trial to tell apart.
+constexpr double kSameTime = 1.002;
 
-/// Prices say which plans are worth trying, and in what order; only running them says which pass.
-class Search {
- public:
-  Search(Reference& reference, Retyper& retyper, Profile profile, SearchLimits limits)
-      : reference_(reference),
-        retyper_(retyper),
-        limits_(std::move(limits)),
-        focus_(reference),
-        profile_(std::move(profile)) {}
+/// Backward passes for the first prices, if the samples are fewer, and for each lesson.
+constexpr size_t kRuns = 6;
+constexpr size_t kLessonRuns = 3;
 
-  Found run() {
-    rungs_ = Planner(retyper_, profile_, limits_.headroom, limits_.keep_wide).ladder();
-    if (!scout()) {
-      refocus(profile_, measure_profile(reference_, retyper_, focus_, limits_.numerics));
-      rungs_ = Planner(retyper_, profile_, limits_.headroom, limits_.keep_wide).ladder();
-      climb();
-    }
-    const double seconds = rungs_[best_].seconds;
-    return {rungs_[best_].plan, seconds > 0 ? rungs_.back().seconds / seconds : 1, trials_};
-  }
-
- private:
-  double attempt(size_t rung, Reference::Trial trial) {
-    trial.numerics = limits_.numerics;
-    trial.label = fmt::format("trial {} ({} nodes in 16 bits)", ++trials_, rungs_[rung].plan.size());
-    return reference_.judge(retyper_.apply(rungs_[rung].plan), trial).excess();
-  }
-
-  /// The first rung from `first` on, and before `end`, whose error is predicted to meet the aim; else the last of them.
-  /// The error goes with the root of the price, and `slope` is their ratio.
-  [[nodiscard]] size_t predict(double slope, size_t first, size_t end) const {
-    while (first + 1 < end && slope * std::sqrt(rungs_[first].price) > limits_.aim) ++first;
-    return first;
-  }
-
-  /// Tries the fastest plan, and is done if that passes. Otherwise learns where the errors are, from it and from
-  /// a plan near the aim.
-  bool scout() {
-    constexpr int kLessons = 2;
-    const size_t wide = rungs_.size() - 1;
-    size_t rung = 0;
-    for (int lessons = 0; lessons < kLessons && rung < wide;) {
-      std::vector<std::vector<Tensor>> outputs;
-      const double excess = attempt(rung, {.give_up_above = std::numeric_limits<double>::max(), .keep = &outputs});
-      if (rung == 0 && excess <= limits_.aim) return true;
-      if (std::isfinite(excess)) focus_.add(outputs);
-      lessons += std::isfinite(excess) ? 1 : 0;
-      if (excess <= limits_.aim) break;
-      rung = std::isfinite(excess) ? predict(excess / std::sqrt(rungs_[rung].price), rung + 1, wide)
-                                   : (rung + wide + 1) / 2;
-    }
-    return wide == 0;
-  }
-
-  /// A trial's worst element is partly luck, and another runtime will have other luck. So a plan must pass when it is
-  /// run, and also by the slope that the trials near it show.
-  void climb() {
-    constexpr size_t kMostTrials = 10;
-    std::vector<double> excesses(rungs_.size(), NAN);
-    best_ = rungs_.size() - 1;
-    size_t next = rungs_.size() / 3;
-    for (size_t done = 0; done < kMostTrials && std::isnan(excesses[next]) && next + 1 < rungs_.size(); ++done) {
-      excesses[next] = attempt(next, {.give_up_above = limits_.aim});
-      const double slope = slope_near(next, excesses);
-      size_t first = 0;  // after the last rung that failed
-      for (size_t rung = 0; rung < rungs_.size(); ++rung) first = excesses[rung] > limits_.aim ? rung + 1 : first;
-      // Failures that the prices do not foresee, such as a flipped decision, leave only bisection.
-      const bool lost = !std::isfinite(slope) || (done >= 3 && excesses[next] > limits_.aim);
-      const size_t passing = std::find_if(excesses.begin() + static_cast<ptrdiff_t>(first), excesses.end() - 1,
-                                          [](double e) { return !std::isnan(e); }) -
-                             excesses.begin();
-      next = lost ? (first + passing) / 2 : predict(slope, first, rungs_.size());
-      best_ = std::find_if(excesses.begin() + static_cast<ptrdiff_t>(next), excesses.end() - 1,
-                           [](double e) { return !std::isnan(e); }) -
-              excesses.begin();
-      if (rungs_[best_].seconds < 1.005 * rungs_[next].seconds) break;
-    }
-  }
-
-  /// The ratio of error to the root of price: its mean plus one deviation. Trials count less the further their price
-  /// is from `rung`'s.
-  [[nodiscard]] double slope_near(size_t rung, const std::vector<double>& excesses) const {
-    if (!std::isfinite(excesses[rung])) return kInfinity;
-    double total = 0;
-    double squares = 0;
-    double weights = 0;
-    for (size_t other = 0; other < rungs_.size(); ++other) {
-      if (!std::isfinite(excesses[other])) continue;
-      const double weight =
-          std::min(rungs_[other].price, rungs_[rung].price) / std::max(rungs_[other].price, rungs_[rung].price);
-      const double slope = excesses[other] / std::sqrt(rungs_[other].price);
-      total += weight * slope;
-      squares += weight * slope * slope;
-      weights += weight;
-    }
-    const double mean = total / weights;
-    const double variance = std::max(squares / weights - mean * mean, 0.0);
-    constexpr double kPriorSpread = 0.25;  // counts as one more trial
-    return mean + std::sqrt((variance * weights + kPriorSpread * kPriorSpread * mean * mean) / (weights + 1));
-  }
-
-  Reference& reference_;
-  Retyper& retyper_;
-  SearchLimits limits_;
-  Focus focus_;
-  Profile profile_;
-  std::vector<Candidate> rungs_;
-  size_t best_ = 0;
-  size_t trials_ = 0;
-};
+/// How much a trial at one price says of another.
+double nearness(double first, double second) {
+  return first == second ? 1 : std::min(first, second) / std::max(first, second);
+}
 
 }  // namespace
 
-Found search_plan(Reference& reference, Retyper& retyper, const Profile& profile, const SearchLimits& limits) {
-  return Search(reference, retyper, profile, limits).run();
+Search::Search(Reference& reference, Retyper& retyper, SearchOptions options)
+    : reference_(reference),
+      retyper_(retyper),
+      options_(std::move(options)),
+      profiler_(reference, retyper, options_.numerics, 1),
+      profile_(profiler_.measure(Focus(reference), kRuns)),
+      costs_(retyper.model().graph, profile_, options_.target, options_.rates) {
+  planner_.emplace(retyper_, profile_, costs_, options_.constraints);
+}
+
+Search::Trial& Search::attempt(const Candidate& candidate, double give_up_above, Outputs* keep) {
+  Plan plan = planner_->plan_of(candidate);
+  const auto known = std::ranges::find(trials_, plan, &Trial::plan);
+  if (known != trials_.end() && (known->whole || known->verdict.excess() > give_up_above)) return *known;
+  const std::string label = fmt::format("trial {} ({} nodes in 16 bits)", trials_.size() + 1, plan.size());
+  Verdict verdict = reference_.judge(retyper_.apply(plan), {label, options_.numerics, give_up_above, 0, keep});
+  const bool whole = verdict.coverage.samples == reference_.samples().size();
+  const double excess = options_.margin ? verdict.excess() : excess_at_large(verdict);
+  trials_.push_back({candidate, std::move(plan), std::move(verdict), excess, false, whole});
+  return trials_.back();
+}
+
+double Search::margin() const {
+  if (options_.margin) return *options_.margin * options_.deployment_factor;
+  double total = 0;
+  double weights = 0;
+  for (const Trial& trial : trials_) {
+    if (!trial.whole || !std::isfinite(trial.excess)) continue;
+    const double weight = nearness(trial.excess, kAim) + 1e-9;
+    total += weight * tail_of(trial.verdict.by_sample);
+    weights += weight;
+  }
+  return margin_for(weights > 0 ? total / weights : tail_of({}), options_.distinct_samples) *
+         options_.deployment_factor;
+}
+
+/// The error goes with the root of the price. This is their ratio in the trials near `price`; NaN if none says.
+double Search::slope_near(double price) const {
+  double total = 0;
+  double weights = 0;
+  for (const Trial& trial : trials_) {
+    if (!std::isfinite(trial.excess) || trial.candidate.price == 0) continue;
+    const double weight = nearness(trial.candidate.price, price);
+    total += weight * trial.excess / std::sqrt(trial.candidate.price);
+    weights += weight;
+  }
+  return total / weights;
+}
+
+/// A trial's worst element is partly luck, and another runtime will have other luck. So a plan must keep the margin
+/// when it is run, and nearly so by the trials around it.
+bool Search::holds(const Trial& trial) const {
+  // Where they say far more, they met a fault that this plan does not have.
+  const double expected = slope_near(trial.candidate.price) * std::sqrt(trial.candidate.price);
+  const bool lucky = expected * margin() > 1.1 && expected < 2 * trial.excess;
+  return trial.whole && trial.excess * margin() <= 1 && !lucky;
+}
+
+const Search::Trial* Search::best() const {
+  const Trial* found = nullptr;
+  for (const Trial& trial : trials_) {
+    if (holds(trial) && (found == nullptr || trial.candidate.seconds < found->candidate.seconds)) found = &trial;
+  }
+  return found;
+}
+
+/// The price that the trials predict to just keep the margin.
+double Search::next_price(size_t steps) const {
+  const double low = best() != nullptr ? best()->candidate.price : 0;
+  // A lesson changes the make of the next plan, so its trial is no bound while the best plan has room to spare.
+  const bool is_hopeful = low > 0 && best()->excess * margin() < 0.8;
+  double high = kInfinity;  // the least of a failure
+  bool foreseen = true;
+  for (const Trial& trial : trials_) {
+    if (holds(trial) || (trial.taught && low > 0 && is_hopeful) || trial.candidate.price <= low ||
+        trial.candidate.price >= high)
+      continue;
+    high = trial.candidate.price;
+    foreseen = std::isfinite(trial.excess);
+  }
+  double price = trials_.back().candidate.price;
+  for (int round = 0; round < 3; ++round) price = std::pow(margin() * slope_near(price), -2);
+  // Failures that the prices do not foresee, such as a flipped decision, leave only bisection.
+  constexpr size_t kPatience = 4;
+  const double middle = low > 0 && std::isfinite(high) ? std::sqrt(low * high) : high / 64;
+  if (!foreseen || std::isnan(price)) return std::fmin(price > low ? price : kInfinity, middle);
+  if (best() == nullptr && steps >= kPatience) return std::min(price, high / std::exp2(steps - kPatience) / 1.5);
+  if (low == 0) return std::min(price, 0.85 * high);
+  // The best plan's own slope counts most: others may have failed by a fault that it does not have.
+  const double own = low * std::min(std::pow(margin() * best()->excess, -2), 16.0);
+  return std::min(std::max(std::sqrt(price * own), 0.8 * own), (low + high) / 2);
+}
+
+Candidate Search::next_candidate(size_t steps) const {
+  double price = next_price(steps);
+  while (true) {
+    Candidate next = planner_->within(price);
+    const auto known = std::ranges::find(trials_, planner_->plan_of(next), &Trial::plan);
+    if (known == trials_.end() || holds(*known) || next.price <= planner_->safest().price) return next;
+    price = 0.8 * std::min(price, next.price);
+  }
+}
+
+/// Prices the elements that a failed trial got most wrong, and adds those prices to the others: enough to account for
+/// the failure, and at least as much as the plan cost before.
+void Search::learn_from(Trial& trial, const Outputs& outputs) {
+  const double before = trial.candidate.price;
+  double slope = kInfinity;  // of the other trials
+  for (const Trial& other : trials_) {
+    if (&other != &trial && other.candidate.price > 0 && nearness(other.candidate.price, before) > 0.05)
+      slope = std::min(slope, other.excess / std::sqrt(other.candidate.price));
+  }
+  const double wanted = std::clamp(std::pow(trial.excess / slope, 2), 2 * before, 100 * before);
+  Profile lesson = profiler_.measure(Focus(reference_, outputs), kLessonRuns);
+  // For these few elements, what the weights' rounding does is known, and no forecast is needed.
+  for (auto& [id, work] : lesson.nodes) work.weight_forecast = work.weight_price;
+  Profile probe = profile_;
+  add_prices(probe, lesson, before);  // a weight that is not lost in the sum
+  const double added =
+      Planner(retyper_, probe, costs_, options_.constraints).evaluate(trial.candidate.narrow).price - before;
+  ++lessons_;
+  trial.taught = true;
+  if (!(added > 0 && std::isfinite(added))) return;
+  add_prices(profile_, lesson, (wanted - before) / added * before);
+  planner_.emplace(retyper_, profile_, costs_, options_.constraints);
+  for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
+}
+
+Found Search::accept(const Candidate& candidate) {
+  accepted_ = candidate;
+  const Trial& trial = attempt(candidate, kInfinity);
+  return {trial.plan, trial.verdict, candidate.seconds > 0 ? planner_->safest().seconds / candidate.seconds : 1};
+}
+
+Found Search::run() {
+  constexpr size_t kMostLessons = 4;
+  constexpr size_t kUsualSteps = 7;
+  constexpr size_t kMostSteps = 16;
+  const double least_seconds = planner_->fastest().seconds;
+  for (size_t step = 0; step < kMostSteps; ++step) {
+    const Candidate next = step == 0 ? planner_->fastest() : next_candidate(step);
+    const bool is_near = best() != nullptr && best()->excess * margin() > 0.7;
+    if (best() != nullptr && (best()->candidate.seconds <= kSameTime * std::max(next.seconds, least_seconds) ||
+                              (is_near && step >= kUsualSteps)))
+      break;
+    const size_t before = trials_.size();
+    Outputs outputs;
+    Trial& trial = attempt(next, step == 0 ? kAnyError : 2, &outputs);
+    if (trials_.size() == before) break;
+    if (trial.excess * margin() > 1.1 && std::isfinite(trial.excess) && reference_.is_elementwise() &&
+        lessons_ < kMostLessons)
+      learn_from(trial, outputs);
+  }
+  const Candidate safest = planner_->safest();
+  return accept(best() != nullptr && best()->candidate.seconds < safest.seconds ? best()->candidate : safest);
+}
+
+std::optional<Found> Search::safer() {
+  const Candidate safest = planner_->safest();
+  while (accepted_.narrow != safest.narrow) {
+    const Candidate next = planner_->within(accepted_.price / 4);
+    Found found = accept(next.price < accepted_.price ? next : safest);
+    if (found.verdict.passed()) return found;
+  }
+  return std::nullopt;
+}
+
+std::vector<TradeOff> Search::trade_offs() const {
+  const double slope = slope_near(accepted_.price > 0 ? accepted_.price : planner_->fastest().price);
+  const double affordable = std::fmax(accepted_.price, std::pow(margin() * slope, -2));
+  std::vector<TradeOff> offers;
+  for (const double factor : {0.1, 0.5, 2.0, 10.0}) {
+    Candidate candidate = planner_->within(affordable * factor * factor, 4);
+    if (factor > 1 ? candidate.seconds > accepted_.seconds : candidate.seconds < accepted_.seconds)
+      candidate = accepted_;
+    const Plan plan = planner_->plan_of(candidate);
+    Shares shares;
+    for (const auto& [id, work] : profile_.nodes) {
+      const auto planned = plan.find(id);
+      const int products =
+          planned == plan.end() ? 0 : 1 + (splits(planned->second, 0) ? 1 : 0) + (splits(planned->second, 1) ? 1 : 0);
+      shares.multiply_adds += std::max(products, 1) * work.multiply_adds;
+      shares.half_multiply_adds += products * work.multiply_adds;
+    }
+    offers.push_back({factor, candidate.seconds > 0 ? planner_->safest().seconds / candidate.seconds : 1,
+                      shares.of_multiply_adds()});
+  }
+  return offers;
 }
 
 }  // namespace halfwise

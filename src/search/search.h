@@ -1,28 +1,82 @@
 #pragma once
 
+#include <deque>
+#include <optional>
+
 #include "search/planner.h"
 
 namespace halfwise {
 
-struct SearchLimits {
-  /// The excess to stay within. A GPU sums in another order, and its worst element has been measured at up to 1.43
-  /// times the emulated one.
-  double aim = 0.7;
-  /// How many times a tensor must be able to grow before it overflows.
-  double headroom = 2;
-  /// Nodes that are to stay FP32.
-  std::set<std::string> keep_wide = {};
+struct SearchOptions {
+  Constraints constraints = {};
   Numerics numerics = {};
+  Target target = {};
+  ProductRates rates = {};
+  /// The factor by which the error must stay below the limit. By default it follows from the samples.
+  std::optional<double> margin = {};
+  /// How many times the emulated error the deployment is known to have.
+  double deployment_factor = 1;
+  size_t distinct_samples = 1;
 };
 
+/// A plan that has been run on every sample.
 struct Found {
   Plan plan;
-
-  double estimated_speedup = 1;  // over FP32
-  size_t trials = 0;
+  Verdict verdict;
+  double speedup = 1;  // over FP32, by the costs
 };
 
-/// The fastest plan that it finds to stay within the limits on the samples. That may be the empty plan, untried.
-Found search_plan(Reference& reference, Retyper& retyper, const Profile& profile, const SearchLimits& limits);
+/// What the prices predict for another tolerance.
+struct TradeOff {
+  double tolerance = 1;  // times the user's
+  double speedup = 1;
+  double half_multiply_adds = 0;
+};
+
+/// Prices say which plans are worth trying; only running them says which pass.
+class Search {
+ public:
+  Search(Reference& reference, Retyper& retyper, SearchOptions options);
+
+  /// The fastest plan that it finds to keep the margin; failing that, the safest, which may not pass.
+  Found run();
+  /// A plan with about half the error of the last one returned. Nothing if that was the safest.
+  std::optional<Found> safer();
+
+  [[nodiscard]] double margin() const;
+  [[nodiscard]] std::vector<TradeOff> trade_offs() const;
+  [[nodiscard]] size_t trials() const { return trials_.size(); }
+  [[nodiscard]] const Profile& profile() const { return profile_; }
+
+ private:
+  struct Trial {
+    Candidate candidate;
+    Plan plan;
+    Verdict verdict;
+    double excess = 0;    // that the margin is kept on
+    bool taught = false;  // the prices have been corrected by it
+    bool whole = false;   // every sample ran
+  };
+
+  Trial& attempt(const Candidate& candidate, double give_up_above, Outputs* keep = nullptr);
+  [[nodiscard]] bool holds(const Trial& trial) const;
+  [[nodiscard]] const Trial* best() const;
+  [[nodiscard]] double slope_near(double price) const;
+  [[nodiscard]] double next_price(size_t steps) const;
+  void learn_from(Trial& trial, const Outputs& outputs);
+  [[nodiscard]] Candidate next_candidate(size_t steps) const;
+  Found accept(const Candidate& candidate);
+
+  Reference& reference_;
+  Retyper& retyper_;
+  SearchOptions options_;
+  Profiler profiler_;
+  Profile profile_;
+  Costs costs_;
+  std::optional<Planner> planner_;
+  std::deque<Trial> trials_;
+  size_t lessons_ = 0;  // how many trials the prices have been corrected by
+  Candidate accepted_;
+};
 
 }  // namespace halfwise

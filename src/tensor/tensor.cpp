@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <cstdlib>
 #include <cstring>
+#include <utility>
 
 #include "tensor/element.h"
 #include "tensor/error.h"
@@ -37,6 +38,16 @@ std::shared_ptr<std::byte> allocate_bytes(size_t count) {
   if (std::align(kHugePage, kHugePage, pages, room) != nullptr)
     madvise(pages, room / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), std::free};
+}
+
+std::byte* Scratch::get(size_t bytes) {
+  if (bytes > bytes_) {
+    memory_.reset();
+    bytes_ = 0;
+    memory_ = allocate_(bytes);
+    bytes_ = bytes;
+  }
+  return memory_.get();
 }
 
 void convert_elements(const void* source, DType from, void* target, DType to, int64_t count) {
@@ -96,6 +107,22 @@ Tensor Tensor::transposed(const Dims& order) const {
       }
     }
   });
+  return result;
+}
+
+Tensor Tensor::tiled(const Dims& shape) const {
+  Tensor result = *this;
+  for (int64_t axis = 0; axis < rank_of(shape); ++axis) {
+    if (shape[axis] == shape_[axis]) continue;
+    Dims sizes = result.shape();
+    sizes[axis] = shape[axis];
+    const Tensor source = std::exchange(result, Tensor(dtype_, sizes));
+    const size_t inner = element_count(sizes, axis + 1, rank_of(sizes)) * size_of(dtype_);
+    for (int64_t row = 0; row < element_count(sizes, 0, axis + 1); ++row) {
+      const int64_t from = row / shape[axis] * shape_[axis] + row % shape[axis] % shape_[axis];
+      std::copy_n(source.bytes() + from * inner, inner, result.bytes() + row * inner);
+    }
+  }
   return result;
 }
 

@@ -41,6 +41,8 @@ class Tensor {
   [[nodiscard]] Tensor reshaped(Dims shape) const;
   /// Axis i of the result is axis order[i] of this tensor.
   [[nodiscard]] Tensor transposed(const Dims& order) const;
+  /// Along each axis, as many copies as fill `shape`, cut off where it ends.
+  [[nodiscard]] Tensor tiled(const Dims& shape) const;
   /// ONNX's Cast. Shares the storage if the type is already `dtype`.
   [[nodiscard]] Tensor converted(DType dtype) const;
   [[nodiscard]] std::vector<int64_t> to_ints() const;
@@ -63,6 +65,21 @@ struct NamedTensor {
 
 /// Uninitialised memory, aligned for any vector load.
 std::shared_ptr<std::byte> allocate_bytes(size_t count);
+
+/// Working memory that only grows.
+class Scratch {
+ public:
+  using Allocator = std::shared_ptr<std::byte> (*)(size_t);
+  explicit Scratch(Allocator allocate) : allocate_(allocate) {}
+
+  /// At least `bytes`, valid until the next call.
+  std::byte* get(size_t bytes);
+
+ private:
+  Allocator allocate_;
+  std::shared_ptr<std::byte> memory_;
+  size_t bytes_ = 0;
+};
 
 /// ONNX's Cast of `count` consecutive elements.
 void convert_elements(const void* source, DType from, void* target, DType to, int64_t count);

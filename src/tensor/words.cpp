@@ -1,6 +1,7 @@
 #include "tensor/words.h"
 
 #include <fmt/core.h>
+#include <fnmatch.h>
 
 #include <algorithm>
 #include <cmath>
@@ -38,6 +39,22 @@ std::string printable(std::string_view text) {
     result += (code < ' ' && letter != '\n') || code == 0x7f ? fmt::format("\\x{:02x}", code) : std::string(1, letter);
   }
   return result;
+}
+
+std::vector<std::string> split(std::string_view text, char separator) {
+  std::vector<std::string> parts(1);
+  for (const char letter : text) {
+    if (letter == separator) {
+      parts.emplace_back();
+    } else {
+      parts.back() += letter;
+    }
+  }
+  return parts;
+}
+
+bool matches(const std::string& pattern, const std::string& name) {
+  return !name.empty() && (name == pattern || fnmatch(pattern.c_str(), name.c_str(), 0) == 0);
 }
 
 std::string shell_word(std::string_view text) {

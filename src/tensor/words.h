@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 #include <string_view>
+#include <vector>
 
 namespace halfwise {
 
@@ -17,6 +18,10 @@ std::string counted(int64_t count, std::string_view noun);
 std::string percent(double share);
 /// `text` with control characters spelled out, so that a name in a model cannot drive the terminal.
 std::string printable(std::string_view text);
+/// The parts between separators.
+std::vector<std::string> split(std::string_view text, char separator);
+/// Whether `name` is `pattern`, or matches it as a shell pattern in which * also takes slashes.
+bool matches(const std::string& pattern, const std::string& name);
 /// `text` as one word of a shell command.
 std::string shell_word(std::string_view text);
 

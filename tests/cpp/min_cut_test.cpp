@@ -8,17 +8,23 @@
 namespace halfwise {
 namespace {
 
-double cost_of(const std::vector<MinCut::Charge>& charges, const std::vector<bool>& narrow) {
+struct Charge {
+  int narrow;
+  int wide;
+  double cost;
+};
+
+double cost_of(const std::vector<Charge>& charges, const std::vector<bool>& narrow) {
   double total = 0;
-  for (const MinCut::Charge& charge : charges) total += narrow[charge.narrow] && !narrow[charge.wide] ? charge.cost : 0;
+  for (const Charge& charge : charges) total += narrow[charge.narrow] && !narrow[charge.wide] ? charge.cost : 0;
   return total;
 }
 
 TEST(MinCut, EqualsBruteForce) {
   constexpr int kVertices = 9;
   const auto property = [] {
-    std::vector<MinCut::Charge> charges(*rc::gen::inRange(0, 40));
-    for (MinCut::Charge& charge : charges) {
+    std::vector<Charge> charges(*rc::gen::inRange(0, 40));
+    for (Charge& charge : charges) {
       const auto vertex = rc::gen::resize(100, rc::gen::inRange(0, kVertices));
       charge = {*vertex, *vertex, static_cast<double>(*rc::gen::inRange(0, 20))};
       if (charge.narrow != MinCut::kNarrow && charge.cost == 1) charge.cost = std::numeric_limits<double>::infinity();
@@ -29,7 +35,15 @@ TEST(MinCut, EqualsBruteForce) {
       for (int vertex = 0; vertex < kVertices; ++vertex) narrow[vertex] = ((labels >> vertex) & 1U) != 0;
       least = std::min(least, cost_of(charges, narrow));
     }
-    const std::vector<bool> found = MinCut::solve(kVertices, charges);
+    std::vector<MinCut::Pair> pairs;
+    std::vector<double> costs;
+    for (const auto& [narrow, wide, cost] : charges) {
+      pairs.push_back({narrow, wide});
+      costs.push_back(cost);
+    }
+    MinCut cut(kVertices, pairs);
+    cut.solve(std::vector<double>(costs.size(), 1));  // must leave nothing behind
+    const std::vector<bool> found = cut.solve(costs);
     RC_ASSERT(found[MinCut::kNarrow] && !found[MinCut::kWide]);
     RC_ASSERT(cost_of(charges, found) == least);
   };

@@ -32,9 +32,35 @@ def normal(*shape, seed=0, scale=1.0):
     return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
 
 
+def between_products(body, opset=17, **weights):
+    """`body` turns h into t, between two products that are worth running in FP16."""
+    text = f"g (float[N,256] x) => (float[N,256] y) {{ h = MatMul(x, w1) {body} y = MatMul(t, w2) }}"
+    return make_model(
+        text, opset, w1=normal(256, 256, seed=1, scale=1 / 16), w2=normal(256, 256, seed=2, scale=1 / 16), **weights
+    )
+
+
+def batches(scale=1.0):
+    return [{"x": normal(128, 256, seed=seed, scale=scale)} for seed in range(3)]
+
+
 def onnxruntime_outputs(model, feed):
     session = strict_check.session(model)
     return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+
+
+def assert_agree(actual, expected, share):
+    for name, wanted in expected.items():
+        assert actual[name].dtype == wanted.dtype
+        np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=share * np.abs(wanted).max(), err_msg=name)
+
+
+def output_types(model):
+    """The element type of each node's first output, by that output's name."""
+    types = {}
+    for _, seen in strict_check.scopes(onnx.shape_inference.infer_shapes(model).graph, {}):
+        types |= seen
+    return types
 
 
 @dataclass
@@ -74,7 +100,7 @@ class Workspace:
         """Runs a command on model.onnx and samples/. It must do its job, whether the verdict is a pass or not."""
         outcome = self.call(command, model, *words, "--inputs", "samples", "--device", device, "--json", "report.json")
         assert outcome.status in (0, 1), outcome.stderr
-        outcome.report = json.loads((self / "report.json").read_text())
+        outcome.report = self.read("report.json")
         assert outcome.report["schema"] == 1
         assert outcome.report["passed"] == (outcome.status == 0)
         assert outcome.report["checked"]["device"] == device
@@ -91,11 +117,33 @@ class Workspace:
 
     def fix(self, atol, *words, **options):
         """Runs `fix`, and returns the independent judge's verdict on what it wrote, which must be a pass."""
-        outcome = self.job("fix", "--atol", atol, "-o", "mixed.onnx", *words, **options)
+        outcome = self.job("fix", "--atol", atol, "-o", "mixed.onnx", "--save-plan", "plan.json", *words, **options)
         assert outcome.status == 0, outcome.stdout
         verdict = strict_check.judge(onnx.load(self / "model.onnx"), self.mixed(), self.samples(), atol, 1e-5)
         assert verdict["passed"], verdict
         return verdict | {"outcome": outcome}
+
+    def read(self, name):
+        return json.loads((self / name).read_text())
+
+    def plan(self):
+        return self.read("plan.json")
+
+    def repaired(self):
+        """The model of the last `fix` with its repairs, and with every node in FP32."""
+        plan = self.plan()
+        plan["nodes"] = [node | {"precision": "fp32"} for node in plan["nodes"]]
+        (self / "wide.json").write_text(json.dumps(plan))
+        self.job("fix", "--plan", "wide.json", "-o", "wide.onnx")
+        model = onnx.load(self / "wide.onnx")
+        onnx.checker.check_model(model, full_check=True)
+        return model
+
+    def refusal(self, command, *words):
+        """The message with which a command on model.onnx and samples/ is refused."""
+        outcome = self.call(command, "model.onnx", "--inputs", "samples", "--device", "cpu", *words)
+        assert outcome.status == 2, outcome.stdout + outcome.stderr
+        return outcome.stderr
 
     def mixed(self):
         return onnx.load(self / "mixed.onnx")

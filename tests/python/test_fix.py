@@ -4,21 +4,9 @@ import numpy as np
 import onnx
 import pytest
 import strict_check
-from harness import make_model, normal
+from harness import batches, between_products, make_model, normal
 
 FP16 = onnx.TensorProto.FLOAT16
-
-
-def between_products(body, opset=17, **weights):
-    """`body` turns h into t, between two products that are worth running in FP16."""
-    text = f"g (float[N,256] x) => (float[N,256] y) {{ h = MatMul(x, w1) {body} y = MatMul(t, w2) }}"
-    return make_model(
-        text, opset, w1=normal(256, 256, seed=1, scale=1 / 16), w2=normal(256, 256, seed=2, scale=1 / 16), **weights
-    )
-
-
-def batches(scale=1.0):
-    return [{"x": normal(128, 256, seed=seed, scale=scale)} for seed in range(3)]
 
 
 def test_a_healthy_model_goes_all_fp16(work, device):
@@ -28,7 +16,7 @@ def test_a_healthy_model_goes_all_fp16(work, device):
     stdout = verdict["outcome"].stdout
     assert stdout.startswith("PASSED: mixed.onnx")
     assert "3 samples (x [128, 256])" in stdout
-    assert "trtexec --onnx=mixed.onnx --stronglyTyped --noTF32 --shapes=x:128x256" in stdout
+    assert "trtexec --onnx=mixed.onnx --stronglyTyped --shapes=x:128x256" in stdout
     assert (
         work.job("compare", "mixed.onnx", "--atol", 0.01, device=device).report["outputs"]
         == verdict["outcome"].report["outputs"]

@@ -5,7 +5,7 @@ import onnx
 import pytest
 import strict_check
 from emulation import assert_range_causes_are_proven
-from harness import normal, onnxruntime_outputs
+from harness import assert_agree, normal, onnxruntime_outputs
 
 NAMES = [
     "basic_pitch", "cifar10_cnn", "dnsmos", "dtln_stage2", "fastestdet", "gtcrn", "magika", "ppocrv4_det",
@@ -35,12 +35,6 @@ def is_dynamic(model):
     return any(0 in axes for _, axes in strict_check.interface(model)["inputs"].values())
 
 
-def assert_agree(actual, expected, share):
-    for name, wanted in expected.items():
-        assert actual[name].dtype == wanted.dtype
-        np.testing.assert_allclose(actual[name], wanted, rtol=0, atol=share * np.abs(wanted).max(), err_msg=name)
-
-
 @pytest.mark.parametrize("name", NAMES)
 def test_fp32_agrees_with_onnxruntime(work, models, name, device):
     work.link(models / name)
@@ -59,31 +53,14 @@ def test_fix_passes_and_keeps_dynamic_axes(work, models, name, device):
 
     original = onnx.load(work / "model.onnx")
     if is_dynamic(original):
+        repaired = work.repaired()
         for feed in unseen_shapes(name, work.samples()[0]):
             expected = onnxruntime_outputs(original, feed)
-            # Widening leaves the weights rounded, so they are put back too.
-            widened = strict_check.fp32_twin(work.mixed(), rounding=False)[0]
-            assert_agree(onnxruntime_outputs(with_weights_of(original, widened), feed), expected, 1e-3)
+            assert_agree(onnxruntime_outputs(repaired, feed), expected, 1e-3)
             rounded = onnxruntime_outputs(strict_check.fp32_twin(work.mixed(), rounding=True)[0], feed)
             assert all(
                 rounded[key].shape == expected[key].shape and np.isfinite(rounded[key]).all() for key in expected
             )
-
-
-def weights_of(model):
-    for graph, _ in strict_check.scopes(model.graph, {}):
-        yield from ((tensor.name, tensor) for tensor in graph.initializer)
-        yield from ((node.output[0], node.attribute[0].t) for node in graph.node if node.op_type == "Constant")
-
-
-def with_weights_of(original, widened):
-    """`widened` with each weight as it was before it was rounded."""
-    unrounded = dict(weights_of(original))
-    for name, tensor in list(weights_of(widened)):
-        source = unrounded.get(name) or unrounded.get(name.removesuffix("_fp16"))
-        if source and tensor.data_type == onnx.TensorProto.FLOAT:
-            tensor.CopyFrom(onnx.numpy_helper.from_array(onnx.numpy_helper.to_array(source), tensor.name))
-    return widened
 
 
 @pytest.mark.parametrize("name", RUINED_BY_PLAIN_FP16)

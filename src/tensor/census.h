@@ -14,6 +14,9 @@ struct Census {
   double largest = 0;       // magnitude
   double smallest = 0;      // magnitude that is not zero
 
+  double rounding_error = 0;  // RMS, over the RMS of the values; infinite if any overflows
+
+  [[nodiscard]] bool is_exact() const { return rounding_error == 0; }
   [[nodiscard]] bool fits() const { return subnormal + vanishing + overflowing == 0; }
 };
 

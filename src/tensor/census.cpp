@@ -1,4 +1,4 @@
-#include "explain/census.h"
+#include "tensor/census.h"
 
 #include <algorithm>
 #include <cmath>
@@ -16,17 +16,28 @@ Census take_census(const Tensor& tensor, const Format& format) {
   int64_t overflowing = 0;
   float largest = 0;
   float smallest = kMost;
-#pragma omp parallel for simd reduction(+ : tiny, vanishing, overflowing) reduction(max : largest) reduction(min : smallest) if (parallel : tensor.size() > 1 << 16)
+  double squares = 0;
+  double error_squares = 0;
+#pragma omp parallel for simd reduction(+ : tiny, vanishing, overflowing, squares, error_squares) reduction(max : largest) reduction(min : smallest) if (parallel : tensor.size() > 1 << 16)
   for (int64_t at = 0; at < tensor.size(); ++at) {
     const float magnitude = std::abs(values[at]) <= kMost ? std::abs(values[at]) : 0;
     const float unless_zero = magnitude > 0 ? magnitude : kMost;
     tiny += unless_zero < format.smallest_normal ? 1 : 0;
     vanishing += unless_zero <= vanishes_up_to ? 1 : 0;
     overflowing += magnitude >= overflows_from ? 1 : 0;
+    const double error = round_to(format, magnitude) - magnitude;
+    squares += static_cast<double>(magnitude) * magnitude;
+    error_squares += error * error;
     largest = magnitude > largest ? magnitude : largest;
     smallest = unless_zero < smallest ? unless_zero : smallest;
   }
-  return {tensor.size(), tiny - vanishing, vanishing, overflowing, largest, std::min(smallest, largest)};
+  return {tensor.size(),
+          tiny - vanishing,
+          vanishing,
+          overflowing,
+          largest,
+          std::min(smallest, largest),
+          squares > 0 ? std::sqrt(error_squares / squares) : 0};
 }
 
 }  // namespace halfwise

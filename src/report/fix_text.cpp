@@ -1,0 +1,204 @@
+#include <fmt/format.h>
+
+#include <cmath>
+#include <map>
+
+#include "report/causes_text.h"
+#include "report/text.h"
+#include "report/verdict_text.h"
+#include "search/weak_typing.h"
+#include "tensor/words.h"
+
+namespace halfwise {
+namespace {
+
+std::string count(size_t value, std::string_view noun) { return counted(static_cast<int64_t>(value), noun); }
+
+std::string times_the_limit(double excess) {
+  return std::isfinite(excess) ? fmt::format("{} times the limit", number(excess)) : "not finite";
+}
+
+/// "folded 3 scales and shifts into weights", for each kind of repair.
+std::vector<std::string> repair_lines(const std::vector<Edit>& edits) {
+  std::map<std::pair<Edit::Kind, std::string>, std::vector<const Edit*>> groups;
+  for (const Edit& edit : edits)
+    groups[{edit.kind, edit.kind == Edit::Kind::kFuse ? edit.detail : ""}].push_back(&edit);
+  std::vector<std::string> lines;
+  for (const auto& [key, group] : groups) {
+    constexpr std::array kTexts = {"fused {3} in {0}",
+                                   "gave the mask a size of {2} in {0}",
+                                   "raised the epsilon to {2} in {0}",
+                                   "scaled the queries in place of the scores in {0}",
+                                   "scaled by {2} what overflows, from {1} on",
+                                   "folded a scale or shift into the weights before it in {0}",
+                                   "folded a scale into the weights after it in {0}",
+                                   "folded BatchNorm's statistics into its scale and bias in {0}",
+                                   "scaled channels so that their weights round better in {0}"};
+    const std::string first = fmt::format("'{}'", group[0]->tensor);
+    lines.push_back(fmt::format(fmt::runtime(kTexts[static_cast<size_t>(key.first)]),
+                                group.size() == 1 ? first : count(group.size(), "place"), first,
+                                number(group[0]->value), key.second));
+  }
+  return lines;
+}
+
+std::string failure_text(const FixResult& result) {
+  const Verdict& verdict = result.verdict;
+  if (result.outcome == FixResult::Outcome::kFp32FailsCheck) {
+    return "FAILED: the --check command fails on the model as it is, in FP32, so no plan can help.\nNothing was "
+           "written. "
+           "Check the command and its inputs; `halfwise explain --observed` looks for other causes.\n";
+  }
+  if (result.outcome == FixResult::Outcome::kPlansFailCheck) {
+    return fmt::format(
+        "FAILED: the --check command passes on the model in FP32, and fails on {}.\nNothing was written. {}\n",
+        result.options.plan ? "the plan" : "every plan",
+        result.options.plan ? "Search again without --plan." : "Force fewer nodes with --force-low.");
+  }
+  std::string subject = "even the model with every node in FP32";
+  std::string advice = "The tolerance is finer than FP32's own noise or than the model's output type; loosen it.";
+  if (result.options.plan) {
+    subject = "the given plan";
+    advice = "Edit the plan, or search again without --plan.";
+  } else if (!result.options.overrides.force_low.empty()) {
+    subject = "even the model with only the forced nodes in 16 bits";
+    advice = "Force fewer nodes with --force-low, or loosen the tolerance.";
+  }
+  return headline(subject, verdict) + coverage_line("Checked on", verdict.coverage) + default_tolerance_lines(verdict) +
+         fmt::format("Nothing was written. {}\n\n", advice) + metric_lines(verdict) + output_details(verdict.worst());
+}
+
+std::string margin_text(const FixResult& result) {
+  std::string text =
+      fmt::format("the error {} {} times the limit", result.options.plan ? "should stay within" : "was kept within",
+                  number(1 / result.margin));
+  if (!result.options.margin) text += ", for the spread between samples and for another runtime";
+  if (result.observed_ratio)
+    text += fmt::format("; the deployment has {} times the emulated error", number(*result.observed_ratio));
+  return text;
+}
+
+std::string ranges_text(const Coverage& coverage) {
+  constexpr size_t kMostShown = 3;
+  std::vector<std::string> parts;
+  for (const Coverage::Input& input : coverage.inputs) {
+    if (parts.size() < kMostShown)
+      parts.push_back(fmt::format("{} from {} to {}", input.name, number(input.lowest), number(input.highest)));
+  }
+  return fmt::format("{}{}", fmt::join(parts, "; "), coverage.inputs.size() > kMostShown ? "; and more" : "");
+}
+
+std::string trade_off_text(const std::vector<TradeOff>& offers) {
+  std::vector<std::string> parts;
+  parts.reserve(offers.size());
+  for (const TradeOff& offer : offers)
+    parts.push_back(fmt::format("{:.1f} if {:g}x {}", offer.speedup, std::max(offer.tolerance, 1 / offer.tolerance),
+                                offer.tolerance < 1 ? "tighter" : "looser"));
+  return fmt::format("the speed-up would be {} (predicted, not run)", fmt::join(parts, ", "));
+}
+
+/// From trtexec's documented flags. Strong typing makes it obey the file's types; it is opt-in in 10 and always on
+/// in 11.
+std::string next_step(const FixResult& result) {
+  const Runtime& runtime = result.options.target.runtime();
+  const std::string path = result.options.output.string();
+  if (runtime.name == "halfwise") return "";
+  if (runtime.name == "onnxruntime") {
+    return fmt::format("\nNext, run it with ONNX Runtime's CUDA provider{}. Its CPU provider hides 16-bit error.\n",
+                       result.needs_no_tf32() ? ", with the option use_tf32=0" : "");
+  }
+  std::string text;
+  if (runtime.typing != Runtime::Typing::kWeak) {
+    text = fmt::format("\nNext, build it with TensorRT 10 or later:\n  trtexec {} --stronglyTyped",
+                       shell_word("--onnx=" + path));
+    for (const std::string& flag : trtexec_flags(result.verdict.coverage, result.needs_no_tf32()))
+      text += " " + shell_word(flag);
+    text += "\n";
+  }
+  if (result.weak_files.empty()) return text;
+  return text +
+         fmt::format(
+             "{} {} with each layer's precision:\n  sh {}\nFor the builder's API, the same plan is in {}.\n",
+             text.empty() ? "\nThis TensorRT has no strong typing. Next, build" : "Or, without strong typing, build",
+             result.weak_files[0].string(), shell_word(result.weak_files[1].string()), result.weak_files[2].string());
+}
+
+std::string plan_rows(const FixResult& result) {
+  std::string text;
+  const auto row = [&](std::string_view label, const std::string& value) {
+    text += fmt::format("  {:<11}{}\n", label, value);
+  };
+  const std::vector<std::string> repairs = repair_lines(result.plan.repairs);
+  for (const std::string& line : repairs) row(&line == repairs.data() ? "Repairs" : "", line);
+  if (!result.rejected_repairs.empty())
+    row("Dropped", fmt::format("{} that changed the FP32 result", count(result.rejected_repairs.size(), "repair")));
+  if (result.plan.opset != result.original_opset)
+    row("Opset", fmt::format("raised from {} to {}; --opset pins it", result.original_opset, result.plan.opset));
+  if (const auto& rounding = result.rounding) {
+    row("Weights",
+        rounding->layers == 0
+            ? "rounded to nearest, since fitting them to the data measured no better"
+            : fmt::format("fitted to the data in {} of {}, which leaves {} of their error on held-out samples",
+                          rounding->layers, count(rounding->candidates, "layer"), percent(rounding->error_left)));
+  }
+  const auto in_bf16 = std::ranges::count(result.plan.nodes, DType::kBF16, &SavedPlan::Entry::type);
+  const bool mixed = result.precision == Precision::kFp16 && in_bf16 > 0;
+  const std::string format(mixed ? "16 bits" : name_of(result.precision));
+  row("In " + format, shares_text(result.verdict.shares));
+  row("Nodes", fmt::format("{} of {} in {}{}, with {}", result.half_nodes, result.nodes, format,
+                           mixed ? fmt::format(" ({} in BF16)", in_bf16) : "", count(result.casts, "Cast")));
+  if (result.unreached_nodes > 0)
+    row("Untested",
+        fmt::format("{} in branches that no sample took, left in FP32", count(result.unreached_nodes, "node")));
+  if (!result.verdict.coverage.inputs.empty()) row("Inputs", ranges_text(result.verdict.coverage));
+  row("Margin", margin_text(result));
+  if (result.with_tf32) {
+    row("TF32", result.needs_no_tf32()
+                    ? fmt::format("must be off: with it the error is {}", times_the_limit(*result.with_tf32))
+                    : "may stay on");
+  }
+  if (const auto& excess = result.with_half_sums) {
+    row("FP16 sums",
+        result.verdict.coverage.numerics.half_sums
+            ? "planned for"
+            : fmt::format("{}: {} on the worst sample{}",
+                          *excess <= 1 ? "it survives them" : "it does not survive them", times_the_limit(*excess),
+                          *excess <= 1 ? "" : "; --accumulate fp16 plans for them"));
+  }
+  if (result.checks > 0)
+    row("Check", fmt::format("passed; the command ran {}, first on FP32", count(result.checks, "time")));
+  if (const auto& timing = result.timing) {
+    row("Time", fmt::format("{} ms, and {} ms in FP32, with halfwise's own GPU back end", number(timing->plan * 1000),
+                            number(timing->fp32 * 1000)));
+  }
+  if (result.half_nodes > 0 && result.estimated_speedup) {
+    row("Speed", fmt::format("about {:.1f} times FP32's without TF32, estimated {}", *result.estimated_speedup,
+                             result.timing ? "from the products' measured times"
+                                           : fmt::format("for the {} from bytes and multiply-adds",
+                                                         result.options.target.gpu().name)));
+  }
+  if (!result.trade_offs.empty()) row("Trade-off", trade_off_text(result.trade_offs));
+  return text;
+}
+
+}  // namespace
+
+std::string to_text(const FixResult& result) {
+  if (!result.passed()) return failure_text(result);
+  const Verdict& verdict = result.verdict;
+  std::string text = headline(result.options.output.string(), verdict) + coverage_line("Checked on", verdict.coverage) +
+                     default_tolerance_lines(verdict) + metric_lines(verdict);
+  for (const std::string& warning : result.warnings) text += warning + "\n";
+  text += "\n";
+  if (!result.findings.empty())
+    text +=
+        fmt::format("Plain {} fails, because:\n{}\n", name_of(result.precision), findings_text(result.findings, false));
+  text += plan_rows(result);
+  if (result.half_nodes > 0 || result.options.plan) return text + next_step(result);
+  return text +
+         fmt::format(
+             "\nThere is nothing to gain: no plan with 16-bit nodes is both faster and {}, so every node is FP32.\n",
+             result.checks > 1 ? "passed by the --check command" : "within the margin");
+}
+
+}  // namespace halfwise

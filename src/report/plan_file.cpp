@@ -1,0 +1,103 @@
+#include "report/plan_file.h"
+
+#include <fmt/format.h>
+
+#include <nlohmann/json.hpp>
+
+#include "tensor/error.h"
+#include "tensor/files.h"
+
+namespace halfwise {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr int kVersion = 1;
+constexpr const char* kFormat = "halfwise-plan";
+/// What follows "fp16" or "bf16", by Width.
+constexpr std::array kWidthSuffixes = {"", "-factors", "-split-first", "-split-second", "-split-both"};
+
+std::string precision_name(DType type, Width width) {
+  if (type == DType::kF32) return "fp32";
+  return fmt::format("{}{}", type == DType::kF16 ? "fp16" : "bf16", kWidthSuffixes[static_cast<size_t>(width)]);
+}
+
+std::string line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
+
+std::string list(const std::vector<std::string>& lines) {
+  return lines.empty() ? "[]" : fmt::format("[\n    {}\n  ]", fmt::join(lines, ",\n    "));
+}
+
+SavedPlan::Entry read_entry(const Json& json) {
+  SavedPlan::Entry entry{json.value("tensor", ""), json.value("node", ""), json.value("op", "")};
+  const auto name = json.at("precision").get<std::string>();
+  for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
+    for (size_t width = 0; width < kWidthSuffixes.size(); ++width) {
+      if (precision_name(type, static_cast<Width>(width)) != name) continue;
+      entry.type = type;
+      entry.width = static_cast<Width>(width);
+      return entry;
+    }
+  }
+  throw InputError("{} has an unknown precision; use fp32, fp16 or bf16, or one that docs/plans.md lists", line(json));
+}
+
+Edit read_edit(const Json& json) {
+  const auto* kind = std::ranges::find(Edit::kNames, json.at("kind").get<std::string>());
+  if (kind == Edit::kNames.end())
+    throw InputError("{} is of an unknown kind; use one of {}", line(json), fmt::join(Edit::kNames, ", "));
+  Edit edit{static_cast<Edit::Kind>(kind - Edit::kNames.begin()), json.at("tensor").get<std::string>(),
+            json.value("value", 0.0)};
+  const bool has_value =
+      edit.kind == Edit::Kind::kMask || edit.kind == Edit::Kind::kEpsilon || edit.kind == Edit::Kind::kRescale;
+  if (has_value && !(edit.value > 0))
+    throw InputError("{} needs a value above 0; give one, or remove the repair", line(json));
+  return edit;
+}
+
+SavedPlan read_plan(const Json& json) {
+  if (!json.is_object() || json.value("format", "") != kFormat)
+    throw InputError("it is not a plan; write one with --save-plan");
+  if (const int version = json.at("version").get<int>(); version != kVersion)
+    throw InputError("it has version {}, and this halfwise reads version {}; install a later release", version,
+                     kVersion);
+  SavedPlan plan{json.value("opset", int64_t{0}), json.value("round_weights", false), {}, {}};
+  for (const Json& edit : json.value("repairs", Json::array())) plan.repairs.push_back(read_edit(edit));
+  for (const Json& entry : json.at("nodes")) plan.nodes.push_back(read_entry(entry));
+  return plan;
+}
+
+}  // namespace
+
+std::string plan_text(const SavedPlan& plan) {
+  std::vector<std::string> repairs;
+  for (const Edit& edit : plan.repairs) {
+    Json json = {{"kind", edit.name()}, {"tensor", edit.tensor}};
+    if (edit.value != 0) json["value"] = edit.value;
+    if (!edit.detail.empty()) json["op"] = edit.detail;
+    repairs.push_back(line(json));
+  }
+  std::vector<std::string> nodes;
+  nodes.reserve(plan.nodes.size());
+  for (const auto& [tensor, node, op, type, width] : plan.nodes)
+    nodes.push_back(line({{"precision", precision_name(type, width)}, {"op", op}, {"node", node}, {"tensor", tensor}}));
+  return fmt::format(
+      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"opset\": {},\n  \"round_weights\": {},\n  \"repairs\": {},\n "
+      " \"nodes\": {}\n}}\n",
+      kFormat, kVersion, plan.opset, plan.round_weights, list(repairs), list(nodes));
+}
+
+SavedPlan load_plan(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path, "the plan");
+  try {
+    return read_plan(Json::parse(file.text()));
+  } catch (const Json::exception& error) {
+    const std::string_view text = error.what();
+    throw InputError("cannot read the plan '{}': {}; docs/plans.md has the format", path.string(),
+                     text.substr(text.find(' ') + 1));
+  } catch (const InputError& error) {
+    throw InputError("cannot use the plan '{}': {}", path.string(), error.what());
+  }
+}
+
+}  // namespace halfwise

@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "tensor/shape.h"
+
+namespace halfwise {
+
+/// What running the samples in FP32 showed of a tensor that is not a weight.
+struct Fact {
+  Dims shape;  // on one of them
+  bool is_fp32 = false;
+  double largest = 0;  // finite magnitude
+  /// Its lowest value, if that is positive and the tensor meets a constant too small for FP16; otherwise 0.
+  double floor = 0;
+};
+
+/// By name. A tensor in a branch that no sample took has none.
+using Facts = std::unordered_map<std::string, Fact>;
+
+}  // namespace halfwise

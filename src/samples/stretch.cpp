@@ -1,0 +1,74 @@
+#include "samples/stretch.h"
+
+#include <algorithm>
+#include <charconv>
+
+#include "tensor/error.h"
+#include "tensor/words.h"
+
+namespace halfwise {
+namespace {
+
+std::pair<std::string, Dims> parse_entry(const std::string& entry) {
+  const auto malformed = [&] {
+    return InputError("'{}' is not an input and a shape; write it as in image:1x3x1024x1024", entry);
+  };
+  const size_t colon = entry.rfind(':');
+  if (colon == std::string::npos || colon == 0) throw malformed();
+  std::string name = entry.substr(0, colon);
+  if (name.size() > 2 && name.starts_with('\'') && name.ends_with('\'')) name = name.substr(1, name.size() - 2);
+  Dims shape;
+  if (entry.substr(colon + 1) == "scalar") return {name, shape};
+  for (const std::string& size : split(entry.substr(colon + 1), 'x')) {
+    const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), shape.emplace_back());
+    if (error != std::errc() || end != size.data() + size.size() || shape.back() < 1) throw malformed();
+  }
+  return {name, shape};
+}
+
+}  // namespace
+
+Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes) {
+  std::vector<std::optional<Dims>> wanted(inputs.size());
+  std::map<std::string, int64_t> named_axes;
+  for (const std::string& entry : split(shapes, ',')) {
+    const auto [name, shape] = parse_entry(entry);
+    bool found = false;
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      const Port& port = inputs[index];
+      if (!matches(name, port.name)) continue;
+      found = true;
+      if (wanted[index] && name != port.name) continue;  // an exact name beats a pattern
+      bool fits = shape.size() == sample.inputs[index].shape().size();
+      for (size_t axis = 0; fits && port.shape && axis < shape.size(); ++axis) {
+        const Axis& declared = (*port.shape)[axis];
+        fits = declared.size.value_or(shape[axis]) == shape[axis];
+        if (!declared.size && !declared.name.empty() && declared.name != "?") named_axes[declared.name] = shape[axis];
+      }
+      if (!fits) {
+        throw InputError("the input '{}' takes the shape {}, and not {}; change only its dynamic axes", port.name,
+                         port.shape_text(), to_string(shape));
+      }
+      wanted[index] = shape;
+    }
+    if (!found) throw InputError("the model has no input '{}'; `halfwise inspect` lists its inputs", name);
+  }
+
+  Sample result{sample.name + " at the largest shape", {}};
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Tensor& given = sample.inputs[index];
+    Dims shape = wanted[index].value_or(given.shape());
+    for (size_t axis = 0; !wanted[index] && inputs[index].shape && axis < shape.size(); ++axis) {
+      const auto grown = named_axes.find((*inputs[index].shape)[axis].name);
+      if (grown != named_axes.end()) shape[axis] = grown->second;
+    }
+    if (given.size() == 0 && element_count(shape) > 0) {
+      throw InputError("the input '{}' is empty in '{}', so it cannot be repeated; add a sample of the largest shape",
+                       inputs[index].name, sample.name);
+    }
+    result.inputs.push_back(given.tiled(shape));
+  }
+  return result;
+}
+
+}  // namespace halfwise

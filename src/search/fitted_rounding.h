@@ -1,0 +1,26 @@
+// Rounds weights with regard to the data.
+//
+// A filter's rounding errors d change its result by d . x, whose mean square is d' H d, where H holds the second
+// moments of its inputs. Inputs are correlated, so errors can cancel. Starting from the nearest values, each weight in
+// turn takes the 16-bit value that makes d' H d least. Small weights have fine steps, and so take up the errors of
+// large ones.
+#pragma once
+
+#include "compare/reference.h"
+#include "rewrite/retype.h"
+
+namespace halfwise {
+
+struct FittedRounding {
+  Retyper::Roundings roundings;
+  size_t layers = 0;  // that have them
+  size_t candidates = 0;
+  /// The RMS error of the outputs with them, over that with the nearest values, on the samples that were held out.
+  double error_left = 1;
+};
+
+/// Fits the weights of Conv, MatMul and Gemm nodes to every second sample, and keeps the result only for layers, and
+/// only in a model, where it measures better on the others. Throws InputError if there is only one sample.
+FittedRounding fit_rounding(Reference& reference, Retyper& retyper);
+
+}  // namespace halfwise

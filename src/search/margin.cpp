@@ -1,0 +1,34 @@
+#include "search/margin.h"
+
+#include <algorithm>
+#include <cmath>
+
+namespace halfwise {
+
+double excess_at_large(const Verdict& verdict) {
+  double excess = verdict.excess();
+  for (const MetricScore& metric : verdict.metrics) excess = std::max(excess, metric.excess * metric.coarseness);
+  return excess;
+}
+
+double tail_of(std::vector<double> by_sample) {
+  constexpr double kTypical = 0.35;  // counts as one more sample
+  std::erase_if(by_sample, [](double excess) { return !(excess > 0 && std::isfinite(excess)); });
+  std::ranges::sort(by_sample, std::greater{});
+  const size_t count = std::min<size_t>(by_sample.size() / 2, 10);
+  double total = kTypical;
+  for (size_t index = 0; index < count; ++index)
+    total += std::pow(by_sample[index] / by_sample[0], 2) - std::pow(by_sample[count] / by_sample[0], 2);
+  return total / static_cast<double>(count + 1);
+}
+
+double margin_for(double tail, size_t samples) {
+  // A further input is the worst with a chance of 1 in samples + 1, and beyond that its squared error is exponential.
+  constexpr double kOneIn = 50;
+  const double for_data = std::sqrt(1 + tail * std::max(std::log(kOneIn / static_cast<double>(samples + 1)), 0.0));
+  // Another runtime's luck in its worst element is partly the luck that sets the samples apart. This is for the rest.
+  constexpr double kForRuntime = 1.35;
+  return 1 + std::hypot(for_data - 1, kForRuntime - 1);
+}
+
+}  // namespace halfwise
