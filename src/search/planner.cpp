@@ -124,7 +124,7 @@ void Planner::add_node(const Node& node) {
 }
 
 void Planner::add_splits(const Node& node, const NodeProfile& work, const Choice& choice) {
-  constexpr double kLeftAfterSplit = 1e-4;  // of the price; remainders of small values are subnormal
+  constexpr double kLeftAfterSplit = 2e-5;  // of the price; remainders of small values are subnormal
   charge(choice.arithmetic, choice.result, costs_.wide_result_seconds(node));
   for (size_t index = 0; index < 2; ++index) {
     const double whole = node.inputs[index] == work.main_weight ? weight_price(work) : work.reads[index].amount();

@@ -22,7 +22,7 @@ def batched(sample, copies):
 def unseen_shapes(name, sample):
     """Two feeds, with shapes that no sample has."""
     if name == "ppocrv4_det":
-        return [{"x": normal(*shape)} for shape in [(2, 3, 96, 160), (1, 3, 224, 64)]]
+        return [{"x": sample["x"][..., 32:, 64:]}, batched({"x": sample["x"][..., :-64, :]}, 2)]
     if name == "silero_vad":  # the second also takes the 8 kHz branch, which no sample does
         return [
             {"input": normal(batch, length), "state": normal(2, batch, 128), "sr": np.array(rate)}

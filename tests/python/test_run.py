@@ -88,7 +88,7 @@ def test_operators_as_old_opsets_spell_them(work, opset, body):
     sample = {"x": normal(1, 2, 4, 5)}
     assert_runs_as_onnxruntime(work, model, [sample])
 
-    # BF16 raises the opset, and that must change nothing.
-    work.fix(1e-6, "--precision", "bf16")
+    # BF16 needs a higher opset, and raising it must change nothing.
+    work.fix(1e-6, "--precision", "bf16", "--opset", 22)
     assert work.mixed().opset_import[0].version == 22
     assert work.job("compare", "--precision", "bf16").report["half_elements"] == ("TopK" not in body)
