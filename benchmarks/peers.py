@@ -23,7 +23,7 @@ from pathlib import Path
 import modelopt.onnx.autocast
 import onnx
 import onnxconverter_common.float16
-import onnxruntime.transformers.float16
+import onnxruntime.transformers.onnx_model
 
 JUDGE = Path(__file__).parents[1] / "tests/python/strict_check.py"
 TIME_LIMIT = 600
@@ -57,8 +57,15 @@ def autocast(folder: Path, output: Path) -> None:
     onnx.save(mixed, output)
 
 
-def float16(convert: Callable[..., onnx.ModelProto]) -> Converter:
-    return lambda folder, output: onnx.save(convert(onnx.load(folder / "model.onnx"), keep_io_types=True), output)
+def onnxconverter(folder: Path, output: Path) -> None:
+    model = onnx.load(folder / "model.onnx")
+    onnx.save(onnxconverter_common.float16.convert_float_to_float16(model, keep_io_types=True), output)
+
+
+def onnxruntime_float16(folder: Path, output: Path) -> None:
+    model = onnxruntime.transformers.onnx_model.OnnxModel(onnx.load(folder / "model.onnx"))
+    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
+    model.save_model_to_file(str(output))  # which sorts the Casts into place
 
 
 def halfwise(program: str, atol: float) -> Converter:
@@ -113,8 +120,8 @@ def main() -> None:
     tools = {
         "halfwise": halfwise(args.program, args.atol),
         "AutoCast": autocast,
-        "onnxconverter-common": float16(onnxconverter_common.float16.convert_float_to_float16),
-        "ONNX Runtime": float16(onnxruntime.transformers.float16.convert_float_to_float16),
+        "onnxconverter-common": onnxconverter,
+        "ONNX Runtime": onnxruntime_float16,
     }
     print("Each cell: a pass, or the worst error over the limit; `half_macs`, `half_elements`; Casts; time.\n")
     print_row("Model", *tools)

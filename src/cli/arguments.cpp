@@ -30,6 +30,10 @@ struct Typed {
   std::string plan;
   std::string save_plan;
   bool no_repair = false;
+  bool exact = false;
+  bool profile = false;
+  std::string shapes;
+  RangeFlags range;
   FixOptions fix;
   CriteriaFlags criteria;
   int threads = 0;
@@ -38,14 +42,16 @@ struct Typed {
 CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char* job, const char* example) {
   CLI::App& command = *app.add_subcommand(name, job);
   command.footer(fmt::format("Example:\n  halfwise {} {}", name, example));
-  command.add_option("model", typed.model, "The ONNX file")->required()->type_name("MODEL");
+  const bool takes_engines = command.get_name() == "run" || command.get_name() == "bench";
+  command.add_option("model", typed.model, takes_engines ? "The ONNX file, or an engine" : "The ONNX file")
+      ->required()
+      ->type_name("MODEL");
   command.add_option("--inputs", typed.inputs, "An .npz file keyed by input name, or a folder of them")
       ->type_name("PATH");
   command.add_option("--precision", typed.precision, "fp16, bf16 or tf32; for fix also fp16,bf16")->type_name("NAME");
   command.add_option("--accumulate", typed.accumulate, "fp32, or fp16 for FP16 nodes to sum in FP16")
       ->type_name("NAME");
-  command.add_flag("--exact")->description(
-      "Make every rounding, also inside fused GPU kernels; this version always does");
+  command.add_flag("--exact", typed.exact, "On a GPU, make every rounding and fuse less; fix and explain always do");
   command.add_option("--device", typed.device, "auto (a GPU if there is one), cpu or cuda")->type_name("NAME");
   command.add_option("--threads", typed.threads, "CPU threads; all cores by default")->type_name("N");
   command.add_option("--json", typed.json, "Also write the result as JSON")->type_name("FILE");
@@ -149,8 +155,23 @@ void add_commands(CLI::App& app, Typed& typed) {
       ->allow_extra_args(false)
       ->type_name("PATTERN");
 
-  add_command(app, typed, "bench", "Time the model on one sample, in its own types or in plain --precision",
-              "mixed.onnx --inputs sample.npz --device cuda");
+  CLI::App& build = add_command(
+      app, typed, "build", "Tune the model for this GPU, and save it as an engine",
+      "mixed.onnx --minShapes x:1x3x128x128 --optShapes x:1x3x512x512 --maxShapes x:4x3x1024x1024 -o mixed.engine");
+  build.add_option("-o,--output", typed.output, "The engine to write")->required()->type_name("FILE");
+  const Group range{build, "Shapes, as in image:1x3x224x224,mask:1x224 (by default those of --inputs)"};
+  range.add("--minShapes", typed.range.least, "SHAPES", "The smallest that the engine serves");
+  range.add("--optShapes,--shapes", typed.shapes, "SHAPES", "Those to tune for");
+  range.add("--maxShapes", typed.range.most, "SHAPES", "The largest");
+
+  CLI::App& bench =
+      add_command(app, typed, "bench", "Time an engine, or the model in its own types or in plain --precision",
+                  "mixed.engine --shapes x:1x3x512x512 --profile");
+  bench
+      .add_option("--shapes", typed.shapes,
+                  "The inputs' shapes, as in image:1x3x224x224; without --inputs, data is generated")
+      ->type_name("SHAPES");
+  bench.add_flag("--profile", typed.profile, "Also list each kernel: its time, its types and its nodes");
 
   CLI::App& inspect =
       add_command(app, typed, "inspect", "Show the inputs, outputs, types, casts and weights at risk", "model.onnx");
@@ -204,10 +225,17 @@ Arguments checked(const Typed& typed, const std::string& command) {
   if (typed.threads < 0 || typed.threads > kMostThreads) {
     throw InputError("--threads is {}; give a number from 1 to {}, or leave it out", typed.threads, kMostThreads);
   }
+  JobOptions job{typed.model,
+                 typed.inputs,
+                 checked(typed.criteria),
+                 precision_named(command == "fix" && names_both(typed.precision) ? "fp16" : typed.precision),
+                 typed.accumulate == "fp16",
+                 device_named(typed.device),
+                 typed.threads};
+  job.exact = typed.exact;
+  job.shapes = typed.shapes;
   return {command,
-          {typed.model, typed.inputs, checked(typed.criteria),
-           precision_named(command == "fix" && names_both(typed.precision) ? "fp16" : typed.precision),
-           typed.accumulate == "fp16", device_named(typed.device), typed.threads},
+          std::move(job),
           typed.other,
           typed.output,
           typed.json,
@@ -216,7 +244,9 @@ Arguments checked(const Typed& typed, const std::string& command) {
           typed.plan,
           typed.save_plan,
           typed.save_tensors,
-          typed.tensor};
+          typed.tensor,
+          typed.range,
+          typed.profile};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "compare/build.h"
 #include "explain/explain.h"
 #include "search/fix.h"
 
@@ -22,6 +23,8 @@ struct Arguments {
   std::filesystem::path save_plan;
   std::vector<std::string> save_tensors;
   std::string tensor;  // that inspect watches
+  RangeFlags range;
+  bool profile = false;
 };
 
 /// Nothing if the help or the version was asked for, and has been printed. Throws InputError on bad usage.

@@ -52,7 +52,8 @@ Status execute(Arguments arguments) {
     if (result.passed() && !arguments.save_plan.empty()) write_file(arguments.save_plan, plan_text(result.plan));
     return report(result, result.passed());
   }
-  if (arguments.command == "bench") return report(bench(arguments.job), true);
+  if (arguments.command == "bench") return report(bench(arguments.job, arguments.profile), true);
+  if (arguments.command == "build") return report(build(arguments.job, arguments.range, arguments.output), true);
   if (arguments.command == "compare") return judged(compare(arguments.job, arguments.other));
   if (arguments.command == "explain") return judged(explain(arguments.job, arguments.explain));
   if (arguments.command == "inspect") return report(inspect(arguments.job, arguments.tensor), true);

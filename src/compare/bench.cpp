@@ -1,30 +1,44 @@
 #include "compare/bench.h"
 
+#include <chrono>
 #include <numeric>
 
-#include "compare/compare.h"
-#include "rewrite/widen.h"
-#include "runtime/runner.h"
+#include "compare/reference.h"
 
 namespace halfwise {
 
-double BenchResult::percentile(double percent) const {
+double Timings::percentile(double percent) const {
   return seconds[static_cast<size_t>(percent / 100 * static_cast<double>(seconds.size() - 1))];
 }
 
-double BenchResult::mean() const {
+double Timings::mean() const {
   return std::accumulate(seconds.begin(), seconds.end(), 0.0) / static_cast<double>(seconds.size());
 }
 
-BenchResult bench(const JobOptions& options) {
+BenchResult bench(const JobOptions& options, bool profile) {
   constexpr double kSeconds = 1;
-  const Job job(options);
+  const auto start = std::chrono::steady_clock::now();
+  Job job(options, Job::Needs::kShapes);
+  GpuBackend* gpu = job.devices.gpu();
+  if (profile && gpu == nullptr)
+    throw InputError("--profile lists a GPU's kernels; use --device cuda, or leave it out");
+  Execution execution(job);
+  if (gpu != nullptr && !job.engine) gpu->set_picking({.times = true});
   const Sample& sample = job.samples[0];
-  Runner runner(options.precision ? in_precision(job.model, widen(job.model), *options.precision) : job.model,
-                job.devices, job.devices.chosen(), options.numerics());
+  options.progress("preparing");
+  run_sample(execution.runner, sample);
+
+  BenchResult result;
+  result.start_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  result.subject = execution.subject;
+  result.coverage = job.coverage({sample}, execution.numerics);
+  result.on_stand_ins = options.inputs.empty();
   options.progress("timing");
-  return {options.precision ? plain(*options.precision) : options.model.string(),
-          job.coverage({sample}, options.numerics()), runner.time(sample.inputs, kSeconds)};
+  result.times = {execution.runner.time(sample.inputs, kSeconds)};
+  if (gpu != nullptr) result.with_transfers = {execution.runner.time(sample.inputs, kSeconds / 4, true)};
+  if (profile) result.kernels = execution.runner.profile(sample.inputs);
+  result.notes = execution.notes();
+  return result;
 }
 
 }  // namespace halfwise

@@ -89,38 +89,34 @@ Comparison compare(const JobOptions& options, const fs::path& other) {
   const Precision precision = options.precision.value_or(Precision::kFp16);
   if (!typed) typed = in_precision(job.model, reference.model(), precision);
   const std::string subject = other.empty() ? plain(precision) : other.string();
-  return {subject, reference.judge(std::move(*typed), {subject, options.numerics()})};
+  return {subject, reference.judge(std::move(*typed), {subject, options.fused_numerics()})};
 }
 
 RunResult run(const JobOptions& options, const fs::path& destination, const std::vector<std::string>& patterns) {
   if (!patterns.empty() && destination.empty())
     throw InputError("--save-tensors needs a place to save to; add --save-outputs PATH");
-  const Job job(options);
+  Job job(options, Job::Needs::kSamples);
   const bool to_folder = !destination.empty() && (job.samples.size() > 1 || fs::is_directory(destination));
   if (!destination.empty() && (!to_folder || same_file(destination, options.inputs)))
     check_destination(options, destination);
 
-  const Model typed =
-      exposing(options.precision ? in_precision(job.model, widen(job.model), *options.precision) : job.model,
-               tensors_matching(job.model.graph, patterns));
-  Runner runner(typed, job.devices, job.devices.chosen(), options.numerics());
-  RunResult result{options.precision ? plain(*options.precision) : options.model.string(),
-                   job.coverage(job.samples, options.numerics()),
-                   {},
-                   destination};
+  Execution execution(job, tensors_matching(job.model.graph, patterns));
+  Runner& runner = execution.runner;
+  RunResult result{execution.subject, job.coverage(job.samples, execution.numerics), {}, destination, {}};
   std::vector<std::vector<NamedTensor>> saved;
   for (const Sample& sample : job.samples) {
     options.progress(fmt::format("sample {} of {}", saved.size() + 1, job.samples.size()));
     const std::vector<Tensor> outputs = run_sample(runner, sample);
     saved.emplace_back();
     for (size_t index = 0; index < outputs.size(); ++index) {
-      const std::string& name = typed.graph.outputs[index].name;
+      const std::string& name = runner.model().graph.outputs[index].name;
       if (saved.size() == 1) result.outputs.push_back({name, outputs[index].dtype(), outputs[index].shape(), NAN, NAN});
       summarize(outputs[index], result.outputs[index]);
       if (!destination.empty()) saved.back().push_back({name, outputs[index]});
     }
   }
 
+  result.notes = execution.notes();
   std::error_code error;
   if (to_folder && !fs::create_directories(destination, error) && error) {
     throw InputError("cannot make the folder '{}' for the samples' outputs: {}; choose another path",

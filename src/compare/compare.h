@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/job.h"
+#include "compare/execution.h"
 
 namespace halfwise {
 
@@ -30,6 +30,7 @@ struct RunResult {
   Coverage coverage;
   std::vector<Output> outputs;
   std::filesystem::path saved_to;
+  Execution::Notes notes;
 };
 
 /// Runs every sample. Outputs go to the .npz file `destination`, or into that folder if there are several samples.

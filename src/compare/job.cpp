@@ -3,6 +3,8 @@
 #include <cmath>
 
 #include "graph/onnx_file.h"
+#include "runtime/tuning.h"
+#include "samples/stretch.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -33,11 +35,27 @@ Model load_runnable_model(const std::filesystem::path& path) {
   return model;
 }
 
-Job::Job(JobOptions given)
+Job::Job(JobOptions given, Needs needs)
     : options(std::move(given)),
       devices(options.device, options.threads),
-      model(load_runnable_model(options.model)),
-      samples(samples_for(model, options.inputs)) {}
+      engine(needs != Needs::kModel && is_engine_file(options.model) ? std::optional(load_engine(options.model))
+                                                                     : std::nullopt),
+      model(engine ? engine->model : load_runnable_model(options.model)) {
+  const std::vector<Port>& inputs = model.graph.inputs;
+  if (engine && (options.precision || options.half_sums))
+    throw InputError("an engine has its own types; leave out --precision and --accumulate, or build another");
+  if (needs == Needs::kShapes && options.inputs.empty()) {
+    const std::vector<Dims> shapes =
+        resolve_shapes(inputs, options.shapes, engine ? engine->range.usual : std::vector<Dims>());
+    if (engine) engine->range.check(inputs, shapes);
+    samples = {{"generated data", stand_ins(inputs, shapes)}};
+    return;
+  }
+  samples = samples_for(model, options.inputs);
+  if (!options.shapes.empty()) samples.insert(samples.begin(), stretched(samples[0], inputs, options.shapes));
+  for (size_t index = 0; engine && index < (needs == Needs::kShapes ? 1 : samples.size()); ++index)
+    engine->range.check(inputs, shapes_of(samples[index].inputs));
+}
 
 Coverage Job::coverage(const std::vector<Sample>& of, Numerics numerics) const {
   Coverage coverage{of.size(), {}, std::string(devices.chosen().kind()), devices.chosen().name(), numerics};

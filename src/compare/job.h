@@ -7,6 +7,7 @@
 
 #include "compare/verdict.h"
 #include "runtime/devices.h"
+#include "runtime/engine_file.h"
 #include "samples/samples.h"
 
 namespace halfwise {
@@ -32,19 +33,33 @@ struct JobOptions {
   int threads = 0;
   Progress progress = [](const std::string&) {};
 
+  bool exact = false;
+  std::string shapes = {};  // for a job that needs no real inputs
+
+  /// With every rounding, as a diagnosis and a search need.
   [[nodiscard]] Numerics numerics() const { return {.tf32 = precision == Precision::kTf32, .half_sums = half_sums}; }
+  /// As an engine runs. FP16 sums are made of roundings, so none is skipped with them.
+  [[nodiscard]] Numerics fused_numerics() const {
+    return {precision == Precision::kTf32, half_sums, exact || half_sums};
+  }
 };
 
 /// A model that can be run, its samples, and the devices to run it on.
 struct Job {
+  enum class Needs : uint8_t {
+    kModel,    // an ONNX file and real inputs
+    kSamples,  // an engine will do too
+    kShapes,   // and stand-ins
+  };
   /// Throws InputError for whatever is wrong with any of them.
-  explicit Job(JobOptions given);
+  explicit Job(JobOptions given, Needs needs = Needs::kModel);
 
   /// `of` on the chosen device.
   [[nodiscard]] Coverage coverage(const std::vector<Sample>& of, Numerics numerics) const;
 
   JobOptions options;
   Devices devices;
+  std::optional<EngineFile> engine;
   Model model;
   std::vector<Sample> samples;
 };

@@ -82,7 +82,7 @@ class CpuExecutable final : public Executable {
     return outputs;
   }
 
-  std::vector<double> time(std::span<const Tensor> inputs, double seconds) override {
+  std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool /*transfers*/) override {
     return repeat_for(seconds, [&] {
       const auto start = std::chrono::steady_clock::now();
       run(inputs);

@@ -3,7 +3,7 @@
 
 namespace halfwise {
 
-std::unique_ptr<Backend> make_cuda_backend() {
+std::unique_ptr<GpuBackend> make_cuda_backend() {
   throw InputError("this halfwise was built without CUDA's headers; install it with pip, which fetches them");
 }
 

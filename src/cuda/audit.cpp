@@ -7,7 +7,7 @@
 
 namespace halfwise::cuda {
 
-Audit::Audit(const Device& device, const Step& step, const Launch& trusted)
+Audit::Audit(const Device& device, const Step& step, const LibraryLaunch& trusted)
     : device_(device),
       output_view_(step.output),
       output_(Device::allocate(step.output.size() * size_of(step.output.dtype))) {
@@ -28,17 +28,18 @@ Audit::Audit(const Device& device, const Step& step, const Launch& trusted)
   expected_ = result_of(trusted);
 }
 
-Tensor Audit::result_of(const Launch& launch) const {
+Tensor Audit::result_of(const LibraryLaunch& launch) const {
   std::vector<const std::byte*> addresses;
   addresses.reserve(inputs_.size());
   for (const DeviceMemory& input : inputs_) addresses.push_back(input.get());
-  launch(addresses, output_.get());
+  const DeviceMemory workspace = Device::allocate(launch.workspace_bytes);
+  launch.queue(addresses, output_.get(), workspace.get());
   const Tensor result(output_view_.dtype, {output_view_.size()});
   device_.download(result.bytes(), output_.get(), result.byte_size());
   return result.converted(DType::kF32);
 }
 
-bool Audit::passes(const Launch& candidate) const {
+bool Audit::passes(const LibraryLaunch& candidate) const {
   const Tensor result = result_of(candidate);
   return std::ranges::equal(result.elements<float>(), expected_.elements<float>(), [](float got, float wanted) {
     return got == wanted || (std::isnan(got) && std::isnan(wanted));

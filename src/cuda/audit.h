@@ -14,11 +14,11 @@ namespace halfwise::cuda {
 /// which FP32 sums are exact in any order.
 class Audit {
  public:
-  Audit(const Device& device, const Step& step, const Launch& trusted);
-  [[nodiscard]] bool passes(const Launch& candidate) const;
+  Audit(const Device& device, const Step& step, const LibraryLaunch& trusted);
+  [[nodiscard]] bool passes(const LibraryLaunch& candidate) const;
 
  private:
-  [[nodiscard]] Tensor result_of(const Launch& launch) const;
+  [[nodiscard]] Tensor result_of(const LibraryLaunch& launch) const;
 
   const Device& device_;
   View output_view_;

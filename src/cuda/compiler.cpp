@@ -6,7 +6,8 @@
 #include <memory>
 
 #include "cuda/libraries.h"
-#include "cuda/scalar_source.h"
+#include "kernels/prelude.h"
+#include "tensor/digest.h"
 #include "tensor/error.h"
 
 #define HALFWISE_NVRTC(name, ...) check(HALFWISE_SYMBOL(kNvrtc, name)(__VA_ARGS__), #name)
@@ -21,15 +22,20 @@ void check(nvrtcResult result, const char* call) {
 
 }  // namespace
 
+std::string kernel_id(const std::string& source) {
+  static const std::string kPrelude = digest(kernels::prelude);
+  return digest(kPrelude + source);
+}
+
 std::string compile_kernel(const std::string& source, int architecture) {
   nvrtcProgram program = nullptr;
-  HALFWISE_NVRTC(nvrtcCreateProgram, &program, (std::string(prelude()) + source).c_str(), "kernel.cu", 0, nullptr,
-                 nullptr);
+  HALFWISE_NVRTC(nvrtcCreateProgram, &program, (std::string(kernels::prelude) + source).c_str(), "kernel.cu", 0,
+                 nullptr, nullptr);
   const std::shared_ptr<void> cleanup(nullptr, [&](void*) { HALFWISE_SYMBOL(kNvrtc, nvrtcDestroyProgram)(&program); });
 
-  const std::string target = fmt::format("--gpu-architecture=sm_{}", architecture);
+  const std::string target = fmt::format("--gpu-architecture=sm_{}{}", architecture, architecture == 90 ? "a" : "");
   // NVRTC's defaults keep subnormals and divide exactly. It must also not merge a product into the next node's sum.
-  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false"};
+  const std::array options = {target.c_str(), "--std=c++17", "--fmad=false", "-default-device"};
   size_t size = 0;
   if (HALFWISE_SYMBOL(kNvrtc, nvrtcCompileProgram)(program, options.size(), options.data()) != NVRTC_SUCCESS) {
     HALFWISE_NVRTC(nvrtcGetProgramLogSize, program, &size);

@@ -2,7 +2,6 @@
 
 #include <cudnn_frontend.h>
 
-#include "cuda/audit.h"
 #include "tensor/error.h"
 
 // The frontend finds cuDNN's functions through this.
@@ -55,7 +54,9 @@ std::shared_ptr<fe::graph::Graph> build_graph(const Step& step) {
   return graph;
 }
 
-std::string key_of(const Step& step, Numerics numerics) {
+}  // namespace
+
+std::string convolution_id(const Step& step, Numerics numerics) {
   const auto& [geometry, transposed] = std::get<kernel::Conv>(step.kernel);
   std::string key = fmt::format("{} {} {} {} {}", transposed, numerics.tf32, step.inputs.size(),
                                 name_of(step.inputs[0].dtype), name_of(step.output.dtype));
@@ -66,7 +67,12 @@ std::string key_of(const Step& step, Numerics numerics) {
   return key;
 }
 
-}  // namespace
+struct Convolutions::Engines {
+  std::shared_ptr<fe::graph::Graph> graph;
+  int64_t count = 0;
+  int64_t tried = 0;
+  std::vector<int64_t> built;
+};
 
 Convolutions::Convolutions(const Device& device) : device_(device) {
   fe::cudnn_dlhandle = open_library(Library::kCudnn);
@@ -78,47 +84,44 @@ Convolutions::Convolutions(const Device& device) : device_(device) {
   fe::detail::set_stream(handle, device.stream());
 }
 
-Launch Convolutions::prepare(const Step& step, Numerics numerics, const Launch& direct) {
+size_t Convolutions::version() { return fe::detail::get_backend_version(); }
+
+std::optional<LibraryLaunch> Convolutions::prepare(const Step& step, Numerics numerics, int rank) {
   constexpr int64_t kAlignment = 16;  // what the frontend promises cuDNN
   for (const View& input : step.inputs) {
-    if (input.offset * size_of(input.dtype) % kAlignment != 0) return direct;
+    if (input.offset * size_of(input.dtype) % kAlignment != 0) return std::nullopt;
   }
-  const auto [place, added] = plans_.try_emplace(key_of(step, numerics));
-  if (added) place->second = plan(step, numerics, direct);
-  return place->second;
-}
-
-Launch Convolutions::plan(const Step& step, Numerics numerics, const Launch& direct) const {
-  using Note = fe::NumericalNote_t;
-  std::vector<Note> unfaithful = {Note::WINOGRAD, Note::FFT, Note::REDUCED_PRECISION_REDUCTION,
-                                  Note::DOWN_CONVERT_INPUTS, Note::NONDETERMINISTIC};
-  if (step.inputs[0].dtype == DType::kF32 && !numerics.tf32) unfaithful.push_back(Note::TENSOR_CORE);
-
-  const std::shared_ptr<fe::graph::Graph> graph = build_graph(step);
   cudnnHandle_t handle = handle_.get();
-  if (graph->validate().is_bad() || graph->build_operation_graph(handle).is_bad() ||
-      graph->create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_bad()) {
-    return direct;
+  std::shared_ptr<Engines>& engines = engines_[convolution_id(step, numerics)];
+  if (!engines) {
+    using Note = fe::NumericalNote_t;
+    std::vector<Note> unfaithful = {Note::WINOGRAD, Note::FFT, Note::REDUCED_PRECISION_REDUCTION,
+                                    Note::DOWN_CONVERT_INPUTS, Note::NONDETERMINISTIC};
+    if (step.inputs[0].dtype == DType::kF32 && !numerics.tf32) unfaithful.push_back(Note::TENSOR_CORE);
+    engines = std::make_shared<Engines>();
+    fe::graph::Graph& graph = *(engines->graph = build_graph(step));
+    if (graph.validate().is_good() && graph.build_operation_graph(handle).is_good() &&
+        graph.create_execution_plans({fe::HeurMode_t::A, fe::HeurMode_t::FALLBACK}).is_good()) {
+      graph.deselect_numeric_notes(unfaithful).deselect_workspace_greater_than(kMostWorkspaceBytes);
+      engines->count = graph.get_execution_plan_count();
+    }
   }
-  graph->deselect_numeric_notes(unfaithful).deselect_workspace_greater_than(Device::kWorkspaceBytes);
-  const Audit audit(device_, step, direct);
-  constexpr int kMostAudits = 4;  // some engines take a second to compile
-  int audits = 0;
-  for (int64_t engine = 0; engine < graph->get_execution_plan_count() && audits < kMostAudits; ++engine) {
-    if (graph->build_plan_at_index(handle, engine).is_bad()) continue;
-    Launch launch = [graph, handle, engine, workspace = device_.workspace()](std::span<const std::byte* const> inputs,
-                                                                             std::byte* output) {
-      std::unordered_map<int64_t, void*> addresses = {{kOutput, output}};
-      for (size_t index = 0; index < inputs.size(); ++index) {
-        addresses[static_cast<int64_t>(kImage + index)] = const_cast<std::byte*>(inputs[index]);  // only read
-      }
-      fe::error_t status = graph->execute_plan_at_index(handle, addresses, workspace, engine);
-      if (status.is_bad()) throw InternalError("cuDNN failed: {}", status.get_message());
-    };
-    if (audit.passes(launch)) return launch;
-    ++audits;
+  for (; std::ssize(engines->built) <= rank && engines->tried < engines->count; ++engines->tried) {
+    if (engines->graph->build_plan_at_index(handle, engines->tried).is_good()) engines->built.push_back(engines->tried);
   }
-  return direct;
+  if (std::ssize(engines->built) <= rank) return std::nullopt;
+
+  const int64_t engine = engines->built[rank];
+  const auto queue = [graph = engines->graph, handle, engine](std::span<const std::byte* const> inputs,
+                                                              std::byte* output, std::byte* workspace) {
+    std::unordered_map<int64_t, void*> addresses = {{kOutput, output}};
+    for (size_t index = 0; index < inputs.size(); ++index) {
+      addresses[static_cast<int64_t>(kImage + index)] = const_cast<std::byte*>(inputs[index]);  // only read
+    }
+    fe::error_t status = graph->execute_plan_at_index(handle, addresses, workspace, engine);
+    if (status.is_bad()) throw InternalError("cuDNN failed: {}", status.get_message());
+  };
+  return LibraryLaunch{queue, static_cast<size_t>(engines->graph->get_workspace_size_plan_at_index(engine))};
 }
 
 }  // namespace halfwise::cuda

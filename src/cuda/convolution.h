@@ -11,20 +11,24 @@ struct cudnnContext;
 
 namespace halfwise::cuda {
 
-/// Convolutions through cuDNN, with only those engines that sum in FP32 and round once.
+/// Convolutions through cuDNN, with only those engines that it says sum in FP32 and round once.
 class Convolutions {
  public:
   explicit Convolutions(const Device& device);
 
-  /// The first engine, in cuDNN's order of preference, that agrees with the generated kernel `direct`; or else that.
-  Launch prepare(const Step& step, Numerics numerics, const Launch& direct);
+  /// The engine that cuDNN ranks at `rank` among those that it can build; nothing if it has fewer.
+  std::optional<LibraryLaunch> prepare(const Step& step, Numerics numerics, int rank);
+  [[nodiscard]] static size_t version();
 
  private:
-  [[nodiscard]] Launch plan(const Step& step, Numerics numerics, const Launch& direct) const;
+  struct Engines;
 
   const Device& device_;
   std::shared_ptr<cudnnContext> handle_;
-  std::map<std::string, Launch> plans_;  // by a description of the problem
+  std::map<std::string, std::shared_ptr<Engines>> engines_;  // by convolution_id
 };
+
+/// The same for convolutions that differ only in their addresses.
+std::string convolution_id(const Step& step, Numerics numerics);
 
 }  // namespace halfwise::cuda

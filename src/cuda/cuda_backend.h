@@ -2,11 +2,12 @@
 
 #include <memory>
 
-#include "runtime/backend.h"
+#include "runtime/gpu_backend.h"
 
 namespace halfwise {
 
-/// The first visible NVIDIA GPU. Throws InputError, saying what is missing and how to get it, if it cannot be used.
-std::unique_ptr<Backend> make_cuda_backend();
+/// The current NVIDIA GPU, or the first. Throws InputError, saying what is missing and how to get it, if it cannot be
+/// used.
+std::unique_ptr<GpuBackend> make_cuda_backend();
 
 }  // namespace halfwise

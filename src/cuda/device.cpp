@@ -19,7 +19,7 @@ const char* describe(CUresult result) {
 
 void check(CUresult result, const char* call) {
   if (result == CUDA_ERROR_OUT_OF_MEMORY) {
-    throw InputError("the GPU is out of memory; free some, use smaller samples, or use --device cpu");
+    throw InputError("the GPU is out of memory; free some, use smaller shapes, or use --device cpu");
   }
   if (result != CUDA_SUCCESS) throw InternalError("{} failed: {}", call, describe(result));
 }
@@ -34,26 +34,28 @@ Device::Device() {
     throw InputError("NVIDIA's driver is for CUDA {}, and halfwise needs {}; update the driver", version / 1000,
                      CUDA_VERSION / 1000);
   }
-  HALFWISE_CU(cuDeviceGet, &device_, 0);
+  if (HALFWISE_SYMBOL(kDriver, cuCtxGetDevice)(&device_) != CUDA_SUCCESS) HALFWISE_CU(cuDeviceGet, &device_, 0);
   std::array<char, 256> name = {};
   HALFWISE_CU(cuDeviceGetName, name.data(), name.size(), device_);
   name_ = name.data();
-  for (const auto digit :
-       {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR}) {
+  const auto attribute = [&](CUdevice_attribute which) {
     int value = 0;
-    HALFWISE_CU(cuDeviceGetAttribute, &value, digit, device_);
-    architecture_ = architecture_ * 10 + value;
-  }
+    HALFWISE_CU(cuDeviceGetAttribute, &value, which, device_);
+    return value;
+  };
+  traits_ = {attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+             attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+             attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
   constexpr int kTuring = 75;
-  if (architecture_ < kTuring) throw InputError("{} is older than CUDA supports; use a Turing GPU or later", name_);
+  if (traits_.architecture < kTuring)
+    throw InputError("{} is older than CUDA supports; use a Turing GPU or later", name_);
   HALFWISE_CU(cuDevicePrimaryCtxRetain, &context_, device_);
   make_current();
   HALFWISE_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
-  workspace_ = allocate(kWorkspaceBytes);
 }
 
 Device::~Device() {
-  workspace_.reset();
   HALFWISE_SYMBOL(kDriver, cuStreamDestroy)(stream_);
   HALFWISE_SYMBOL(kDriver, cuDevicePrimaryCtxRelease)(device_);
 }

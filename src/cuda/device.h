@@ -3,12 +3,14 @@
 
 #include <cuda.h>
 
+#include <bit>
 #include <cstddef>
 #include <functional>
 #include <memory>
 #include <span>
 #include <string>
 
+#include "cuda/call.h"
 #include "cuda/libraries.h"
 
 /// Calls a function of the driver, and throws if it fails.
@@ -21,20 +23,26 @@ void check(CUresult result, const char* call);
 /// Memory on the GPU. The pointer is for arithmetic and for kernels only.
 using DeviceMemory = std::shared_ptr<std::byte>;
 
-/// Queues one step, given the addresses of its views' first elements.
-using Launch = std::function<void(std::span<const std::byte* const> inputs, std::byte* output)>;
+/// A product by a library, which is given the addresses of its views' first elements.
+struct LibraryLaunch {
+  std::function<void(std::span<const std::byte* const> inputs, std::byte* output, std::byte* workspace)> queue;
+  size_t workspace_bytes = 0;
+};
+constexpr size_t kMostWorkspaceBytes = size_t{128} << 20;
 
 class Device {
  public:
-  /// Makes the first GPU's primary context current. Throws InputError if there is no usable GPU.
+  /// Takes the primary context of the GPU that is current, or else of the first. Throws InputError if it is unusable.
   Device();
   ~Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  /// The compute capability as one number: 90 for 9.0.
-  [[nodiscard]] int architecture() const { return architecture_; }
+  [[nodiscard]] const GpuTraits& traits() const { return traits_; }
+  [[nodiscard]] CUdevice handle() const { return device_; }
+  [[nodiscard]] CUcontext context() const { return context_; }
+  /// Everything is queued or recorded on this.
   [[nodiscard]] CUstream stream() const { return stream_; }
   void make_current() const;
 
@@ -43,17 +51,14 @@ class Device {
   void upload(std::byte* target, const void* source, size_t bytes) const;
   void download(void* target, const std::byte* source, size_t bytes) const;
 
-  /// Scratch memory that the libraries share.
-  static constexpr size_t kWorkspaceBytes = size_t{128} << 20;
-  [[nodiscard]] std::byte* workspace() const { return workspace_.get(); }
-
  private:
   CUdevice device_ = 0;
   CUcontext context_ = nullptr;
   CUstream stream_ = nullptr;
   std::string name_;
-  int architecture_ = 0;
-  DeviceMemory workspace_;
+  GpuTraits traits_;
 };
+
+inline CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }
 
 }  // namespace halfwise::cuda

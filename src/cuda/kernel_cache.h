@@ -1,31 +1,40 @@
 #pragma once
 
+#include <map>
 #include <string>
-#include <unordered_map>
 #include <vector>
 
 #include "cuda/device.h"
-#include "cuda/kernel_source.h"
 
 namespace halfwise::cuda {
 
-/// The generated kernels that are loaded on a device, by their source.
+/// The machine code of generated kernels, and its functions on a device.
 class KernelCache {
  public:
   explicit KernelCache(const Device& device) : device_(device) {}
-  ~KernelCache();
-  KernelCache(const KernelCache&) = delete;
-  KernelCache& operator=(const KernelCache&) = delete;
 
-  /// The launch of each kernel. Those not seen before are compiled, on all cores. `fault` is the flag's address.
-  std::vector<Launch> prepare(const std::vector<GeneratedKernel>& kernels, std::byte* fault);
+  /// Whether every kernel of `calls` has its code.
+  [[nodiscard]] bool has(const Calls& calls) const;
+  /// Compiles, on all cores, the kernels that have no code yet. With `keep`, `kept` will list them all.
+  void compile(const std::vector<Calls>& all, bool keep);
+  /// The kernel must have its code.
+  CUfunction function(const std::string& source);
+
+  [[nodiscard]] std::map<std::string, std::string> kept() const;
+  void adopt(std::map<std::string, std::string> codes);
+  [[nodiscard]] size_t compilations() const { return compilations_; }
 
  private:
-  void load(const std::vector<std::string>& sources);
+  struct Entry {
+    std::string code;
+    bool kept = false;
+    std::shared_ptr<CUmod_st> loaded = {};
+    CUfunction function = nullptr;
+  };
 
   const Device& device_;
-  std::vector<CUmodule> modules_;
-  std::unordered_map<std::string, CUfunction> functions_;
+  std::map<std::string, Entry> entries_;  // by kernel_id
+  size_t compilations_ = 0;
 };
 
 }  // namespace halfwise::cuda

@@ -63,7 +63,7 @@ MatrixProducts::MatrixProducts(const Device& device) : device_(device) {
   handle_.reset(handle, HALFWISE_SYMBOL(kCublasLt, cublasLtDestroy));
 }
 
-Launch MatrixProducts::prepare(const Step& step, Numerics numerics) const {
+std::optional<LibraryLaunch> MatrixProducts::prepare(const Step& step, Numerics numerics, int rank) const {
   const View& first = step.inputs[1];
   const View& second = step.inputs[0];
   Problem problem{.first = describe(first), .second = describe(second), .result = describe(step.output)};
@@ -81,7 +81,7 @@ Launch MatrixProducts::prepare(const Step& step, Numerics numerics) const {
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, auto value) {
     HALFWISE_LT(cublasLtMatmulPreferenceSetAttribute, &preference, attribute, &value, sizeof(value));
   };
-  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{Device::kWorkspaceBytes});
+  prefer(CUBLASLT_MATMUL_PREF_MAX_WORKSPACE_BYTES, uint64_t{kMostWorkspaceBytes});
   // The other schemes for a split sum round its parts to the output's type.
   prefer(CUBLASLT_MATMUL_PREF_REDUCTION_SCHEME_MASK, uint32_t{CUBLASLT_REDUCTION_SCHEME_COMPUTE_TYPE});
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_A_BYTES, alignment_of(first));
@@ -89,20 +89,23 @@ Launch MatrixProducts::prepare(const Step& step, Numerics numerics) const {
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_C_BYTES, alignment_of(step.output));
   prefer(CUBLASLT_MATMUL_PREF_MIN_ALIGNMENT_D_BYTES, alignment_of(step.output));
   int found = 0;
-  HALFWISE_LT(cublasLtMatmulAlgoGetHeuristic, handle_.get(), &problem.operation, &problem.first, &problem.second,
-              &problem.result, &problem.result, &preference, 1, &problem.choice, &found);
-  if (found == 0) {
-    throw InputError("cuBLASLt cannot multiply {} by {} in {} on {}; use --device cpu", to_string(second.shape),
-                     to_string(first.shape), name_of(first.dtype), device_.name());
-  }
+  std::vector<cublasLtMatmulHeuristicResult_t> ranked(rank + 1);
+  const cublasStatus_t status = HALFWISE_SYMBOL(kCublasLt, cublasLtMatmulAlgoGetHeuristic)(
+      handle_.get(), &problem.operation, &problem.first, &problem.second, &problem.result, &problem.result, &preference,
+      rank + 1, ranked.data(), &found);
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "cublasLtMatmulAlgoGetHeuristic");
+  if (found <= rank) return std::nullopt;
+  problem.choice = ranked[rank];
 
-  return [this, problem](std::span<const std::byte* const> inputs, std::byte* output) mutable {
+  const auto queue = [this, problem](std::span<const std::byte* const> inputs, std::byte* output,
+                                     std::byte* workspace) mutable {
     const float one = 1;
     const float zero = 0;
     HALFWISE_LT(cublasLtMatmul, handle_.get(), &problem.operation, &one, inputs[1], &problem.first, inputs[0],
                 &problem.second, &zero, output, &problem.result, output, &problem.result, &problem.choice.algo,
-                device_.workspace(), Device::kWorkspaceBytes, device_.stream());
+                workspace, problem.choice.workspaceSize, device_.stream());
   };
+  return LibraryLaunch{queue, problem.choice.workspaceSize};
 }
 
 }  // namespace halfwise::cuda

@@ -13,7 +13,8 @@ namespace halfwise::cuda {
 class MatrixProducts {
  public:
   explicit MatrixProducts(const Device& device);
-  [[nodiscard]] Launch prepare(const Step& step, Numerics numerics) const;
+  /// The algorithm that cuBLASLt ranks at `rank`; nothing if it has fewer.
+  [[nodiscard]] std::optional<LibraryLaunch> prepare(const Step& step, Numerics numerics, int rank) const;
 
  private:
   const Device& device_;

@@ -1,5 +1,7 @@
 #include "cuda/replay.h"
 
+#include <algorithm>
+
 namespace halfwise::cuda {
 namespace {
 
@@ -11,8 +13,7 @@ std::shared_ptr<CUevent_st> make_event() {
 
 }  // namespace
 
-Replay::Replay(const Device& device, const std::function<void()>& launch)
-    : stream_(device.stream()), start_(make_event()), end_(make_event()) {
+Replay::Replay(const Device& device, const std::function<void()>& launch) : stream_(device.stream()) {
   CUgraph recorded = nullptr;
   HALFWISE_CU(cuStreamBeginCapture, stream_, CU_STREAM_CAPTURE_MODE_RELAXED);
   try {
@@ -28,14 +29,29 @@ Replay::Replay(const Device& device, const std::function<void()>& launch)
   graph_.reset(graph, HALFWISE_SYMBOL(kDriver, cuGraphExecDestroy));
 }
 
+void Replay::launch(CUstream stream) const { HALFWISE_CU(cuGraphLaunch, graph_.get(), stream); }
+
 double Replay::seconds() const {
-  HALFWISE_CU(cuEventRecord, start_.get(), stream_);
-  HALFWISE_CU(cuGraphLaunch, graph_.get(), stream_);
-  HALFWISE_CU(cuEventRecord, end_.get(), stream_);
-  HALFWISE_CU(cuEventSynchronize, end_.get());
+  const auto start = make_event();
+  const auto end = make_event();
+  HALFWISE_CU(cuEventRecord, start.get(), stream_);
+  launch(stream_);
+  HALFWISE_CU(cuEventRecord, end.get(), stream_);
+  HALFWISE_CU(cuEventSynchronize, end.get());
   float milliseconds = 0;
-  HALFWISE_CU(cuEventElapsedTime, &milliseconds, start_.get(), end_.get());
+  HALFWISE_CU(cuEventElapsedTime, &milliseconds, start.get(), end.get());
   return milliseconds / 1000;
+}
+
+double seconds_among_repeats(const Device& device, const std::function<void()>& launch) {
+  constexpr int kRepeats = 12;
+  constexpr double kLong = 5e-3;  // beyond this, one run is measure enough
+  const Replay replay(device, [&] {
+    for (int repeat = 0; repeat < kRepeats; ++repeat) launch();
+  });
+  double least = replay.seconds();
+  for (int run = 0; run < 4 && least < kLong; ++run) least = std::min(least, replay.seconds());
+  return least / kRepeats;
 }
 
 }  // namespace halfwise::cuda

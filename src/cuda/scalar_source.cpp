@@ -5,44 +5,18 @@
 namespace halfwise::cuda {
 namespace {
 
-// Each function here has the meaning that scalar.h gives it, and so the same results as the CPU's.
-constexpr std::string_view kPrelude = R"(
-typedef signed char i8;
-typedef unsigned char u8;
-typedef unsigned short u16;
-typedef long long i64;
-typedef unsigned long long u64;
-#define FN __device__ __forceinline__
-
-template <int kDropped> FN float drop_bits(float x) {
-  const unsigned bits = __float_as_uint(x), half = 1u << (kDropped - 1);
-  return __uint_as_float(x != x ? 0x7fc00000u : (bits + half - 1 + ((bits >> kDropped) & 1)) & ~(2 * half - 1));
+/// The prelude's cheaper function for FP32, if it has one.
+std::string_view rough_function(Scalar op) {
+  using enum Scalar;
+  switch (op) {
+    case kExp: return "rough_exp";
+    case kSigmoid: return "rough_logistic";
+    case kErf: return "rough_erf";
+    case kDiv: return "rough_quotient";
+    case kMax: return "rough_larger";
+    default: return "";
+  }
 }
-struct f16 {
-  unsigned short bits;
-  FN explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
-  FN explicit operator float() const { float x; asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits)); return x; }
-};
-struct bf16 {
-  unsigned short bits;
-  FN explicit bf16(float x) : bits(__float_as_uint(drop_bits<16>(x)) >> 16) {}
-  FN explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
-};
-
-template <class T> FN T larger(T a, T b) { return a > b || a != a ? a : b; }
-template <class T> FN T smaller(T a, T b) { return a < b || a != a ? a : b; }
-template <class T> FN bool sorts_below(T a, T b) { return a < b || (b != b && a == a); }
-template <class T> FN T logistic(T x) { const T small = exp(-fabs(x)); return (x < 0 ? small : T(1)) / (small + 1); }
-template <class T> FN bool is_minus_one(T x) { return T(-1) < T(0) && x == T(-1); }
-template <class T> FN T whole_quotient(T a, T b) { return b == 0 || is_minus_one(b) ? T(u64(a) * u64(b)) : a / b; }
-template <class T> FN T whole_remainder(T a, T b) { return b == 0 || is_minus_one(b) ? T(0) : a % b; }
-template <class T> FN T whole_power(T base, T exponent) {
-  if (T(-1) < T(0) && i64(exponent) < 0 && base != 1 && !is_minus_one(base)) return 0;
-  u64 result = 1;
-  for (u64 square = base, left = exponent; left != 0; left >>= 1, square *= square) if (left & 1) result *= square;
-  return T(result);
-}
-)";
 
 /// The name of the C library's function, where that is all there is to it.
 std::string_view float_function(Scalar op) {
@@ -114,8 +88,6 @@ std::string cast_expression(DType from, DType to, const std::string& value) {
 
 }  // namespace
 
-std::string_view prelude() { return kPrelude; }
-
 std::string_view type_name(DType dtype) {
   switch (dtype) {
     case DType::kF32: return "float";
@@ -134,8 +106,10 @@ std::string_view type_name(DType dtype) {
   }
 }
 
-std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args) {
+std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args, bool rough) {
   if (op == Scalar::kCast) return cast_expression(type, result, args[0]);
+  if (rough && type == DType::kF32 && !rough_function(op).empty())
+    return fmt::format("{}({})", rough_function(op), fmt::join(args, ", "));
   if (is_float(type) && !float_function(op).empty())
     return fmt::format("{}({})", float_function(op), fmt::join(args, ", "));
   return fmt::format(fmt::runtime(pattern(op, is_float(type))), args[0], args[args.size() / 2], args.back());

@@ -1,4 +1,4 @@
-// The CUDA C++ text for types and for functions of single elements.
+// The CUDA C++ text for types and for functions of single elements. It relies on kernels/prelude.cuh.
 #pragma once
 
 #include <string>
@@ -10,13 +10,11 @@
 
 namespace halfwise::cuda {
 
-/// The definitions that the text below relies on. It needs no header.
-std::string_view prelude();
-
 /// The type that stores a `dtype`. It converts, explicitly, to and from the compute_type.
 std::string_view type_name(DType dtype);
 
 /// `op` on `args`, the last of which has the compute_type `type`. For kCast, `result` is the type to round to.
-std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args);
+std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args,
+                              bool rough = false);
 
 }  // namespace halfwise::cuda

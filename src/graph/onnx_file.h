@@ -10,10 +10,19 @@ namespace halfwise {
 /// Throws InputError if the file is not a well-formed model.
 Model load_model(const std::filesystem::path& path);
 
+/// Likewise, from the bytes of a file at `path`.
+Model parse_model(std::string_view bytes, const std::filesystem::path& path);
+
+/// What the file of an engine starts with, which is not ONNX.
+constexpr std::string_view kEngineMagic = "halfwise-engine ";
+
 /// Protobuf cannot hold more than 2 GiB.
 constexpr size_t kMostInlineBytes = size_t{1900} << 20;
 
 /// Writes `model`, whole or not at all. Weights of more than `most_inline_bytes` in all go to "<path>.data".
 void save_model(const Model& model, const std::filesystem::path& path, size_t most_inline_bytes = kMostInlineBytes);
+
+/// The bytes of an ONNX file with all weights inside. Throws InputError if they are too many.
+std::string serialize_model(const Model& model);
 
 }  // namespace halfwise

@@ -110,27 +110,29 @@ std::string_view diagnose(std::string_view bytes) {
   if (bytes.empty()) return "it is empty; export or copy it again";
   if (bytes.starts_with("version https://git-lfs"))
     return "it is a Git LFS pointer; run `git lfs pull` to fetch the model";
+  if (bytes.starts_with(kEngineMagic)) return "it is an engine, which only `run` and `bench` take; give the ONNX file";
   if (bytes.starts_with("PK") || bytes.starts_with("\x80\x02")) {
     return "it is an archive, such as a PyTorch checkpoint or an .npz file; export the model with torch.onnx.export";
   }
   return "it is cut short or in another format; export or copy it again";
 }
 
-onnx::ModelProto parse(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path, "the model");
+onnx::ModelProto parse(std::string_view bytes, const std::filesystem::path& path) {
   onnx::ModelProto proto;
-  const bool parsed = file.size > 0 && file.size <= std::numeric_limits<int>::max() &&
-                      proto.ParseFromArray(file.bytes.get(), static_cast<int>(file.size));
+  const bool parsed = !bytes.empty() && bytes.size() <= std::numeric_limits<int>::max() &&
+                      proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
   if (!parsed || !proto.has_graph() || proto.opset_import().empty()) {
-    throw InputError("'{}' is not an ONNX model: {}", path.string(), diagnose(file.text()));
+    throw InputError("'{}' is not an ONNX model: {}", path.string(), diagnose(bytes));
   }
   return proto;
 }
 
 }  // namespace
 
-Model load_model(const std::filesystem::path& path) {
-  onnx::ModelProto proto = parse(path);
+Model load_model(const std::filesystem::path& path) { return parse_model(map_file(path, "the model").text(), path); }
+
+Model parse_model(std::string_view bytes, const std::filesystem::path& path) {
+  onnx::ModelProto proto = parse(bytes, path);
   inline_functions(proto);
   Model model;
   model.ir_version = proto.ir_version();

@@ -119,17 +119,15 @@ class GraphWriter {
   std::string location_;
 };
 
-}  // namespace
-
-void save_model(const Model& model, const std::filesystem::path& path, size_t most_inline_bytes) {
-  size_t weight_bytes = 0;
+size_t weight_bytes(const Model& model) {
+  size_t bytes = 0;
   for_each_graph(model.graph, [&](const Graph& graph) {
-    for (const Weight& weight : graph.weights) weight_bytes += weight.tensor.byte_size();
+    for (const Weight& weight : graph.weights) bytes += weight.tensor.byte_size();
   });
-  const std::string location = path.filename().string() + ".data";
-  std::optional<PendingFile> data;
-  if (weight_bytes > most_inline_bytes) data.emplace(path.parent_path() / location);
+  return bytes;
+}
 
+std::string serialize(const Model& model, GraphWriter writer) {
   onnx::ModelProto proto;
   proto.ParseFromString(model.extras);
   constexpr int64_t kWeightsNeedNotBeInputs = 4;
@@ -139,14 +137,31 @@ void save_model(const Model& model, const std::filesystem::path& path, size_t mo
     opset.set_domain(domain);
     opset.set_version(version);
   }
-  GraphWriter(data ? &*data : nullptr, location).write(model.graph, *proto.mutable_graph());
-
+  writer.write(model.graph, *proto.mutable_graph());
   std::string bytes;
   if (!proto.SerializeToString(&bytes)) throw InternalError("the model does not fit into one protobuf message");
+  return bytes;
+}
+
+}  // namespace
+
+void save_model(const Model& model, const std::filesystem::path& path, size_t most_inline_bytes) {
+  const std::string location = path.filename().string() + ".data";
+  std::optional<PendingFile> data;
+  if (weight_bytes(model) > most_inline_bytes) data.emplace(path.parent_path() / location);
   PendingFile file(path);
-  file.write(bytes);
+  file.write(serialize(model, GraphWriter(data ? &*data : nullptr, location)));
   if (data) data->commit();
   file.commit();
+}
+
+std::string serialize_model(const Model& model) {
+  if (weight_bytes(model) > kMostInlineBytes) {
+    throw InputError(
+        "the weights take {} MiB, and an engine holds up to {}; give the ONNX file itself to `run` and `bench`",
+        weight_bytes(model) >> 20, kMostInlineBytes >> 20);
+  }
+  return serialize(model, GraphWriter(nullptr, ""));
 }
 
 }  // namespace halfwise

@@ -36,6 +36,7 @@ Values loop(const Call& call) {
     Values inputs = carried;
     inputs.insert(inputs.begin(), builder.constant(Tensor::of_ints({done}, {})));
     const Values outputs = call.run(body, inputs);
+    builder.set_origin(call.node().label());
     std::copy_n(outputs.begin(), carried.size(), carried.begin());
     for (size_t i = 0; i < rows.size(); ++i) rows[i].push_back(outputs[carried.size() + i]);
   }

@@ -53,27 +53,25 @@ size_t padded_bytes(const Buffer& buffer) {
 
 }  // namespace
 
-void plan_arena(Schedule& schedule) {
+void plan_arena(Schedule& schedule, const std::vector<std::vector<int>>& touched) {
   // Time 0 is when the inputs arrive, and step i runs at time i + 1.
-  const size_t end = schedule.steps.size() + 1;
+  const size_t end = touched.size() + 1;
   std::vector<size_t> first(schedule.buffers.size(), end);
   std::vector<size_t> last(schedule.buffers.size(), 0);
-  const auto touch = [&](const View& view, size_t time) {
-    first[view.buffer] = std::min(first[view.buffer], time);
-    last[view.buffer] = time;
+  const auto touch = [&](int buffer, size_t time) {
+    first[buffer] = std::min(first[buffer], time);
+    last[buffer] = time;
   };
-  for (const Endpoint& input : schedule.inputs) touch(input.view, 0);
+  for (const Endpoint& input : schedule.inputs) touch(input.view.buffer, 0);
   for (size_t time = 1; time < end; ++time) {
-    const Step& step = schedule.steps[time - 1];
-    for (const View& input : step.inputs) touch(input, time);
-    touch(step.output, time);
+    for (const int buffer : touched[time - 1]) touch(buffer, time);
   }
-  for (const Endpoint& output : schedule.outputs) touch(output.view, end);
+  for (const Endpoint& output : schedule.outputs) touch(output.view.buffer, end);
 
   std::vector<std::vector<Buffer*>> born(end + 1);
   std::vector<std::vector<Buffer*>> dead(end + 1);
   for (size_t index = 0; index < schedule.buffers.size(); ++index) {
-    if (schedule.buffers[index].is_constant()) continue;
+    if (schedule.buffers[index].is_constant() || first[index] > last[index]) continue;
     born[first[index]].push_back(&schedule.buffers[index]);
     dead[last[index]].push_back(&schedule.buffers[index]);
   }

@@ -108,6 +108,12 @@ Tensor Builder::known(Value value) {
     if (instructions_[id].as<prim::Constant>() == nullptr) fold({id});
     return instructions_[id].as<prim::Constant>()->tensor;
   }
+  if (!has_data_) {
+    throw InputError(
+        "its shapes or its path depend on the data, so the model cannot run on the GPU alone; cut the model before "
+        "this node, or use `halfwise run`");
+  }
+  if (std::ranges::count(deciders_, origins_.back()) == 0) deciders_.push_back(origins_.back());
   if (!computed_.contains(id)) {
     Tensor result = device_(extract({id}, computed_), examples_)[0];
     computed_.emplace(id, std::move(result));
@@ -137,7 +143,7 @@ Trace Builder::finish(const std::vector<Value>& outputs) {
   }
   fold(to_fold);
 
-  Trace trace{extract(roots, {}), {}};
+  Trace trace{extract(roots, {}), {}, deciders_};
   for (const ValueId guard : guards_) trace.guards.push_back(computed_.at(guard));
   return trace;
 }

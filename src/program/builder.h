@@ -46,6 +46,7 @@ using Evaluator = std::function<std::vector<Tensor>(const Program&, std::span<co
 struct Trace {
   Program program;
   std::vector<Tensor> guards;
+  std::vector<std::string> deciders;  // the nodes that needed them, which the host so takes part in
 };
 
 /// Records instructions, for given inputs. It can compute any value so far, when a shape or a branch depends on it.
@@ -77,6 +78,8 @@ class Builder {
   /// The multiply-adds of the instructions from `begin` up to, not including, `end`.
   [[nodiscard]] int64_t multiply_adds(ValueId begin, ValueId end) const;
 
+  /// From now on the inputs have only their shapes, and `known` throws InputError for a value that depends on them.
+  void forbid_guards() { has_data_ = false; }
   /// The value's elements. Unless it is static, they become a guard.
   Tensor known(Value value);
 
@@ -95,10 +98,12 @@ class Builder {
   std::vector<Value> inputs_;
   std::vector<Tensor> examples_;
   std::vector<ValueId> guards_;
+  std::vector<std::string> deciders_;
   std::unordered_map<ValueId, Tensor> computed_;  // values that depend on the data
   Evaluator host_;
   Evaluator device_;
   bool half_sums_ = false;
+  bool has_data_ = true;
 };
 
 inline const Instruction& Value::instruction() const { return (*builder_)[id_]; }

@@ -35,18 +35,21 @@ std::vector<ValueId> assign_kernels(const Program& program, bool products_round)
   for (const ValueId output : program.outputs) reader[output] = kStored;
   std::vector<ValueId> kernels(program.size());
   std::vector<int> members(program.size(), 0);
+  std::vector<bool> only_joined(program.size(), false);  // its one use is as an operand of a concatenation
 
   for (ValueId id = program.size() - 1; id >= 0; --id) {
     const Instruction& instruction = program[id];
     const bool elementwise = instruction.as<prim::Elementwise>() != nullptr && !roundings[id];
     const ValueId host = reader[id];
-    const bool fused = host >= 0 && (roundings[host] || (elementwise && members[host] < kMostFused));
+    const bool nested = instruction.as<prim::Concat>() != nullptr && only_joined[id];
+    const bool fused = host >= 0 && (roundings[host] || ((elementwise || nested) && members[host] < kMostFused));
     kernels[id] = fused ? host : id;
     ++members[kernels[id]];
 
     const bool absorbs = elementwise || roundings[id] || instruction.as<prim::Reduce>() != nullptr ||
                          instruction.as<prim::Concat>() != nullptr;
     for (const ValueId arg : instruction.args) {
+      only_joined[arg] = reader[arg] == kUnread && instruction.as<prim::Concat>() != nullptr;
       const bool alone = reader[arg] == kUnread || reader[arg] == kernels[id];
       reader[arg] = absorbs && alone ? kernels[id] : kStored;
     }

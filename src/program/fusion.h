@@ -9,7 +9,8 @@ namespace halfwise {
 /// For each value, the instruction in whose kernel it is computed: itself, unless it is fused and so never stored.
 ///
 /// An elementwise value is fused into an elementwise instruction, a reduction or a concatenation that is the only
-/// kernel to read it. With `products_round`, so is a 16-bit product into the cast that rounds it.
+/// kernel to read it, and a concatenation into another. With `products_round`, so is a 16-bit product into the cast
+/// that rounds it.
 std::vector<ValueId> assign_kernels(const Program& program, bool products_round);
 
 }  // namespace halfwise

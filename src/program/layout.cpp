@@ -94,6 +94,48 @@ Dims View::order_for_reshape(const Dims& new_shape) const {
   return with_unit_axes(shape, axes);
 }
 
+View View::coalesced() const {
+  View result = *this;
+  coalesce({&result});
+  return result;
+}
+
+std::optional<std::vector<View>> View::factored(const Dims& counts) const {
+  if (element_count(counts) != size()) return std::nullopt;
+  View rest = coalesced();
+  std::vector<View> runs(counts.size(), View{buffer, dtype, offset, {}, {}});
+  for (size_t run = counts.size(); run-- > 0;) {
+    for (int64_t wanted = counts[run]; wanted > 1;) {
+      const int64_t taken = std::min(wanted, rest.shape.back());
+      if (std::max(wanted, rest.shape.back()) % taken != 0) return std::nullopt;
+      runs[run].shape.insert(runs[run].shape.begin(), taken);
+      runs[run].strides.insert(runs[run].strides.begin(), rest.strides.back());
+      wanted /= taken;
+      rest.strides.back() *= taken;
+      if ((rest.shape.back() /= taken) > 1) continue;
+      rest.shape.pop_back();
+      rest.strides.pop_back();
+    }
+  }
+  return runs;
+}
+
+View chained(const std::vector<View>& runs) {
+  View result{runs[0].buffer, runs[0].dtype, runs[0].offset, {}, {}};
+  for (const View& run : runs) {
+    result.shape.insert(result.shape.end(), run.shape.begin(), run.shape.end());
+    result.strides.insert(result.strides.end(), run.strides.begin(), run.strides.end());
+  }
+  return result;
+}
+
+bool same_elements(const View& left, const View& right) {
+  if (left.buffer != right.buffer || left.offset != right.offset) return false;
+  const View first = left.coalesced();
+  const View second = right.coalesced();
+  return first.shape == second.shape && first.strides == second.strides;
+}
+
 Dims dense_strides(const Dims& shape, const Dims& order) {
   return permuted(row_major_strides(permuted(shape, order)), inverse_permutation(order));
 }

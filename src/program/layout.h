@@ -26,7 +26,18 @@ struct View {
   [[nodiscard]] std::optional<View> reshaped(const Dims& new_shape) const;
   /// An order to copy this view into, as near as can be to its own, after which it can be reshaped to `new_shape`.
   [[nodiscard]] Dims order_for_reshape(const Dims& new_shape) const;
+  /// The same elements in the same order, with as few axes as can be.
+  [[nodiscard]] View coalesced() const;
+  /// Cuts the axes into runs of `counts` elements, outermost first. A run of one element has no axes. Nothing if a cut
+  /// would fall unevenly within an axis.
+  [[nodiscard]] std::optional<std::vector<View>> factored(const Dims& counts) const;
 };
+
+/// The axes of each of `runs` in turn: the inverse of View::factored.
+View chained(const std::vector<View>& runs);
+
+/// Whether both list the same places in the same order.
+bool same_elements(const View& left, const View& right);
 
 /// The strides of consecutive elements with the axes taken in `order`.
 Dims dense_strides(const Dims& shape, const Dims& order);

@@ -21,6 +21,8 @@ struct ConvGeometry {
   Dims pads_begin;
   Dims pads_end;
   int64_t groups = 1;
+
+  bool operator==(const ConvGeometry&) const = default;
 };
 
 namespace prim {
@@ -132,6 +134,7 @@ struct Program {
 struct Numerics {
   bool tf32 = false;       // FP32 products round their operands to TF32
   bool half_sums = false;  // FP16 nodes sum in FP16; see half_sums.h
+  bool exact = true;       // otherwise a GPU fuses nodes, and skips the roundings between them
 };
 
 }  // namespace halfwise

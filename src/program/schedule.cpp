@@ -1,6 +1,7 @@
 #include "program/schedule.h"
 
 #include <algorithm>
+#include <numeric>
 #include <unordered_map>
 
 #include "program/arena.h"
@@ -47,7 +48,12 @@ class Scheduler {
       schedule_.outputs.push_back({view, program_[output].dtype, static_cast<int>(schedule_.outputs.size())});
     }
     schedule_.origins = program_.origins;
-    plan_arena(schedule_);
+    std::vector<std::vector<int>> touched;
+    for (const Step& step : schedule_.steps) {
+      touched.push_back({step.output.buffer});
+      for (const View& input : step.inputs) touched.back().push_back(input.buffer);
+    }
+    plan_arena(schedule_, touched);
     return std::move(schedule_);
   }
 
@@ -65,7 +71,7 @@ class Scheduler {
     if (program_[first].is_product() && kernels_[first] == current_)
       return place_product(program_[first], instruction.dtype);
     if (const auto* reduce = instruction.as<prim::Reduce>()) return place_reduce(instruction, *reduce);
-    if (const auto* concat = instruction.as<prim::Concat>()) return place_concat(instruction, concat->axis);
+    if (instruction.as<prim::Concat>() != nullptr) return place_concat(instruction);
     if (instruction.as<prim::Elementwise>() == nullptr) return place_axis_kernel(instruction);
     Expression expression = express(current_);
     View output = allocate(instruction.dtype, instruction.shape, expression.natural_order(rank_of(instruction.shape)));
@@ -100,7 +106,7 @@ class Scheduler {
   int add_term(ValueId id, Expression& expression, std::unordered_map<ValueId, int>& terms) {
     if (const auto found = terms.find(id); found != terms.end()) return found->second;
     const Instruction& instruction = program_[id];
-    Term term{.dtype = instruction.dtype};
+    Term term{.dtype = instruction.dtype, .origin = instruction.origin};
     if (kernels_[id] == current_) {
       term.kind = Term::Kind::kApply;
       term.op = instruction.as<prim::Elementwise>()->op;
@@ -177,23 +183,38 @@ class Scheduler {
     return output;
   }
 
-  View place_concat(const Instruction& instruction, int64_t axis) {
-    std::vector<Expression> parts;
-    size_t leader = 0;
-    const auto weight = [&](size_t part) {
-      return parts[part].loads.empty() ? 0 : program_[instruction.args[part]].shape[axis];
-    };
-    for (const ValueId arg : instruction.args) {
-      parts.push_back(express(arg));
-      if (weight(parts.size() - 1) > weight(leader)) leader = parts.size() - 1;
+  /// One operand of a concatenation, and where it starts in the result.
+  struct Piece {
+    Expression expression;
+    Dims start;
+    Dims shape;
+  };
+
+  /// The pieces of the concatenation `id`, down through those that are fused into it.
+  void collect_pieces(ValueId id, Dims start, std::vector<Piece>& pieces) {
+    const int64_t axis = program_[id].as<prim::Concat>()->axis;
+    for (const ValueId arg : program_[id].args) {
+      if (kernels_[arg] == current_ && program_[arg].as<prim::Concat>() != nullptr) {
+        collect_pieces(arg, start, pieces);
+      } else {
+        pieces.push_back({express(arg), start, program_[arg].shape});
+      }
+      start[axis] += program_[arg].shape[axis];
     }
-    View output =
-        allocate(instruction.dtype, instruction.shape, parts[leader].natural_order(rank_of(instruction.shape)));
-    View region = output;
-    for (size_t part = 0; part < parts.size(); ++part) {
-      region.shape = program_[instruction.args[part]].shape;
-      add_map(std::move(parts[part]), region);
-      region.offset += region.shape[axis] * region.strides[axis];
+  }
+
+  View place_concat(const Instruction& instruction) {
+    const int64_t rank = rank_of(instruction.shape);
+    std::vector<Piece> pieces;
+    collect_pieces(current_, Dims(rank, 0), pieces);
+    const auto leader = std::ranges::max_element(
+        pieces, {}, [](const Piece& piece) { return piece.expression.loads.empty() ? 0 : element_count(piece.shape); });
+    View output = allocate(instruction.dtype, instruction.shape, leader->expression.natural_order(rank));
+    for (Piece& piece : pieces) {
+      View region = output;
+      region.shape = piece.shape;
+      region.offset = std::inner_product(piece.start.begin(), piece.start.end(), output.strides.begin(), int64_t{0});
+      add_map(std::move(piece.expression), region);
     }
     return output;
   }

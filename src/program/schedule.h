@@ -19,6 +19,7 @@ struct Term {
   Scalar op = Scalar::kCast;
   std::array<int, 3> args = {};  // earlier terms; for a load, the index of the step's input
   Tensor literal = {};           // one element, of the compute_type
+  int origin = 0;
 };
 
 /// A dense array seen as [outer, length, inner], of which a kernel works along the middle axis.
@@ -26,6 +27,8 @@ struct AxisSplit {
   int64_t outer = 1;
   int64_t length = 1;
   int64_t inner = 1;
+
+  bool operator==(const AxisSplit&) const = default;
 };
 
 namespace kernel {
@@ -65,6 +68,8 @@ struct MatMul {};
 struct Conv {
   ConvGeometry geometry;
   bool transposed;
+
+  bool operator==(const Conv&) const = default;
 };
 
 }  // namespace kernel

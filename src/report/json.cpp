@@ -30,6 +30,7 @@ Json describe(const Coverage& coverage) {
           {"device", coverage.device},
           {"device_name", coverage.device_name},
           {"tf32", coverage.numerics.tf32},
+          {"exact", coverage.numerics.exact || coverage.device == "cpu"},
           {"accumulate", coverage.numerics.half_sums ? "fp16" : "fp32"}};
 }
 
@@ -137,6 +138,19 @@ Json describe(const Edit& edit) {
   return {{"kind", edit.name()}, {"tensor", edit.tensor}, {"op", edit.detail}, {"value", edit.value}};
 }
 
+Json describe(const Timings& times) {
+  Json json = {{"runs", times.seconds.size()}, {"runs_per_second", 1 / times.mean()}, {"mean_ms", times.mean() * 1000}};
+  for (const auto& [name, percent] :
+       {std::pair("min_ms", 0), {"median_ms", 50}, {"p90_ms", 90}, {"p95_ms", 95}, {"p99_ms", 99}})
+    json[name] = times.percentile(percent) * 1000;
+  return json;
+}
+
+Json describe(const Execution::Notes& notes) {
+  return {
+      {"cpu_nodes", notes.cpu_nodes}, {"compiled_kernels", notes.compiled_kernels}, {"tuned_again", notes.tuned_again}};
+}
+
 Json describe(const TradeOff& offer) {
   return {
       {"tolerance", offer.tolerance}, {"estimated_speedup", offer.speedup}, {"half_macs", offer.half_multiply_adds}};
@@ -170,6 +184,7 @@ std::string to_json(const RunResult& result) {
   Json json = document("run", true);
   json["checked"] = describe(result.coverage);
   json["fallback_ops"] = Json::array();  // an operator that halfwise lacks is an error, so no other runtime has run
+  json.update(describe(result.notes));
   for (const RunResult::Output& output : result.outputs) {
     json["outputs"].push_back({{"name", output.name},
                                {"dtype", name_of(output.dtype)},
@@ -184,10 +199,28 @@ std::string to_json(const RunResult& result) {
 std::string to_json(const BenchResult& result) {
   Json json = document("bench", true);
   json["checked"] = describe(result.coverage);
-  json["runs"] = result.seconds.size();
-  json["mean_ms"] = result.mean() * 1000;
-  for (const auto& [name, percent] : {std::pair("min_ms", 0), {"median_ms", 50}, {"p90_ms", 90}, {"p99_ms", 99}})
-    json[name] = result.percentile(percent) * 1000;
+  json.update(describe(result.times));
+  json["with_transfers"] = result.with_transfers ? describe(*result.with_transfers) : Json(nullptr);
+  json["start_seconds"] = result.start_seconds;
+  json.update(describe(result.notes));
+  json["kernels"] = Json::array();
+  for (const KernelTime& kernel : result.kernels)
+    json["kernels"].push_back(
+        {{"kernel", kernel.kernel}, {"ms", kernel.seconds * 1000}, {"types", kernel.types}, {"nodes", kernel.nodes}});
+  return dump(json);
+}
+
+std::string to_json(const BuildResult& result) {
+  Json json = document("build", true);
+  json["engine"] = result.path.string();
+  json["device_name"] = text_or_null(result.gpu);
+  json["seconds"] = result.seconds;
+  json["shapes"] = Json::object();
+  for (size_t index = 0; index < result.inputs.size(); ++index) {
+    json["shapes"][result.inputs[index]] = {
+        {"min", result.range.least[index]}, {"opt", result.range.usual[index]}, {"max", result.range.most[index]}};
+  }
+  json.update(describe(result.notes));
   return dump(json);
 }
 

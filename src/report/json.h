@@ -4,6 +4,7 @@
 #include <string>
 
 #include "compare/bench.h"
+#include "compare/build.h"
 #include "compare/compare.h"
 #include "explain/explain.h"
 #include "explain/inspect.h"
@@ -13,6 +14,7 @@ namespace halfwise {
 
 std::string to_json(const RunResult& result);
 std::string to_json(const BenchResult& result);
+std::string to_json(const BuildResult& result);
 std::string to_json(const Comparison& comparison);
 std::string to_json(const FixResult& result);
 std::string to_json(const Explanation& explanation);

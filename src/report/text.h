@@ -4,6 +4,7 @@
 #include <string>
 
 #include "compare/bench.h"
+#include "compare/build.h"
 #include "compare/compare.h"
 #include "explain/explain.h"
 #include "explain/inspect.h"
@@ -13,6 +14,7 @@ namespace halfwise {
 
 std::string to_text(const RunResult& result);
 std::string to_text(const BenchResult& result);
+std::string to_text(const BuildResult& result);
 std::string to_text(const Comparison& comparison);
 std::string to_text(const FixResult& result);
 std::string to_text(const Explanation& explanation);

@@ -89,11 +89,12 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   }
   if (groups.size() > kMostShown) inputs.emplace_back("and more");
   const bool emulated = coverage.device == "cpu";
-  return fmt::format("{} {} ({}), {} {}{}{}; not run on TensorRT.\n", verb,
+  return fmt::format("{} {} ({}), {} {}{}{}{}; not run on TensorRT.\n", verb,
                      counted(static_cast<int64_t>(coverage.samples), "sample"),
                      inputs.empty() ? "no inputs" : fmt::to_string(fmt::join(inputs, "; ")),
                      emulated ? "emulated on" : "run by halfwise on", coverage.device_name,
-                     coverage.numerics.tf32 ? " with TF32" : "", coverage.numerics.half_sums ? " with FP16 sums" : "");
+                     coverage.numerics.tf32 ? " with TF32" : "", coverage.numerics.half_sums ? " with FP16 sums" : "",
+                     emulated || coverage.numerics.exact ? "" : ", fused");
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include <algorithm>
-#include <map>
 #include <memory>
 #include <span>
 #include <string>
@@ -28,6 +27,14 @@ std::vector<double> repeat_for(double seconds, Timed timed) {
   return times;
 }
 
+struct KernelTime {
+  std::string kernel;
+  std::string types;  // "float16, float32 -> float16"
+  std::vector<std::string> nodes;
+  double seconds = 0;
+  int64_t multiply_adds = 0;
+};
+
 /// A program made ready for one back end, which it must not outlive.
 class Executable {
  public:
@@ -35,10 +42,11 @@ class Executable {
   /// Throws IndexError if the data holds an index that is out of range.
   virtual std::vector<Tensor> run(std::span<const Tensor> inputs) = 0;
 
-  /// The seconds that each of many runs takes, ascending, for about `seconds` in all. A GPU leaves out transfers.
-  virtual std::vector<double> time(std::span<const Tensor> inputs, double seconds) = 0;
-  /// The seconds that a multiply-add takes in the products of each origin. Empty unless this runs on a GPU.
-  virtual std::map<std::string, double> time_products(std::span<const Tensor> /*inputs*/) { return {}; }
+  /// The seconds that each of many runs takes, ascending, for about `seconds` in all. A GPU copies the inputs and
+  /// outputs, from and to pinned memory, only with `transfers`.
+  virtual std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool transfers) = 0;
+  /// Each kernel, or each that has products, timed alone. Empty unless this runs on a GPU.
+  virtual std::vector<KernelTime> profile(std::span<const Tensor> /*inputs*/, bool /*only_products*/) { return {}; }
 };
 
 /// Executables of one back end share its weights and working memory, so one runs at a time.

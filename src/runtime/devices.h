@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "program/builder.h"
-#include "runtime/backend.h"
+#include "runtime/gpu_backend.h"
 
 namespace halfwise {
 
@@ -17,6 +17,8 @@ class Devices {
 
   [[nodiscard]] Backend& cpu() const { return *cpu_; }
   [[nodiscard]] Backend& chosen() const { return gpu_ ? *gpu_ : *cpu_; }
+  /// Null unless that is a GPU.
+  [[nodiscard]] GpuBackend* gpu() const { return gpu_.get(); }
 
   /// A builder that computes shapes on the CPU, and what depends on the data on `backend`.
   [[nodiscard]] std::unique_ptr<Builder> builder(std::span<const Tensor> inputs, Backend& backend,
@@ -24,7 +26,7 @@ class Devices {
 
  private:
   std::unique_ptr<Backend> cpu_;
-  std::unique_ptr<Backend> gpu_;
+  std::unique_ptr<GpuBackend> gpu_;
 };
 
 }  // namespace halfwise

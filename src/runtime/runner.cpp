@@ -36,12 +36,32 @@ Runner::Runner(Model model, const Devices& devices, Backend& backend, Numerics n
   types_ = infer_types(model_);
 }
 
-Runner::Compiled Runner::compile(std::span<const Tensor> inputs, std::vector<Dims> shapes) const {
+Runner::Compiled Runner::compile(std::span<const Tensor> inputs, bool has_data) {
   const std::unique_ptr<Builder> builder = devices_.builder(inputs, backend_, numerics_);
+  if (!has_data) builder->forbid_guards();
   Lowering lowering(model_, types_, *builder, numerics_);
   Trace trace = builder->finish(instrument_(lowering));
-  return {std::move(shapes), backend_.compile(trace.program, numerics_), std::move(trace.guards)};
+  for (const std::string& node : trace.deciders) {
+    if (std::ranges::count(host_nodes_, node) == 0) host_nodes_.push_back(node);
+  }
+  Compiled compiled{shapes_of(inputs), {}, backend_.compile(trace.program, numerics_), std::move(trace.guards)};
+  for (const ValueId output : trace.program.outputs) compiled.output_shapes.push_back(trace.program[output].shape);
+  return compiled;
 }
+
+Runner::Compiled Runner::compile_for_shapes(const std::vector<Dims>& shapes) {
+  std::vector<Tensor> inputs;
+  for (size_t index = 0; index < shapes.size(); ++index)
+    inputs.emplace_back(model_.graph.inputs[index].dtype, shapes[index], nullptr);
+  return compile(inputs, false);
+}
+
+void Runner::remember(Compiled compiled) {
+  cache_.push_front(std::move(compiled));
+  if (cache_.size() > kMostCachedShapes) cache_.pop_back();
+}
+
+void Runner::prepare(std::span<const Tensor> inputs) { remember(compile(typed(inputs))); }
 
 std::vector<Tensor> Runner::typed(std::span<const Tensor> inputs) const {
   std::vector<Tensor> result(inputs.begin(), inputs.end());
@@ -50,28 +70,25 @@ std::vector<Tensor> Runner::typed(std::span<const Tensor> inputs) const {
   return result;
 }
 
-std::vector<double> Runner::time(std::span<const Tensor> inputs, double seconds) {
+std::vector<double> Runner::time(std::span<const Tensor> inputs, double seconds, bool transfers) {
   run(inputs);
-  return cache_.front().executable->time(typed(inputs), seconds);
+  return cache_.front().executable->time(typed(inputs), seconds, transfers);
 }
 
-std::map<std::string, double> Runner::time_products(std::span<const Tensor> inputs) {
+std::vector<KernelTime> Runner::profile(std::span<const Tensor> inputs, bool only_products) {
   run(inputs);
-  return cache_.front().executable->time_products(typed(inputs));
+  return cache_.front().executable->profile(typed(inputs), only_products);
 }
 
 std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) {
   const std::vector<Tensor> typed = this->typed(inputs);
-  std::vector<Dims> shapes;
-  shapes.reserve(typed.size());
-  for (const Tensor& input : typed) shapes.push_back(input.shape());
+  const std::vector<Dims> shapes = shapes_of(typed);
   if (const auto cached = std::ranges::find(cache_, shapes, &Compiled::shapes); cached != cache_.end()) {
     cache_.splice(cache_.begin(), cache_, cached);
     if (auto results = speculate(*cached->executable, cached->guards, typed)) return std::move(*results);
     cache_.pop_front();
   }
-  cache_.push_front(compile(typed, std::move(shapes)));
-  if (cache_.size() > kMostCachedShapes) cache_.pop_back();
+  remember(compile(typed));
   std::vector<Tensor> results = cache_.front().executable->run(typed);
   results.resize(results.size() - cache_.front().guards.size());
   return results;

@@ -29,19 +29,28 @@ class Runner {
   /// The outputs, in the model's order. Inputs beyond the model's own are for the instrument.
   std::vector<Tensor> run(std::span<const Tensor> inputs);
 
+  /// Compiles for these inputs, without running.
+  void prepare(std::span<const Tensor> inputs);
   /// See Executable.
-  std::vector<double> time(std::span<const Tensor> inputs, double seconds);
-  std::map<std::string, double> time_products(std::span<const Tensor> inputs);
+  std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool transfers = false);
+  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_products = false);
 
- private:
+  /// The nodes so far whose shapes or branches depend on the data, and which the host therefore takes part in.
+  [[nodiscard]] const std::vector<std::string>& host_nodes() const { return host_nodes_; }
+
   struct Compiled {
     std::vector<Dims> shapes;
-    std::unique_ptr<Executable> executable;
+    std::vector<Dims> output_shapes;
+    std::shared_ptr<Executable> executable;
     std::vector<Tensor> guards;
   };
+  /// A program for any inputs of these shapes, which the runner does not keep. Throws InputError if there is none.
+  Compiled compile_for_shapes(const std::vector<Dims>& shapes);
 
+ private:
   [[nodiscard]] std::vector<Tensor> typed(std::span<const Tensor> inputs) const;
-  [[nodiscard]] Compiled compile(std::span<const Tensor> inputs, std::vector<Dims> shapes) const;
+  Compiled compile(std::span<const Tensor> inputs, bool has_data = true);
+  void remember(Compiled compiled);
 
   Model model_;
   Types types_;
@@ -50,6 +59,7 @@ class Runner {
   Numerics numerics_;
   Instrument instrument_;
   std::list<Compiled> cache_;  // the most recently used first
+  std::vector<std::string> host_nodes_;
 };
 
 }  // namespace halfwise

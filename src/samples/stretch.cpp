@@ -28,10 +28,11 @@ std::pair<std::string, Dims> parse_entry(const std::string& entry) {
 
 }  // namespace
 
-Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes) {
+std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::string& shapes,
+                                 const std::vector<Dims>& otherwise) {
   std::vector<std::optional<Dims>> wanted(inputs.size());
   std::map<std::string, int64_t> named_axes;
-  for (const std::string& entry : split(shapes, ',')) {
+  for (const std::string& entry : shapes.empty() ? std::vector<std::string>() : split(shapes, ',')) {
     const auto [name, shape] = parse_entry(entry);
     bool found = false;
     for (size_t index = 0; index < inputs.size(); ++index) {
@@ -39,7 +40,9 @@ Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const st
       if (!matches(name, port.name)) continue;
       found = true;
       if (wanted[index] && name != port.name) continue;  // an exact name beats a pattern
-      bool fits = shape.size() == sample.inputs[index].shape().size();
+      bool fits = shape.size() == (port.shape          ? port.shape->size()
+                                   : otherwise.empty() ? shape.size()
+                                                       : otherwise[index].size());
       for (size_t axis = 0; fits && port.shape && axis < shape.size(); ++axis) {
         const Axis& declared = (*port.shape)[axis];
         fits = declared.size.value_or(shape[axis]) == shape[axis];
@@ -54,14 +57,33 @@ Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const st
     if (!found) throw InputError("the model has no input '{}'; `halfwise inspect` lists its inputs", name);
   }
 
+  std::vector<Dims> resolved;
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Port& port = inputs[index];
+    Dims& shape = resolved.emplace_back(wanted[index].value_or(otherwise.empty() ? Dims() : otherwise[index]));
+    if (wanted[index]) continue;
+    if (otherwise.empty() && port.shape) {
+      for (const Axis& axis : *port.shape) shape.push_back(axis.size.value_or(-1));
+    }
+    for (size_t axis = 0; port.shape && axis < shape.size(); ++axis) {
+      const auto grown = named_axes.find((*port.shape)[axis].name);
+      if (grown != named_axes.end()) shape[axis] = grown->second;
+    }
+    if (otherwise.empty() && (!port.shape || std::ranges::count(shape, -1) > 0)) {
+      throw InputError(
+          "the input '{}' has the dynamic shape {}; give its sizes as in --shapes {}:1x3x224x224, or give --inputs",
+          port.name, port.shape_text(), port.name);
+    }
+  }
+  return resolved;
+}
+
+Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes) {
+  const std::vector<Dims> wanted = resolve_shapes(inputs, shapes, shapes_of(sample.inputs));
   Sample result{sample.name + " at the largest shape", {}};
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Tensor& given = sample.inputs[index];
-    Dims shape = wanted[index].value_or(given.shape());
-    for (size_t axis = 0; !wanted[index] && inputs[index].shape && axis < shape.size(); ++axis) {
-      const auto grown = named_axes.find((*inputs[index].shape)[axis].name);
-      if (grown != named_axes.end()) shape[axis] = grown->second;
-    }
+    const Dims& shape = wanted[index];
     if (given.size() == 0 && element_count(shape) > 0) {
       throw InputError("the input '{}' is empty in '{}', so it cannot be repeated; add a sample of the largest shape",
                        inputs[index].name, sample.name);

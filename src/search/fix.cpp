@@ -59,6 +59,20 @@ std::set<std::string> needed_wide(const Diagnosis& diagnosis, const std::vector<
   return ids;
 }
 
+/// The seconds that a multiply-add takes in the products of each node.
+std::map<std::string, double> rates_of(const std::vector<KernelTime>& kernels) {
+  std::map<std::string, std::pair<double, double>> totals;
+  for (const KernelTime& kernel : kernels) {
+    for (const std::string& node : kernel.nodes) {
+      totals[node].first += kernel.seconds;
+      totals[node].second += static_cast<double>(kernel.multiply_adds);
+    }
+  }
+  std::map<std::string, double> rates;
+  for (const auto& [node, total] : totals) rates[node] = total.first / total.second;
+  return rates;
+}
+
 class Fixer {
  public:
   Fixer(const Job& job, const FixOptions& options, Precision precision)
@@ -250,8 +264,8 @@ class Fixer {
     job_.options.progress("timing the products");
     const std::vector<Tensor>& inputs = job_.samples[0].inputs;
     try {
-      options.rates = {runner_of(retyper.model()).time_products(inputs),
-                       runner_of(retyper.apply(retyper.plain_plan())).time_products(inputs),
+      options.rates = {rates_of(runner_of(retyper.model()).profile(inputs, true)),
+                       rates_of(runner_of(retyper.apply(retyper.plain_plan())).profile(inputs, true)),
                        kLaunchSeconds * static_cast<double>(reference_.samples().size())};
     } catch (const InputError&) {
       options.rates = {};  // with everything in 16 bits, an index or a shape can go wrong

@@ -90,6 +90,13 @@ Tensor Tensor::reshaped(Dims shape) const {
   return {dtype_, std::move(shape), storage_};
 }
 
+std::vector<Dims> shapes_of(std::span<const Tensor> tensors) {
+  std::vector<Dims> shapes;
+  shapes.reserve(tensors.size());
+  for (const Tensor& tensor : tensors) shapes.push_back(tensor.shape());
+  return shapes;
+}
+
 Tensor Tensor::transposed(const Dims& order) const {
   Tensor result(dtype_, permuted(shape_, order));
   const Dims strides = permuted(row_major_strides(shape_), order);

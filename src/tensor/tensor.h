@@ -63,6 +63,8 @@ struct NamedTensor {
   Tensor tensor;
 };
 
+std::vector<Dims> shapes_of(std::span<const Tensor> tensors);
+
 /// Uninitialised memory, aligned for any vector load.
 std::shared_ptr<std::byte> allocate_bytes(size_t count);
 

@@ -6,9 +6,9 @@
 #include <random>
 #include <set>
 
+#include "cuda/candidates.h"
 #include "cuda/compiler.h"
 #include "cuda/cuda_backend.h"
-#include "cuda/kernel_source.h"
 #include "cuda/libraries.h"
 
 namespace halfwise {
@@ -23,11 +23,20 @@ class CompilingBackend final : public Backend {
   [[nodiscard]] std::string name() const override { return "NVRTC"; }
 
   std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override {
-    constexpr int kOldest = 75;
-    for (const Step& step : make_schedule(program, {.stores_halves = true, .weights_channels_last = true}).steps) {
-      if (std::holds_alternative<kernel::MatMul>(step.kernel)) continue;
-      const auto [source, unseen] = seen_.insert(cuda::generate_kernel(step).source);
-      EXPECT_TRUE(!unseen || !cuda::compile_kernel(*source, kOldest).empty());
+    // A fused program is compiled for the GPU that has the most kernels of its own, and an exact one for the oldest.
+    const cuda::GpuTraits gpu = numerics.exact ? cuda::GpuTraits{75, 40, 64 << 10} : kHopper;
+    const auto merged = cuda::operations_for(program, gpu, numerics);
+    const cuda::Setting setting{merged.first, gpu, numerics};
+    for (const Operation& operation : merged.second) {
+      const std::vector<cuda::Candidate> candidates = cuda::candidates_for(operation, setting);
+      for (const cuda::Candidate* candidate : {&candidates.front(), &candidates.back()}) {
+        for (const auto& call : candidate->make(cuda::Style::kTailored).list) {
+          const auto* kernel = std::get_if<cuda::KernelCall>(&call);
+          if (kernel != nullptr && seen_.insert(kernel->source).second) {
+            EXPECT_FALSE(cuda::compile_kernel(kernel->source, gpu.architecture).empty());
+          }
+        }
+      }
     }
     return cpu_devices().cpu().compile(program, numerics);
   }

@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "cuda/call.h"
 #include "program/arithmetic.h"
 #include "program/movement.h"
 #include "runtime/devices.h"
@@ -18,6 +19,8 @@ constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Values = std::vector<Value>;
 using Function = std::function<Value(const Values&)>;
+
+constexpr cuda::GpuTraits kHopper{90, 132, 227 << 10};
 
 const Devices& cpu_devices();
 

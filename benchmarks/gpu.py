@@ -1,0 +1,177 @@
+"""Times halfwise's FP16 engines against torch.compile with a CUDA graph, on one GPU, and prints a Markdown table.
+
+    python benchmarks/gpu.py [--program build/halfwise] [--rows roberta:1 resnet50:32]
+
+Needs torch, timm, transformers and onnx. The weights are generated. halfwise starts from the exported FP32 file, with
+FP32 inputs and outputs; PyTorch gets FP16 channels-last inputs. Neither side counts transfers. The errors are the RMS
+of the difference from PyTorch's FP32 outputs, over the RMS of those.
+"""
+
+import argparse
+import json
+import multiprocessing
+import statistics
+import subprocess
+import tempfile
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import timm
+import torch
+import torch._inductor.config
+import transformers
+
+ROWS = ["roberta:1", "roberta:32", "resnet50:1", "resnet50:32", "vit_base_patch16_224:32"]
+MOST_ERROR = 2  # times PyTorch's own in FP16
+
+
+class Roberta(torch.nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        self.net = transformers.RobertaModel(transformers.RobertaConfig(max_position_embeddings=514, type_vocab_size=1))
+
+    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        result = self.net(input_ids=ids, attention_mask=mask)
+        return result.last_hidden_state, result.pooler_output
+
+
+def make(row: str) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
+    """The FP32 model and its inputs, the same in every process."""
+    name, size = row.split(":")
+    batch = int(size)
+    torch.manual_seed(0)
+    if name == "roberta":
+        mask = (torch.arange(128) < 100).expand(batch, 1, 1, 128).contiguous()
+        return Roberta().eval(), {"ids": torch.randint(3, 50000, (batch, 128)), "mask": mask}
+    # timm starts each residual branch of a ResNet at zero, which would hide its errors.
+    options = {"zero_init_last": False} if name.startswith("resnet") else {}
+    return timm.create_model(name, **options).eval(), {"image": torch.randn(batch, 3, 224, 224)}
+
+
+def export(row: str, folder: Path) -> None:
+    warnings.simplefilter("ignore")
+    model, inputs = make(row)
+    folder.mkdir(parents=True, exist_ok=True)
+    np.savez(folder / "sample.npz", **{name: value.numpy() for name, value in inputs.items()})
+    torch.onnx.export(
+        model, tuple(inputs.values()), folder / "model.onnx", input_names=list(inputs), opset_version=17, dynamo=False
+    )
+
+
+def compiled(row: str) -> Callable[[], Any]:
+    torch.backends.cudnn.benchmark = True
+    torch._inductor.config.freezing = True
+    model, inputs = make(row)
+    model = model.cuda().half()
+    values = [value.cuda() for value in inputs.values()]
+    if "image" in inputs:
+        model = model.to(memory_format=torch.channels_last)
+        values = [values[0].half().to(memory_format=torch.channels_last)]
+    fast = torch.compile(model, dynamic=False)
+    return lambda: fast(*values)
+
+
+def fill_compile_cache(row: str) -> None:
+    with torch.no_grad():
+        compiled(row)()
+
+
+def graph_milliseconds(call: Callable[[], Any]) -> float:
+    with torch.cuda.stream(torch.cuda.Stream()):
+        for _ in range(3):
+            call()
+    torch.cuda.synchronize()
+    graph = torch.cuda.CUDAGraph()
+    with torch.cuda.graph(graph):
+        call()
+    # As `halfwise bench` does it: a fifth of a second to warm up, and then a second of runs.
+    for budget in (200, 1000):
+        times: list[float] = []
+        while sum(times) < budget:
+            start, end = torch.cuda.Event(enable_timing=True), torch.cuda.Event(enable_timing=True)
+            start.record()
+            graph.replay()
+            end.record()
+            end.synchronize()
+            times.append(start.elapsed_time(end))
+    return statistics.median(times)
+
+
+def arrays(outputs: Any) -> list[np.ndarray]:
+    return [output.float().cpu().numpy() for output in (outputs if isinstance(outputs, tuple) else [outputs])]
+
+
+def error(outputs: list[np.ndarray], exact: list[np.ndarray]) -> float:
+    return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(outputs, exact, strict=True)]))
+
+
+def measure(program: str, row: str, folder: Path) -> float:
+    """Prints a row of the table, and returns how many times faster halfwise is."""
+
+    def halfwise(*words: object) -> Any:
+        command = [
+            program,
+            *words,
+            "--inputs",
+            folder / "sample.npz",
+            "--device",
+            "cuda",
+            "--json",
+            folder / "report.json",
+        ]
+        subprocess.run(list(map(str, command)), check=True, stdout=subprocess.DEVNULL)
+        return json.loads((folder / "report.json").read_text())
+
+    engine = folder / "model.engine"
+    built = halfwise("build", folder / "model.onnx", "--precision", "fp16", "-o", engine)
+    ours = halfwise("bench", engine)
+    names = [output["name"] for output in halfwise("run", engine, "--save-outputs", folder / "outputs.npz")["outputs"]]
+    with torch.no_grad():
+        call = compiled(row)
+        theirs = graph_milliseconds(call)
+        torch.backends.cudnn.allow_tf32 = False
+        model, inputs = make(row)
+        exact = arrays(model.cuda()(*(value.cuda() for value in inputs.values())))
+        torch.backends.cudnn.allow_tf32 = True
+        errors = [error([np.load(folder / "outputs.npz")[name] for name in names], exact), error(arrays(call()), exact)]
+    torch.compiler.reset()
+    ratio = float(theirs / ours["median_ms"])
+    cells = [
+        *row.split(":"),
+        f"{theirs:.3f} ms",
+        f"{ours['median_ms']:.3f} ms",
+        f"{ratio:.2f}",
+        f"{errors[1]:.1e}",
+        f"{errors[0]:.1e}",
+    ]
+    print("| " + " | ".join([*cells, f"{built['seconds']:.1f} s", f"{ours['start_seconds']:.1f} s"]) + " |", flush=True)
+    if not errors[0] <= MOST_ERROR * errors[1]:
+        raise SystemExit(f"halfwise's outputs for {row} are wrong")
+    return ratio
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--program", default="halfwise")
+    parser.add_argument("--rows", nargs="+", default=ROWS, metavar="MODEL:BATCH", help="roberta, or a name of timm's")
+    parser.add_argument("--keep", type=Path, metavar="DIR", help="where to leave the models and the engines")
+    args = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        folders = {row: (args.keep or Path(scratch)) / row.replace(":", "-") for row in args.rows}
+        with multiprocessing.get_context("spawn").Pool(min(2 * len(folders), multiprocessing.cpu_count())) as pool:
+            jobs = [pool.apply_async(fill_compile_cache, (row,)) for row in folders]
+            jobs += [pool.apply_async(export, item) for item in folders.items()]
+            for job in jobs:
+                job.get()
+        print(f"On {torch.cuda.get_device_name()}, against PyTorch {torch.__version__}.\n")
+        print("| Model | Batch | torch.compile | halfwise | Times faster | Its error | Our error | Build | Load |")
+        print("|---" * 9 + "|")
+        ratios = [measure(args.program, row, folder) for row, folder in folders.items()]
+    print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f} times faster.")
+
+
+if __name__ == "__main__":
+    main()

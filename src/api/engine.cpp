@@ -1,0 +1,130 @@
+#include "halfwise/engine.h"
+
+#include <bit>
+#include <deque>
+#include <mutex>
+
+#include "runtime/tuning.h"
+
+namespace halfwise {
+inline namespace v1 {
+namespace {
+
+/// Gives the library's exceptions the one public type.
+template <class Work>
+auto guarded(Work work) {
+  try {
+    return work();
+  } catch (const std::exception& error) {
+    throw Error(error.what());
+  }
+}
+
+template <class Pointer>
+void check_buffers(const std::vector<Pointer>& buffers, const std::vector<TensorInfo>& tensors,
+                   const std::vector<Shape>& shapes) {
+  constexpr uintptr_t kAlignment = 256;
+  if (buffers.size() != tensors.size())
+    throw InputError("{} buffers are given for {} tensors; give one for each, in their order", buffers.size(),
+                     tensors.size());
+  for (size_t index = 0; index < buffers.size(); ++index) {
+    if (element_count(shapes[index]) > 0 &&
+        (buffers[index] == nullptr || std::bit_cast<uintptr_t>(buffers[index]) % kAlignment != 0))
+      throw InputError(
+          "the buffer for '{}' is null or not aligned; start it on a multiple of {} bytes, as cudaMalloc does",
+          tensors[index].name, kAlignment);
+  }
+}
+
+}  // namespace
+
+struct Engine::State {
+  explicit State(const std::string& path)
+      : file(load_engine(path)),
+        devices(DeviceChoice::kCuda),
+        runner(file.model, devices, devices.chosen(), file.numerics) {
+    start_engine(file, runner, *devices.gpu());
+    const Graph& graph = file.model.graph;
+    const auto describe = [](const std::string& name, DType dtype) {
+      return TensorInfo{name, std::string(name_of(dtype)), size_of(dtype), {}, {}, {}};
+    };
+    for (size_t index = 0; index < graph.inputs.size(); ++index) {
+      TensorInfo& input = inputs.emplace_back(describe(graph.inputs[index].name, graph.inputs[index].dtype));
+      input.min_shape = file.range.least[index];
+      input.opt_shape = file.range.usual[index];
+      input.max_shape = file.range.most[index];
+    }
+    for (const Port& output : graph.outputs) outputs.push_back(describe(output.name, runner.types().at(output.name)));
+    program_for(file.range.usual);
+  }
+
+  Runner::Compiled program_for(const std::vector<Shape>& shapes) {
+    constexpr size_t kMostShapes = 1024;
+    {
+      const std::scoped_lock lock(looking);
+      const auto found = std::ranges::find(programs, shapes, &Runner::Compiled::shapes);
+      if (found != programs.end()) return *found;
+    }
+    if (shapes.size() != inputs.size())
+      throw InputError("{} shapes are given for {} inputs; give one for each, in their order", shapes.size(),
+                       inputs.size());
+    file.range.check(file.model.graph.inputs, shapes);
+    const std::scoped_lock lock(compiling);
+    Runner::Compiled program = runner.compile_for_shapes(shapes);
+    const std::scoped_lock listing(looking);
+    if (programs.size() == kMostShapes) programs.pop_front();
+    return programs.emplace_back(std::move(program));
+  }
+
+  EngineFile file;
+  Devices devices;
+  Runner runner;
+  std::vector<TensorInfo> inputs;
+  std::vector<TensorInfo> outputs;
+  std::mutex compiling;
+  std::mutex looking;  // held briefly, so that a known shape never waits for a new one
+  std::deque<Runner::Compiled> programs;
+};
+
+Engine::Engine(const std::string& path) : state_(guarded([&] { return std::make_shared<State>(path); })) {}
+
+const std::vector<TensorInfo>& Engine::inputs() const { return state_->inputs; }
+
+const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs; }
+
+struct Context::State {
+  std::shared_ptr<Engine::State> engine;
+  Runner::Compiled program;
+  std::unique_ptr<Lane> lane;
+};
+
+Context::Context(const Engine& engine)
+    : state_(guarded([&shared = engine.state_] {
+        return std::make_unique<State>(
+            State{shared, shared->program_for(shared->file.range.usual), shared->devices.gpu()->open_lane()});
+      })) {}
+
+Context::~Context() = default;
+Context::Context(Context&& other) noexcept = default;
+Context& Context::operator=(Context&& other) noexcept = default;
+
+void Context::set_input_shapes(const std::vector<Shape>& shapes) {
+  if (shapes != state_->program.shapes) state_->program = guarded([&] { return state_->engine->program_for(shapes); });
+}
+
+const std::vector<Shape>& Context::output_shapes() const { return state_->program.output_shapes; }
+
+void Context::enqueue(const std::vector<const void*>& inputs, const std::vector<void*>& outputs, CUstream_st* stream) {
+  guarded([&] {
+    check_buffers(inputs, state_->engine->inputs, state_->program.shapes);
+    check_buffers(outputs, state_->engine->outputs, output_shapes());
+    state_->lane->enqueue(state_->program.executable, inputs, outputs, stream);
+  });
+}
+
+void Context::synchronize(CUstream_st* stream) {
+  guarded([&] { state_->lane->finish(stream); });
+}
+
+}  // namespace v1
+}  // namespace halfwise

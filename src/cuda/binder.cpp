@@ -1,0 +1,149 @@
+#include "cuda/binder.h"
+
+#include "cuda/audit.h"
+#include "cuda/generators.h"
+
+namespace halfwise::cuda {
+namespace {
+
+CUtensorMap describe(const Tiling& tiling, std::byte* address) {
+  constexpr cuuint32_t kTerms = 64;
+  const View& data = tiling.data;
+  const std::vector<cuuint64_t> sizes(data.shape.rbegin(), data.shape.rend());
+  std::vector<cuuint64_t> strides(data.strides.rbegin() + 1, data.strides.rend());
+  for (cuuint64_t& stride : strides) stride *= size_of(data.dtype);
+  CUtensorMap map = {};
+  if (sizes.size() == 2) {
+    const std::array<cuuint32_t, 2> box = {kTerms, static_cast<cuuint32_t>(tiling.rows)};
+    const std::array<cuuint32_t, 2> steps = {1, 1};
+    HALFWISE_CU(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, address, sizes.data(), strides.data(),
+                box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+                CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+    return map;
+  }
+  const std::vector<int> lowest(tiling.lowest.begin(), tiling.lowest.end());
+  const std::vector<int> highest(tiling.highest.begin(), tiling.highest.end());
+  const std::array<cuuint32_t, 4> steps = {1, static_cast<cuuint32_t>(tiling.strides[0]),
+                                           static_cast<cuuint32_t>(tiling.strides[1]), 1};
+  HALFWISE_CU(cuTensorMapEncodeIm2col, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, address, sizes.data(), strides.data(),
+              lowest.data(), highest.data(), kTerms, tiling.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+              CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
+  return map;
+}
+
+}  // namespace
+
+Place::Place(const View& view, const Schedule& schedule, Constants& constants)
+    : buffer_(view.buffer), bytes_(view.offset * static_cast<int64_t>(size_of(view.dtype))) {
+  if (buffer_ >= 0 && schedule.buffers[buffer_].is_constant())
+    constant_ = constants.get(schedule.buffers[buffer_].constant);
+}
+
+std::byte* Place::in(const Queue& queue) const {
+  if (constant_) return constant_.get() + bytes_;
+  return buffer_ == kFaultFlag ? queue.fault_flag
+                               : (buffer_ == kScratch ? queue.scratch : queue.buffers[buffer_]) + bytes_;
+}
+
+std::function<void(Queue&)> Binder::bind(const KernelCall& call, const Schedule& schedule) {
+  std::vector<std::pair<size_t, Place>> places;
+  for (const auto& [word, what] : call.addresses) {
+    const auto* view = std::get_if<View>(&what);
+    places.emplace_back(
+        word, view != nullptr ? Place(*view, schedule, constants_) : Place(constants_.get(std::get<Packing>(what))));
+  }
+  const std::optional<Place> tiled =
+      call.tiling ? std::optional(Place(call.tiling->data, schedule, constants_)) : std::nullopt;
+  CUlaunchConfig shape = {};
+  shape.gridDimX = call.blocks;
+  shape.gridDimY = call.blocks_y;
+  shape.blockDimX = call.threads;
+  shape.gridDimZ = shape.blockDimY = shape.blockDimZ = 1;
+  shape.sharedMemBytes = call.shared_bytes;
+  shape.hStream = device_.stream();
+  return [function = kernels_.function(call.source), fixed = call.words, places = std::move(places), tiled,
+          tiling = call.tiling, shape, cluster = static_cast<unsigned>(call.cluster),
+          may_overlap = device_.traits().architecture >= 90](Queue& queue) {
+    std::vector<int64_t> words = fixed;
+    for (const auto& [word, place] : places) words[word] = std::bit_cast<int64_t>(place.in(queue));
+    CUtensorMap map = tiled ? describe(*tiling, tiled->in(queue)) : CUtensorMap{};
+    std::vector<CUlaunchAttribute> attributes;
+    if (may_overlap && queue.after_own_kernel) {
+      attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+      attributes.back().value.programmaticStreamSerializationAllowed = 1;
+    }
+    if (cluster > 1) {
+      attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_CLUSTER_DIMENSION;
+      attributes.back().value.clusterDim = {cluster, 1, 1};
+    }
+    CUlaunchConfig config = shape;
+    config.attrs = attributes.data();
+    config.numAttrs = attributes.size();
+    std::array<void*, 2> arguments = {words.data(), &map};
+    HALFWISE_CU(cuLaunchKernelEx, &config, function, arguments.data(), nullptr);
+    queue.after_own_kernel = true;
+  };
+}
+
+bool Binder::passes_audit(Step step, const LibraryLaunch& launch, const Setting& setting) {
+  Schedule own;
+  own.buffers.resize(step.inputs.size() + 1);
+  for (size_t index = 0; index < own.buffers.size(); ++index) {
+    View& view = index < step.inputs.size() ? step.inputs[index] : step.output;
+    view.buffer = static_cast<int>(index);
+    view.offset = 0;
+  }
+  const KernelCall call = direct_convolution(operation_of(step).parts[0], {own, setting.gpu, {}}, Style::kTailored);
+  kernels_.compile({Calls{{call}}}, false);
+  const auto direct = [launch = bind(call, own)](std::span<const std::byte* const> inputs, std::byte* output,
+                                                 std::byte* /*workspace*/) {
+    Queue queue;
+    for (const std::byte* input : inputs) queue.buffers.push_back(const_cast<std::byte*>(input));  // only read
+    queue.buffers.push_back(output);
+    launch(queue);
+  };
+  return Audit(device_, step, {direct}).passes(launch);
+}
+
+std::optional<LibraryLaunch> Binder::library_launch(const LibraryCall& call, const Setting& setting, bool on_record) {
+  if (std::holds_alternative<kernel::MatMul>(call.step.kernel)) {
+    if (!matrices_) matrices_.emplace(device_);
+    return matrices_->prepare(call.step, setting.numerics, call.rank);
+  }
+  if (!convolutions_) convolutions_.emplace(device_);
+  std::optional<LibraryLaunch> launch = convolutions_->prepare(call.step, setting.numerics, call.rank);
+  if (!launch || (on_record && recorded_cudnn_version_ == Convolutions::version())) return launch;
+  const std::pair key(convolution_id(call.step, setting.numerics), call.rank);
+  if (!audited_.contains(key)) audited_.emplace(key, passes_audit(call.step, *launch, setting));
+  return audited_.at(key) ? launch : std::nullopt;
+}
+
+std::optional<Bound> Binder::bind(const Calls& calls, const Setting& setting, bool on_record) {
+  constexpr int64_t kAlignment = 256;
+  const size_t workspace_start = round_up(static_cast<int64_t>(calls.scratch_bytes), kAlignment);
+  Bound bound{{}, workspace_start};
+  for (const auto& call : calls.list) {
+    if (const auto* kernel = std::get_if<KernelCall>(&call)) {
+      bound.launches.push_back(bind(*kernel, setting.schedule));
+      continue;
+    }
+    const auto& product = std::get<LibraryCall>(call);
+    const std::optional<LibraryLaunch> launch = library_launch(product, setting, on_record);
+    if (!launch) return std::nullopt;
+    bound.scratch_bytes = std::max(bound.scratch_bytes, workspace_start + launch->workspace_bytes);
+    std::vector<Place> inputs;
+    inputs.reserve(product.step.inputs.size());
+    for (const View& input : product.step.inputs) inputs.emplace_back(input, setting.schedule, constants_);
+    bound.launches.emplace_back([launch, inputs, output = Place(product.step.output, setting.schedule, constants_),
+                                 workspace_start](Queue& queue) {
+      std::vector<const std::byte*> addresses;
+      addresses.reserve(inputs.size());
+      for (const Place& input : inputs) addresses.push_back(input.in(queue));
+      launch->queue(addresses, output.in(queue), queue.scratch + workspace_start);
+      queue.after_own_kernel = false;
+    });
+  }
+  return bound;
+}
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,224 @@
+// What every generated kernel starts with. The functions of single elements have the meaning that scalar.h gives
+// them, and so the same results as the CPU's.
+typedef signed char i8;
+typedef unsigned char u8;
+typedef unsigned short u16;
+typedef long long i64;
+typedef unsigned long long u64;
+#define FN __device__ __forceinline__
+#define EACH(name, count) _Pragma("unroll") for (int name = 0; name < (count); ++name)
+
+template <int kDropped>
+FN float drop_bits(float x) {
+  const unsigned bits = __float_as_uint(x), half = 1u << (kDropped - 1);
+  return __uint_as_float(x != x ? 0x7fc00000u : (bits + half - 1 + ((bits >> kDropped) & 1)) & ~(2 * half - 1));
+}
+
+struct f16 {
+  u16 bits;
+  f16() = default;
+  FN explicit f16(float x) { asm("cvt.rn.f16.f32 %0, %1;" : "=h"(bits) : "f"(x)); }
+  FN explicit operator float() const {
+    float x;
+    asm("cvt.f32.f16 %0, %1;" : "=f"(x) : "h"(bits));
+    return x;
+  }
+};
+
+struct bf16 {
+  u16 bits;
+  bf16() = default;
+  FN explicit bf16(float x) : bits(__float_as_uint(drop_bits<16>(x)) >> 16) {}
+  FN explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
+};
+
+/// Rounds two values into one word, the first into its lower half.
+template <class Half>
+FN unsigned pair_of(float low, float high) {
+  return Half(low).bits | unsigned(Half(high).bits) << 16;
+}
+#if __CUDA_ARCH__ >= 800
+template <>
+FN unsigned pair_of<f16>(float low, float high) {
+  unsigned word;
+  asm("cvt.rn.f16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+template <>
+FN unsigned pair_of<bf16>(float low, float high) {
+  unsigned word;
+  asm("cvt.rn.bf16x2.f32 %0, %1, %2;" : "=r"(word) : "f"(high), "f"(low));
+  return word;
+}
+#endif
+
+template <class T>
+FN T larger(T a, T b) {
+  return a > b || a != a ? a : b;
+}
+template <class T>
+FN T smaller(T a, T b) {
+  return a < b || a != a ? a : b;
+}
+template <class T>
+FN bool sorts_below(T a, T b) {
+  return a < b || (b != b && a == a);
+}
+template <class T>
+FN T logistic(T x) {
+  const T small = exp(-fabs(x));
+  return (x < 0 ? small : T(1)) / (small + 1);
+}
+template <class T>
+FN bool is_minus_one(T x) {
+  return T(-1) < T(0) && x == T(-1);
+}
+template <class T>
+FN T whole_quotient(T a, T b) {
+  return b == 0 || is_minus_one(b) ? T(u64(a) * u64(b)) : a / b;
+}
+template <class T>
+FN T whole_remainder(T a, T b) {
+  return b == 0 || is_minus_one(b) ? T(0) : a % b;
+}
+template <class T>
+FN T whole_power(T base, T exponent) {
+  if (T(-1) < T(0) && i64(exponent) < 0 && base != 1 && !is_minus_one(base)) return 0;
+  u64 result = 1;
+  for (u64 square = base, left = exponent; left != 0; left >>= 1, square *= square) {
+    if (left & 1) result *= square;
+  }
+  return T(result);
+}
+
+// For 16-bit nodes: right to within a tenth of FP16's rounding, and the same on NaN and the infinities.
+
+FN float rough_exp2(float x) {
+  asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
+  return x;
+}
+FN float rough_exp(float x) { return __expf(x); }
+FN float rough_quotient(float a, float b) {
+  asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+}
+FN float rough_logistic(float x) { return rough_quotient(1, 1 + __expf(-x)); }
+FN float rough_larger(float a, float b) {
+#if __CUDA_ARCH__ >= 800
+  asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
+  return a;
+#else
+  return larger(a, b);
+#endif
+}
+/// erfc(x) is 2 to the power of -x times a polynomial. Near 0, subtracting that from 1 would cancel.
+FN float rough_erf(float x) {
+  const float size = fabs(x);
+  const float rate =
+      fmaf(fmaf(fmaf(fmaf(0.00291394f, size, -0.02950106f), size, 0.14861293f), size, 0.91848914f), size, 1.627901f);
+  return size < 0.0078125f ? x * 1.12837f : copysignf(1 - rough_exp2(-size * rate), x);
+}
+
+/// A kernel may start while the one before it runs. This waits for that one's results, and lets the next one start.
+FN void await_inputs() {
+#if __CUDA_ARCH__ >= 900
+  asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
+#endif
+}
+
+/// Tells the compiler that an address from the arguments is not in shared or local memory.
+template <class T>
+FN T* in_global(T* address) {
+  __builtin_assume(__isGlobal(address));
+  return address;
+}
+
+// Division by a number that the host has turned into a multiplier.
+FN unsigned quotient(unsigned n, i64 magic) { return (__umulhi(n, unsigned(magic)) + n) >> int(magic >> 32); }
+FN u64 quotient(u64 n, i64 magic) { return magic == 0 ? n : __umul64hi(n, magic); }
+
+/// The offset of element n of a view of any rank: its innermost stride, a count, and then pairs of a divisor and a
+/// factor.
+FN u64 walk(const i64* view, u64 n) {
+  u64 offset = n * view[0];
+  for (int axis = 0; axis < view[1]; ++axis) offset += quotient(n, view[2 + 2 * axis]) * view[3 + 2 * axis];
+  return offset;
+}
+
+/// Consecutive elements, which move in words of up to 16 bytes.
+template <class T, int kCount>
+struct Pack {
+  static constexpr int kBytes = sizeof(T) * kCount, kWords = kBytes / 4;
+  unsigned words[kWords];
+
+  FN T operator[](int index) const {
+    T value;
+    memcpy(&value, (const char*)words + index * sizeof(T), sizeof(T));
+    return value;
+  }
+
+  /// A constant may be read at any time, and so once for many uses.
+  template <bool kConstant>
+  FN void load(const T* from) {
+    const auto read = [](const auto* at) { return kConstant ? __ldg(at) : *at; };
+    if constexpr (kWords >= 4) {
+      EACH(part, kWords / 4) {
+        const uint4 got = read((const uint4*)from + part);
+        memcpy(words + 4 * part, &got, 16);
+      }
+    } else if constexpr (kWords == 2) {
+      const uint2 got = read((const uint2*)from);
+      memcpy(words, &got, 8);
+    } else {
+      words[0] = read((const unsigned*)from);
+    }
+  }
+
+  template <class From>
+  static FN void store(T* to, const From (&values)[kCount]) {
+    unsigned words[kWords];
+    if constexpr (sizeof(T) == 2 && __is_class(T)) {
+      EACH(word, kWords) words[word] = pair_of<T>(values[2 * word], values[2 * word + 1]);
+    } else {
+      T typed[kCount];
+      EACH(index, kCount) typed[index] = T(values[index]);
+      memcpy(words, typed, kBytes);
+    }
+    if constexpr (kWords >= 4) {
+      EACH(part, kWords / 4) {
+        ((uint4*)to)[part] = {words[4 * part], words[4 * part + 1], words[4 * part + 2], words[4 * part + 3]};
+      }
+    } else if constexpr (kWords == 2) {
+      *(uint2*)to = {words[0], words[1]};
+    } else {
+      *(unsigned*)to = words[0];
+    }
+  }
+};
+
+/// Elements that move one by one.
+template <class T, int kCount>
+struct Loose {
+  T values[kCount];
+  FN T operator[](int index) const { return values[kCount == 1 ? 0 : index]; }
+};
+
+/// Gives each of `lanes` threads, which are `apart` from each other, the fold of their values. Both are powers of two.
+template <class T, int kCount, class Op>
+FN void fold_lanes(T (&totals)[kCount], int lanes, int apart, Op op) {
+  __shared__ T shared[256];
+  const int span = lanes * apart;
+  EACH(step, 5) {
+    if (apart << step < min(span, 32))
+      EACH(e, kCount) totals[e] = op(totals[e], __shfl_xor_sync(~0u, totals[e], apart << step));
+  }
+  if (span <= 32 || lanes == 1) return;
+  const int stride = max(apart, 32), first = (threadIdx.x & -span) + (threadIdx.x & (stride - 1));
+  EACH(e, kCount) {
+    shared[threadIdx.x] = totals[e];
+    __syncthreads();
+    totals[e] = shared[first];
+    for (int other = stride; other < span; other += stride) totals[e] = op(totals[e], shared[first + other]);
+    __syncthreads();
+  }
+}

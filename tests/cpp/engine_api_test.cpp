@@ -1,0 +1,118 @@
+#include <gmock/gmock.h>
+#include <halfwise/engine.h>
+
+#include <future>
+
+#include "runtime/engine_file.h"
+#include "runtime/runner.h"
+#include "support.h"
+
+#ifdef HALFWISE_HAS_CUDA
+#include "cuda/device.h"
+
+namespace halfwise {
+namespace {
+
+using testing::HasSubstr;
+using testing::ThrowsMessage;
+
+/// y = Relu(Gather(table, ids)), and the ids themselves.
+Model lookup_model() {
+  Model model{{}, {{"", 17}}, 9, {}};
+  model.graph.name = "lookup";
+  model.graph.inputs = {{"ids", DType::kI64, {{Axis{std::nullopt, "n"}}}}};
+  model.graph.outputs = {{"y", DType::kF32}, {"same", DType::kI64}};
+  model.graph.weights = {{"table", random_tensor({50, 24}, 1)}};
+  for (const auto& [op, inputs, output] :
+       std::initializer_list<std::tuple<const char*, std::vector<std::string>, const char*>>{
+           {"Gather", {"table", "ids"}, "rows"}, {"Relu", {"rows"}, "y"}, {"Identity", {"ids"}, "same"}}) {
+    Node& node = model.graph.nodes.emplace_back();
+    node.op = op;
+    node.inputs = inputs;
+    node.outputs = {output};
+  }
+  return model;
+}
+
+class EngineApiTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    try {
+      device_.emplace();
+    } catch (const InputError& missing) {
+      GTEST_SKIP() << missing.what();
+    }
+    const std::string path = testing::TempDir() + "lookup.engine";
+    save_engine({lookup_model(), {.exact = false}, {{{1}}, {{16}}, {{5000}}}, {}, ""}, path);
+    engine_.emplace(path);
+  }
+
+  /// Runs `ids` twice on a stream of its own, and returns both outputs.
+  std::vector<Tensor> run(v1::Context& context, const Tensor& ids) const {
+    device_->make_current();
+    CUstream stream = nullptr;
+    HALFWISE_CU(cuStreamCreate, &stream, CU_STREAM_NON_BLOCKING);
+    const std::shared_ptr<CUstream_st> owner(stream, HALFWISE_SYMBOL(kDriver, cuStreamDestroy));
+    context.set_input_shapes({ids.shape()});
+    std::vector<Tensor> results = {{DType::kF32, context.output_shapes()[0]},
+                                   {DType::kI64, context.output_shapes()[1]}};
+    const std::array buffers = {cuda::Device::allocate(results[0].byte_size()), cuda::Device::allocate(ids.byte_size()),
+                                cuda::Device::allocate(ids.byte_size())};
+    HALFWISE_CU(cuMemcpyHtoDAsync, cuda::address_of(buffers[2].get()), ids.bytes(), ids.byte_size(), stream);
+    for (int repeat = 0; repeat < 2; ++repeat)
+      context.enqueue({buffers[2].get()}, {buffers[0].get(), buffers[1].get()}, stream);
+    for (size_t index = 0; index < results.size(); ++index)
+      HALFWISE_CU(cuMemcpyDtoHAsync, results[index].bytes(), cuda::address_of(buffers[index].get()),
+                  results[index].byte_size(), stream);
+    context.synchronize(stream);
+    return results;
+  }
+
+  std::optional<cuda::Device> device_;
+  std::optional<Engine> engine_;
+};
+
+TEST_F(EngineApiTest, ThreadsWithTheirOwnShapesGetTheCpusResults) {
+  std::vector<Tensor> samples;
+  for (unsigned seed = 0; seed < 40; ++seed)
+    samples.push_back(random_tensor({1 + seed * 127}, seed, -49, 49).converted(DType::kI64));
+  std::vector<std::future<std::vector<std::vector<Tensor>>>> threads(4);
+  for (auto& thread : threads) {
+    thread = std::async(std::launch::async, [&] {
+      v1::Context context(*engine_);
+      std::vector<std::vector<Tensor>> results;
+      results.reserve(samples.size());
+      for (const Tensor& ids : samples) results.push_back(run(context, ids));
+      return results;
+    });
+  }
+  Runner cpu(lookup_model(), cpu_devices(), cpu_devices().cpu());
+  for (auto& thread : threads) {
+    const std::vector<std::vector<Tensor>> results = thread.get();
+    for (size_t index = 0; index < samples.size(); ++index)
+      EXPECT_TRUE(std::ranges::equal(results[index], cpu.run({&samples[index], 1}), std::mem_fn(&Tensor::identical)));
+  }
+}
+
+TEST_F(EngineApiTest, MistakesAreNamedAndLeaveTheContextUsable) {
+  v1::Context context(*engine_);
+  EXPECT_EQ(engine_->inputs()[0].max_shape, Shape{5000});
+  EXPECT_EQ(context.output_shapes()[0], (Shape{16, 24}));
+  EXPECT_THAT([&] { context.set_input_shapes({{5001}}); }, ThrowsMessage<Error>(HasSubstr("--maxShapes")));
+  EXPECT_THAT([&] { context.set_input_shapes({}); }, ThrowsMessage<Error>(HasSubstr("one for each")));
+  EXPECT_THAT(
+      [&] {
+        context.enqueue({nullptr}, {nullptr, nullptr}, nullptr);
+      },
+      ThrowsMessage<Error>(HasSubstr("'ids'")));
+  EXPECT_THAT([&] { run(context, ints({3, 50})); }, ThrowsMessage<Error>(HasSubstr("out of range")));
+  EXPECT_TRUE(run(context, ints({3, 49}))[1].identical(ints({3, 49})));
+}
+
+TEST(EngineApi, AFileThatIsNoEngineIsRefused) {
+  EXPECT_THAT([] { Engine{__FILE__}; }, ThrowsMessage<Error>(HasSubstr("halfwise build")));
+}
+
+}  // namespace
+}  // namespace halfwise
+#endif

@@ -1,0 +1,184 @@
+#include "fused_cases.h"
+
+#include <cmath>
+
+#include "program/products.h"
+
+namespace halfwise {
+namespace {
+
+using enum DType;
+
+Tensor halves(const Dims& shape, unsigned seed, DType dtype = kF16) {
+  return random_tensor(shape, seed).converted(dtype);
+}
+
+/// Ends a node, as the lowering does: rounds its result, and gives the next instructions another origin.
+Value node(Value x, DType dtype = kF16) {
+  const Value rounded = fit(x, dtype);
+  x.builder().set_origin(fmt::format("node {}", x.builder().size()));
+  return rounded;
+}
+
+Value weights(Value like, const Dims& shape, int64_t terms = 1) {
+  const float size = 2 / std::sqrt(static_cast<float>(terms));
+  return like.builder().constant(random_tensor(shape, like.builder().size(), -size, size).converted(like.dtype()));
+}
+
+Value linear(Value x, int64_t columns) {
+  return node(node(matmul(x, weights(x, {x.size(-1), columns}, x.size(-1))), x.dtype()) + weights(x, {columns}),
+              x.dtype());
+}
+
+Value convolved(Value x, int64_t filters, int64_t size, int64_t stride = 1, int64_t groups = 1, int64_t dilation = 1) {
+  const int64_t reads = x.size(1) / groups;
+  const int64_t pad = (size - 1) / 2 * dilation;
+  const Value taps = weights(x, {filters, reads, size, size}, reads * size * size);
+  return node(
+      conv(x, taps, weights(x, {filters}), {{stride, stride}, {dilation, dilation}, {pad, pad}, {pad, pad}, groups}),
+      x.dtype());
+}
+
+Value gelu(Value x) { return node(node(x * node(node(apply(Scalar::kErf, node(x / 1.4140625))) + 1.0)) * 0.5); }
+
+Value normalized(Value x, int64_t axis) {
+  const Value centered = x - mean(x, {axis});
+  return centered * (1.0 / sqrt(mean(square(centered), {axis}) + 1e-5));
+}
+
+Value softmax(Value x) {
+  const Value powers = exp(x - reduce(Scalar::kMax, x, {-1}));
+  return node(powers / sum(powers, {-1}), x.dtype());
+}
+
+Value heads_of(Value x, int64_t heads) {
+  return transpose(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), {0, 2, 1, 3});
+}
+
+Value merged(Value x) { return reshape(transpose(x, {0, 2, 1, 3}), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
+
+/// PyTorch's scaled_dot_product_attention, as it is exported.
+Values masked_attention(const Values& in) {
+  const Value q = heads_of(linear(in[0], 192), 3);
+  const Value k = heads_of(linear(in[0], 192), 3);
+  const Value v = heads_of(linear(in[0], 192), 3);
+  const Value mask = node(select(in[1] > 0.0, 0.0, -kInf));
+  const Value scores = node(matmul(node(q * 0.375), node(matrix_transpose(k) * 0.375)));
+  const Value shares = softmax(node(scores + mask));
+  return {merged(node(matmul(node(select(is_nan(shares), 0.0, shares)), v)))};
+}
+
+Values packed_attention(const Values& in) {
+  const Value all = linear(in[0], 240);
+  const auto part = [&](int64_t index) { return heads_of(slice(all, 2, index * 80, 80), 2); };
+  const DType type = all.dtype();
+  return {merged(node(
+      matmul(softmax(node(matmul(node(part(0) * 0.125, type), matrix_transpose(part(1))), type)), part(2)), type))};
+}
+
+Values cross_attention(const Values& in) {
+  const Value scores = node(node(matmul(in[0], matrix_transpose(in[1]))) / 8.0);
+  return {node(matmul(softmax(node(scores + in[3])), in[2]))};
+}
+
+Values stem(const Values& in) {
+  const Value x = node(maximum(convolved(node(in[0]), 24, 7, 2), 0.0));
+  const Value windows = patches(x, {3, 3}, {{2, 2}, {1, 1}, {1, 1}, {1, 1}}, filled(x.builder(), -kInf, kF16));
+  return {node(reduce(Scalar::kMax, windows, {4, 5}))};
+}
+
+Values bottleneck(const Values& in) {
+  const Value x = node(maximum(convolved(in[0], 72, 1), 0.0));
+  const Value inner = node(maximum(convolved(x, 136, 3, 2), 0.0));
+  const Value side = convolved(x, 40, 1, 2);
+  return {node(maximum(node(convolved(inner, 40, 3, 1, 1, 2) + side), 0.0))};
+}
+
+Tensor with_masked_row(Tensor mask) {
+  std::ranges::fill(mask.elements<float>().first(mask.shape().back()), -1.0F);
+  return mask;
+}
+
+Tensor with_special_values(const Tensor& tensor) {
+  const std::span<float> values = tensor.elements<float>();
+  values[3] = kNan;
+  values[values.size() / 2] = kInf;
+  values.back() = -kInf;
+  return tensor.converted(kF16);
+}
+
+}  // namespace
+
+Program FusedCase::program() const {
+  const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
+  builder->set_origin("first node");
+  return builder->finish(outputs(builder->inputs())).program;
+}
+
+const std::vector<FusedCase>& fused_cases() {
+  static const std::vector<FusedCase> kCases = {
+      {"FeedForward",
+       {halves({3, 101, 136}, 1)},
+       [](const Values& in) {
+         return Values{node(normalized(node(linear(gelu(linear(in[0], 1096)), 136) + in[0]), -1))};
+       },
+       {"tiles", "tiles", "rows"}},
+      {"ManyTiles",
+       {halves({40000, 328}, 2, kBF16)},
+       [](const Values& in) { return Values{linear(in[0], 203)}; },
+       {"tiles"}},
+      {"Fp32Result",
+       {halves({70, 64}, 3), random_tensor({70, 48}, 4)},
+       [](const Values& in) {
+         const Value total = node(node(matmul(in[0], weights(in[0], {64, 48}, 64)), kF32) + in[1], kF32);
+         return Values{total, node(total)};
+       },
+       {"tiles"}},
+      {"SpecialValues",
+       {with_special_values(random_tensor({2, 16, 9, 11}, 5))},
+       [](const Values& in) { return Values{node(maximum(convolved(in[0], 16, 3), 0.0))}; },
+       {"elementwise", "tiles"}},
+      {"MaskedAttention",
+       {halves({2, 150, 64}, 6), with_masked_row(random_tensor({2, 1, 150, 150}, 7))},
+       masked_attention,
+       {"tiles", "elementwise", "attention"}},
+      {"PackedAttention", {halves({3, 197, 48}, 8, kBF16)}, packed_attention, {"tiles", "attention"}},
+      {"CrossAttention",
+       {halves({5, 3, 128}, 9), halves({5, 296, 128}, 10), halves({5, 296, 96}, 11), halves({296}, 12)},
+       cross_attention,
+       {"attention"}},
+      {"Stem",
+       {random_tensor({2, 3, 45, 51}, 13)},
+       stem,
+       {"tiles", "elementwise", "elementwise", "elementwise", "elementwise", "rows"}},
+      {"Bottleneck", {halves({3, 20, 23, 17}, 14)}, bottleneck, {"tiles", "tiles", "tiles", "tiles"}},
+      {"Depthwise",
+       {halves({2, 24, 19, 21}, 15)},
+       [](const Values& in) { return Values{node(sigmoid(convolved(convolved(in[0], 24, 3, 1, 24), 12, 5, 2, 3)))}; },
+       {"elementwise", "direct", "direct"}},
+      {"MixedNorm",
+       {random_tensor({37, 772}, 16), halves({37, 772}, 17)},
+       [](const Values& in) {
+         const Value total = node(in[0] + in[1], kF32);
+         return Values{total, node(node(normalized(total, -1) * weights(in[0], {772}), kF32))};
+       },
+       {"rows"}},
+      {"ChannelsFirstNorm",
+       {halves({2, 48, 20, 28}, 18)},
+       [](const Values& in) { return Values{node(normalized(in[0], 1))}; },
+       {"rows"}},
+      {"LongRows",
+       {halves({2, 300001}, 19), halves({70001, 24}, 20)},
+       [](const Values& in) {
+         return Values{node(in[0] / sqrt(mean(square(in[0]), {1}))), node(sqrt(mean(square(in[1]), {0})))};
+       },
+       {"rows", "elementwise", "rows"}},
+      {"WideSoftmax",
+       {halves({300, 9001}, 21)},
+       [](const Values& in) { return Values{node(softmax(in[0]) * 1000.0)}; },
+       {"rows"}},
+  };
+  return kCases;
+}
+
+}  // namespace halfwise

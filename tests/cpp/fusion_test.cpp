@@ -1,0 +1,132 @@
+#include <gmock/gmock.h>
+
+#include <cmath>
+
+#include "fused_cases.h"
+
+#ifdef HALFWISE_HAS_CUDA
+#include "cuda/candidates.h"
+#include "cuda/compiler.h"
+#include "cuda/executable.h"
+
+namespace halfwise {
+namespace {
+
+constexpr Numerics kFused{.exact = false};
+
+/// A case's operations on some GPU, and the candidates for each.
+struct Fused {
+  Fused(const FusedCase& fused, const cuda::GpuTraits& gpu)
+      : merged(cuda::operations_for(fused.program(), gpu, kFused)), setting{merged.first, gpu, kFused} {
+    for (const Operation& operation : merged.second) candidates.push_back(cuda::candidates_for(operation, setting));
+  }
+
+  std::pair<Schedule, std::vector<Operation>> merged;
+  cuda::Setting setting;
+  std::vector<std::vector<cuda::Candidate>> candidates;
+};
+
+class FusionTest : public testing::TestWithParam<FusedCase> {};
+
+TEST_P(FusionTest, MakesTheExpectedKernels) {
+  std::vector<std::string> kernels;
+  const Fused fused(GetParam(), kHopper);
+  kernels.reserve(fused.candidates.size());
+  for (const auto& candidates : fused.candidates)
+    kernels.push_back(candidates[0].name.substr(0, candidates[0].name.find(' ')));
+  EXPECT_EQ(kernels, GetParam().kernels);
+}
+
+TEST_P(FusionTest, Compiles) {
+  try {
+    cuda::open_library(cuda::Library::kNvrtc);
+  } catch (const InputError& missing) {
+    GTEST_SKIP() << missing.what();
+  }
+  const Fused fused(GetParam(), kHopper);
+  for (const auto& candidates : fused.candidates) {
+    for (size_t c = 0; c < (getenv("HW_DUMP") ? candidates.size() : 1); ++c) // TEMP
+for (const auto& call : candidates[c].make(cuda::Style::kTailored).list) {
+      if (const auto* kernel = std::get_if<cuda::KernelCall>(&call)) {
+        if (getenv("HW_DUMP")) {
+          FILE* f = fopen(
+              fmt::format("/tmp/k/{}-{}.cu", GetParam().name, cuda::kernel_id(kernel->source).substr(0, 4)).c_str(),
+              "w");
+          fputs(kernel->source.c_str(), f);
+          fclose(f);
+          continue;
+        }  // TEMP
+        EXPECT_FALSE(cuda::compile_kernel(kernel->source, kHopper.architecture).empty());
+      }
+    }
+  }
+}
+
+/// The GPU skips some roundings, so it is held to a few of the format's steps at the size of the largest value.
+void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+  for (size_t index = 0; index < expected.size(); ++index) {
+    const std::vector<double> wanted = expected[index].to_doubles();
+    double largest = 0;
+    for (const double value : wanted) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
+    const DType type = expected[index].dtype();
+    EXPECT_TRUE(matches(actual[index], wanted, 0,
+                        largest * (type == DType::kF32   ? 1e-5
+                                   : type == DType::kF16 ? 0x1p-8
+                                                         : 0x1p-5)));
+  }
+}
+
+TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
+  static const cuda::Device* const kDevice = []() -> const cuda::Device* {
+    try {
+      return new cuda::Device();  // never destroyed: the driver may be gone by then
+    } catch (const InputError&) {
+      return nullptr;
+    }
+  }();
+  if (kDevice == nullptr) GTEST_SKIP() << "there is no usable GPU";
+  const std::vector<Tensor> expected = cpu_devices().cpu().compile(GetParam().program(), {})->run(GetParam().inputs);
+  const Fused fused(GetParam(), kDevice->traits());
+  const Schedule& schedule = fused.setting.schedule;
+
+  // Each trial takes the same place in every operation's list. The first ones try the other styles.
+  size_t most = 0;
+  for (const auto& candidates : fused.candidates) most = std::max(most, candidates.size());
+  std::vector<cuda::Calls> calls;
+  std::vector<std::string> names;
+  for (size_t trial = 0; trial < most + 2; ++trial) {
+    names.push_back(fmt::format("trial {}", trial));
+    for (const auto& candidates : fused.candidates) {
+      const cuda::Candidate& candidate = candidates[trial < 2 ? 0 : (trial - 2) % candidates.size()];
+      calls.push_back(candidate.make(trial < 2 ? cuda::kStyles[trial + 1] : cuda::Style::kTailored));
+      names.back() += "; " + candidate.name;
+    }
+  }
+  cuda::Binder binder(*kDevice);
+  cuda::Workbench bench(*kDevice);
+  binder.kernels().compile(calls, false);
+  for (size_t trial = 0; trial < names.size(); ++trial) {
+    SCOPED_TRACE(names[trial]);
+    cuda::LaunchPlan plan{schedule, {}, {}};
+    for (size_t index = 0; index < fused.candidates.size(); ++index) {
+      std::optional<cuda::Bound> bound =
+          binder.bind(calls[trial * fused.candidates.size() + index], fused.setting, false);
+      if (!bound) bound = binder.bind(calls[2 * fused.candidates.size() + index], fused.setting, false);
+      plan.scratch_bytes = std::max(plan.scratch_bytes, bound.value().scratch_bytes);
+      plan.entries.push_back({*bound, {}});
+    }
+    for (const Endpoint& output : schedule.outputs)
+      plan.outputs.emplace_back(output.view, schedule, binder.constants());
+    // What a kernel fails to write is then NaN, and not the last trial's result.
+    const size_t bytes = schedule.arena_bytes + plan.scratch_bytes;
+    HALFWISE_CU(cuMemsetD8Async, cuda::address_of(bench.arena.get(bytes)), 0xff, bytes, kDevice->stream());
+    expect_agreement(cuda::PlanExecutable(*kDevice, bench, std::move(plan)).run(GetParam().inputs), expected);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(Of, FusionTest, testing::ValuesIn(fused_cases()),
+                         [](const auto& test) { return test.param.name; });
+
+}  // namespace
+}  // namespace halfwise
+#endif
