@@ -61,7 +61,7 @@ std::string BodyWriter::address(const View& view, bool per_row) {
     std::string position(1, "oln"[axis]);
     if (axis == along_ && mode_of(view, per_row) == Mode::kEach)
       position = fmt::format("min({} + e, {})", position, out_.index(runs[axis].size() - 1));
-    offset += " + " + out_.offset(runs[axis], position);
+    offset += " + " + out_.offset(runs[axis], position, axis == kInner && !flat_ && !body_.folds());
   }
   return known->second = fmt::format("({} + Offset({}))", out_.pointer(view), offset);
 }

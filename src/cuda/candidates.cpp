@@ -5,6 +5,7 @@
 #include <algorithm>
 
 #include "cuda/generators.h"
+#include "program/repeats.h"
 #include "tensor/digest.h"
 
 namespace halfwise::cuda {
@@ -77,7 +78,8 @@ std::vector<Candidate> product_candidates(const Operation& operation, const Sett
 
 std::pair<Schedule, std::vector<Operation>> operations_for(const Program& program, const GpuTraits& gpu,
                                                            Numerics numerics) {
-  Schedule schedule = make_schedule(program, {.stores_halves = true, .weights_channels_last = true});
+  Schedule schedule = make_schedule(numerics.exact ? program : without_repeats(program),
+                                    {.stores_halves = true, .weights_channels_last = true});
   std::vector<Operation> operations = merge_steps(
       schedule,
       {.steps = !numerics.exact, .attention = gpu.architecture >= 80, .loose_images = gpu.architecture == 90});

@@ -99,7 +99,10 @@ KernelCall direct_convolution(const Part& part, const Setting& setting, Style st
   if (!reads_pack)
     out.line("const Loose<{0}, 1> values = {{{0}({1}(data[Offset(c * apart)]))}};", type,
              image.dtype == weights.dtype ? "" : "float");
-  out.line("EACH(e, {}) totals[e] = inside ? fmaf(float(values[e]), float(by[e]), totals[e]) : totals[e];", width);
+  out.line(
+      "EACH(e, {}) {{\nconst float next = fmaf(float(values[e]), float(by[e]), totals[e]);\ntotals[e] = inside ? next "
+      ": totals[e];\n}}",
+      width);
   out.line("{}\nBody::finish(w, loaded, totals, o, n, true);", std::string(axes + 1, '}'));
   return out.finish();
 }

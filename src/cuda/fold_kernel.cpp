@@ -183,7 +183,8 @@ class FoldWriter {
     out_.line("EACH(e, {}) {{\n{}", dealing_.width, statements);
     for (const int fold : folds) {
       const std::string total = writer_.name_of(fold);
-      out_.line("{0} = inside ? {1} : {0};", total, merged(fold, total, writer_.name_of(body_.cells[fold].args[0])));
+      out_.line("{{ const auto next = {1}; {0} = inside ? next : {0}; }}", total,
+                merged(fold, total, writer_.name_of(body_.cells[fold].args[0])));
     }
     for (size_t index = 0; index < stores.size(); ++index)
       out_.line("s{}[e] = {};", index, writer_.name_of(writer_.stored_cell(*stores[index])));

@@ -50,6 +50,7 @@ CUfunction KernelCache::function(const std::string& source) {
   HALFWISE_CU(cuModuleLoadData, &loaded, entry.code.data());
   entry.loaded.reset(loaded, HALFWISE_SYMBOL(kDriver, cuModuleUnload));
   HALFWISE_CU(cuModuleGetFunction, &entry.function, loaded, "run");
+
   int fixed = 0;
   HALFWISE_CU(cuFuncGetAttribute, &fixed, CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES, entry.function);
   HALFWISE_CU(cuFuncSetAttribute, entry.function, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES,

@@ -32,7 +32,7 @@ int64_t magic_for(int64_t divisor, bool wide) {
 SourceWriter::SourceWriter(const Setting& setting, Style style, const std::vector<View>& views, int64_t positions)
     : setting_(setting),
       style_(style),
-      wide_(style != Style::kTailored || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {}
+      wide_(style == Style::kAnyLayout || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {}
 
 void SourceWriter::open_kernel() {
   line("extern \"C\" __global__ void __launch_bounds__(256) run(const __grid_constant__ Words w) {{\nawait_inputs();");
@@ -74,7 +74,7 @@ std::string SourceWriter::quotient(const std::string& dividend, int64_t divisor)
   return fmt::format("quotient(Index({}), {})", dividend, word(magic_for(divisor, wide_)));
 }
 
-std::string SourceWriter::offset(const View& view, const std::string& position) {
+std::string SourceWriter::offset(const View& view, const std::string& position, bool fixed) {
   // Each time that an axis starts over, the offset jumps by the difference between the next stride and its extent.
   const int64_t innermost = view.strides.empty() ? 0 : view.strides.back();
   std::vector<std::pair<int64_t, int64_t>> jumps;
@@ -83,17 +83,12 @@ std::string SourceWriter::offset(const View& view, const std::string& position) 
     period *= view.shape[axis];
     jumps.emplace_back(period, view.strides[axis - 1] - view.shape[axis] * view.strides[axis]);
   }
-  if (style_ != Style::kTailored) {
-    constexpr size_t kUsualJumps = 4;
-    const std::string start = word(innermost);
-    word(std::ssize(jumps));
-    jumps.resize(std::max(jumps.size(), kUsualJumps), {1, 0});
-    for (const auto& [every, jump] : jumps) call_.words.insert(call_.words.end(), {magic_for(every, true), jump});
-    return fmt::format("walk(&{}, {})", start, position);
-  }
-  std::string text = innermost == 0   ? "0"
-                     : innermost == 1 ? position
-                                      : fmt::format("{} * {}", position, index(innermost));
+  // Jumps of nothing let one text serve views of several ranks.
+  const bool tailored = style_ == Style::kTailored || (fixed && style_ == Style::kAnySize);
+  jumps.resize(std::max<size_t>(jumps.size(), tailored ? 0 : style_ == Style::kAnySize ? 1 : 3), {2, 0});
+  std::string text = tailored && innermost == 0   ? "0"
+                     : tailored && innermost == 1 ? position
+                                                  : fmt::format("{} * {}", position, index(innermost));
   for (const auto& [every, jump] : jumps) {
     text += " + " + quotient(position, every);
     text += " * " + index(jump);

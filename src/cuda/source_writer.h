@@ -31,7 +31,8 @@ class SourceWriter {
   /// `dividend`, an Index, divided by `divisor`.
   std::string quotient(const std::string& dividend, int64_t divisor);
   /// The offset, as an Index, of the element at `position` in the row-major order of `view`.
-  std::string offset(const View& view, const std::string& position);
+  /// With `fixed`, the view has this rank at every shape.
+  std::string offset(const View& view, const std::string& position, bool fixed = false);
 
   /// Defines w.NAME(), for a kernel that is written by hand.
   void field(std::string_view name, int64_t value, std::string_view type = "int");

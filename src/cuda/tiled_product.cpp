@@ -95,7 +95,8 @@ class TiledProduct {
     for (const Part& part : operation_.parts) {
       for (const View& view : bodies.emplace_back(body_with_bias(part)).views()) views.push_back(view);
     }
-    SourceWriter out(setting_, style, views);
+    // Unrolled over a whole tile, an epilogue for any layout would take a minute to compile.
+    SourceWriter out(setting_, std::min(style, Style::kAnySize), views);
     write_constants(out, variant.tile);
     write_parts(out, bodies, variant.tile);
     write_problem(out, variant);

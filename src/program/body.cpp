@@ -1,6 +1,7 @@
 #include "program/body.h"
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 #include <utility>
 
@@ -34,6 +35,22 @@ int find_load(Body& body, const Body& first, const Cell& load) {
     return cell.kind == Cell::Kind::kLoad && cell.per_row == load.per_row && same_elements(cell.view, load.view);
   });
   return twin != body.cells.end() ? static_cast<int>(twin - body.cells.begin()) : body.add(load);
+}
+
+/// Where a rough cell divides by a literal that nothing else reads.
+void multiply_by_reciprocals(Body& body) {
+  std::vector<int> reads(body.cells.size(), 0);
+  for (const Cell& cell : body.cells) {
+    for (const int arg : cell.operands()) ++reads[arg];
+  }
+  for (const Store& store : body.stores) ++reads[store.cell];
+  for (Cell& cell : body.cells) {
+    if (!cell.rough || !cell.applies(Scalar::kDiv) || reads[cell.args[1]] > 1) continue;
+    Tensor& literal = body.cells[cell.args[1]].literal;
+    if (literal.dtype() != DType::kF32 || !std::isnormal(1 / literal.elements<float>()[0])) continue;
+    literal = Tensor::scalar(1 / literal.to_doubles()[0], DType::kF32);
+    cell.op = Scalar::kMul;
+  }
 }
 
 bool is_addressable(const Body& body) {
@@ -181,6 +198,7 @@ void relax(Body& body) {
     if (!kept[index]) cell.dtype = DType::kF32;
   }
   for (Cell& cell : cells) cell.rough = is_half(cell.dtype) || narrow_nodes.contains(cell.origin);
+  multiply_by_reciprocals(body);
 }
 
 }  // namespace halfwise

@@ -11,6 +11,7 @@ if(cuda_includes)
   # These need the CUDA runtime to link, so they are only compiled.
   add_library(halfwise_users OBJECT ${PROJECT_SOURCE_DIR}/examples/embed/main.cpp ${PROJECT_SOURCE_DIR}/benchmarks/shapes.cpp)
   target_link_libraries(halfwise_users PRIVATE halfwise_api)
+  set_target_properties(halfwise_users PROPERTIES UNITY_BUILD OFF)
   target_include_directories(halfwise_users SYSTEM PRIVATE ${cuda_includes})
 endif()
 set_target_properties(halfwise_tests PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})

@@ -124,13 +124,13 @@ const std::vector<FusedCase>& fused_cases() {
        },
        {"tiles", "tiles", "rows"}},
       {"ManyTiles",
-       {halves({40000, 328}, 2, kBF16)},
-       [](const Values& in) { return Values{linear(in[0], 203)}; },
+       {halves({20000, 200}, 2, kBF16)},
+       [](const Values& in) { return Values{linear(in[0], 136)}; },
        {"tiles"}},
       {"Fp32Result",
-       {halves({70, 64}, 3), random_tensor({70, 48}, 4)},
+       {halves({70, 64}, 3), random_tensor({70, 43}, 4)},
        [](const Values& in) {
-         const Value total = node(node(matmul(in[0], weights(in[0], {64, 48}, 64)), kF32) + in[1], kF32);
+         const Value total = node(node(matmul(in[0], weights(in[0], {64, 43}, 64)), kF32) + in[1], kF32);
          return Values{total, node(total)};
        },
        {"tiles"}},

@@ -45,20 +45,23 @@ TEST_P(FusionTest, Compiles) {
   }
   const Fused fused(GetParam(), kHopper);
   for (const auto& candidates : fused.candidates) {
-    for (size_t c = 0; c < (getenv("HW_DUMP") ? candidates.size() : 1); ++c) // TEMP
-for (const auto& call : candidates[c].make(cuda::Style::kTailored).list) {
-      if (const auto* kernel = std::get_if<cuda::KernelCall>(&call)) {
-        if (getenv("HW_DUMP")) {
-          FILE* f = fopen(
-              fmt::format("/tmp/k/{}-{}.cu", GetParam().name, cuda::kernel_id(kernel->source).substr(0, 4)).c_str(),
-              "w");
-          fputs(kernel->source.c_str(), f);
-          fclose(f);
-          continue;
-        }  // TEMP
-        EXPECT_FALSE(cuda::compile_kernel(kernel->source, kHopper.architecture).empty());
+    for (size_t c = 0; c < (getenv("HW_DUMP") ? candidates.size() : 1); ++c)  // TEMP
+      for (const auto& call :
+           candidates[c]
+               .make(getenv("HW_DUMP") ? cuda::kStyles[atoi(getenv("HW_DUMP"))] : cuda::Style::kTailored)
+               .list) {
+        if (const auto* kernel = std::get_if<cuda::KernelCall>(&call)) {
+          if (getenv("HW_DUMP")) {
+            FILE* f = fopen(
+                fmt::format("/tmp/k/{}-{}.cu", GetParam().name, cuda::kernel_id(kernel->source).substr(0, 4)).c_str(),
+                "w");
+            fputs(kernel->source.c_str(), f);
+            fclose(f);
+            continue;
+          }  // TEMP
+          EXPECT_FALSE(cuda::compile_kernel(kernel->source, kHopper.architecture).empty());
+        }
       }
-    }
   }
 }
 

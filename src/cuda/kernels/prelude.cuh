@@ -116,12 +116,14 @@ FN float rough_erf(float x) {
   const float size = fabs(x);
   const float rate =
       fmaf(fmaf(fmaf(fmaf(0.00291394f, size, -0.02950106f), size, 0.14861293f), size, 0.91848914f), size, 1.627901f);
-  return size < 0.0078125f ? x * 1.12837f : copysignf(1 - rough_exp2(-size * rate), x);
+  const float far = copysignf(1 - rough_exp2(-size * rate), x);  // computed first, or the choice becomes a branch
+  return size < 0.0078125f ? x * 1.12837f : far;
 }
 
 /// A kernel may start while the one before it runs. This waits for that one's results, and lets the next one start.
 FN void await_inputs() {
 #if __CUDA_ARCH__ >= 900
+
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }
@@ -136,14 +138,6 @@ FN T* in_global(T* address) {
 // Division by a number that the host has turned into a multiplier.
 FN unsigned quotient(unsigned n, i64 magic) { return (__umulhi(n, unsigned(magic)) + n) >> int(magic >> 32); }
 FN u64 quotient(u64 n, i64 magic) { return magic == 0 ? n : __umul64hi(n, magic); }
-
-/// The offset of element n of a view of any rank: its innermost stride, a count, and then pairs of a divisor and a
-/// factor.
-FN u64 walk(const i64* view, u64 n) {
-  u64 offset = n * view[0];
-  for (int axis = 0; axis < view[1]; ++axis) offset += quotient(n, view[2 + 2 * axis]) * view[3 + 2 * axis];
-  return offset;
-}
 
 /// Consecutive elements, which move in words of up to 16 bytes.
 template <class T, int kCount>

@@ -274,6 +274,7 @@ FN void multiply_tiles(const Words& w, Ring ring, int group) {
 extern "C" __global__ void __launch_bounds__(kThreads, kResident)
     run(const __grid_constant__ Words w, const __grid_constant__ TensorMap map) {
   extern __shared__ __align__(1024) char memory[];
+  asm volatile("griddepcontrol.launch_dependents;");  // so that their setting up hides behind this kernel's waiting
   const Ring ring{unsigned(__cvta_generic_to_shared(memory)), w.stages()};
   if (threadIdx.x < 32) {
     const auto start = [](unsigned barrier, int count) {
