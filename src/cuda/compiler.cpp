@@ -10,12 +10,12 @@
 #include "tensor/digest.h"
 #include "tensor/error.h"
 
-#define HALFWISE_NVRTC(name, ...) check(HALFWISE_SYMBOL(kNvrtc, name)(__VA_ARGS__), #name)
+#define HALFWISE_NVRTC(name, ...) check_nvrtc(HALFWISE_SYMBOL(kNvrtc, name)(__VA_ARGS__), #name)
 
 namespace halfwise::cuda {
 namespace {
 
-void check(nvrtcResult result, const char* call) {
+void check_nvrtc(nvrtcResult result, const char* call) {
   if (result != NVRTC_SUCCESS)
     throw InternalError("{} failed: {}", call, HALFWISE_SYMBOL(kNvrtc, nvrtcGetErrorString)(result));
 }

@@ -6,12 +6,12 @@
 
 #include "tensor/error.h"
 
-#define HALFWISE_LT(name, ...) check(HALFWISE_SYMBOL(kCublasLt, name)(__VA_ARGS__), #name)
+#define HALFWISE_LT(name, ...) check_cublas(HALFWISE_SYMBOL(kCublasLt, name)(__VA_ARGS__), #name)
 
 namespace halfwise::cuda {
 namespace {
 
-void check(cublasStatus_t status, const char* call) {
+void check_cublas(cublasStatus_t status, const char* call) {
   if (status == CUBLAS_STATUS_ALLOC_FAILED) cuda::check(CUDA_ERROR_OUT_OF_MEMORY, call);
   if (status != CUBLAS_STATUS_SUCCESS) {
     throw InternalError("{} failed: {}", call, HALFWISE_SYMBOL(kCublasLt, cublasLtGetStatusString)(status));
@@ -93,7 +93,7 @@ std::optional<LibraryLaunch> MatrixProducts::prepare(const Step& step, Numerics 
   const cublasStatus_t status = HALFWISE_SYMBOL(kCublasLt, cublasLtMatmulAlgoGetHeuristic)(
       handle_.get(), &problem.operation, &problem.first, &problem.second, &problem.result, &problem.result, &preference,
       rank + 1, ranked.data(), &found);
-  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check(status, "cublasLtMatmulAlgoGetHeuristic");
+  if (status != CUBLAS_STATUS_NOT_SUPPORTED) check_cublas(status, "cublasLtMatmulAlgoGetHeuristic");
   if (found <= rank) return std::nullopt;
   problem.choice = ranked[rank];
 

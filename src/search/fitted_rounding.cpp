@@ -16,7 +16,7 @@ constexpr int64_t kBlock = 384;
 constexpr int64_t kMostRows = 4096;  // of one sample
 
 /// A product, seen as groups of filters that each read the same `depth` inputs.
-struct Layer {
+struct FittedLayer {
   const Node* node;
   Tensor weights;
   Tensor bias;  // a Conv's, which is a weight whose input is 1
@@ -33,9 +33,9 @@ struct Layer {
   }
 };
 
-std::vector<Layer> find_layers(const Retyper& retyper) {
+std::vector<FittedLayer> find_layers(const Retyper& retyper) {
   const GraphIndex graph(retyper.model().graph);
-  std::vector<Layer> layers;
+  std::vector<FittedLayer> layers;
   for (const Node* node : graph.nodes()) {
     const auto own = [&](size_t index) {
       const Weight* weight = index < node->inputs.size() ? graph.weight(node->inputs[index]) : nullptr;
@@ -44,8 +44,8 @@ std::vector<Layer> find_layers(const Retyper& retyper) {
     if (!node->is_any({"Conv", "MatMul", "Gemm"}) || !retyper.narrowings().contains(node->id()) ||
         retyper.is_exact_weight(*node, 1))
       continue;
-    Layer layer{node, own(1), node->is("Conv") ? own(2) : Tensor(),
-                node->is("Conv") || node->get<int64_t>("transB", 0) != 0, node->get<int64_t>("group", 1)};
+    FittedLayer layer{node, own(1), node->is("Conv") ? own(2) : Tensor(),
+                      node->is("Conv") || node->get<int64_t>("transB", 0) != 0, node->get<int64_t>("group", 1)};
     const Dims& shape = layer.weights.shape();
     if (layer.weights.size() == 0 || (!node->is("Conv") && shape.size() != 2)) continue;
     layer.filters = shape[layer.filters_first ? 0 : 1];
@@ -56,7 +56,7 @@ std::vector<Layer> find_layers(const Retyper& retyper) {
 }
 
 /// What the layer's filters meet, as [groups, rows, depth]. Nothing if the node has no product of its own.
-Value rows_of(const Layer& layer, const Visit& visit) {
+Value rows_of(const FittedLayer& layer, const Visit& visit) {
   Builder& builder = visit.inputs[0].builder();
   const auto thinned = [](Value x, int64_t axis, int64_t most) {
     const int64_t step = (x.size(axis) + most - 1) / most;
@@ -84,7 +84,7 @@ Value rows_of(const Layer& layer, const Visit& visit) {
   return {};
 }
 
-void measure_moments(const Reference& reference, const Retyper& retyper, std::vector<Layer>& layers) {
+void measure_moments(const Reference& reference, const Retyper& retyper, std::vector<FittedLayer>& layers) {
   const Job& job = reference.job();
   // The first output says which layer and block each of the others is for.
   Runner runner(retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
@@ -92,7 +92,8 @@ void measure_moments(const Reference& reference, const Retyper& retyper, std::ve
     std::vector<Value> outputs(1);
     Dims owners;
     for (const Visit& visit : lowering.visits()) {
-      const auto layer = std::ranges::find(layers, visit.node->id(), [](const Layer& each) { return each.node->id(); });
+      const auto layer =
+          std::ranges::find(layers, visit.node->id(), [](const FittedLayer& each) { return each.node->id(); });
       const Value rows = layer == layers.end() ? Value() : rows_of(*layer, visit);
       for (int64_t block = 0; rows && block < layer->blocks(); ++block) {
         const Value part = pad(slice(rows, 2, block * kBlock, std::min(kBlock, layer->depth - block * kBlock)), 2, 0, 1,
@@ -110,7 +111,7 @@ void measure_moments(const Reference& reference, const Retyper& retyper, std::ve
     const std::vector<Tensor> results = run_sample(runner, reference.samples()[sample]);
     const Dims owners = results[0].to_ints();
     for (size_t index = 1; index < results.size(); ++index) {
-      Layer& layer = layers[owners[2 * index - 2]];
+      FittedLayer& layer = layers[owners[2 * index - 2]];
       layer.moments[sample % 2].resize(layer.blocks());
       std::vector<float>& total = layer.moments[sample % 2][owners[2 * index - 1]];
       total.resize(results[index].size());
@@ -158,7 +159,7 @@ void descend(const float* moments, const std::vector<float>& exact, size_t free,
 }
 
 /// False if the layer is no better for it on the held-out samples.
-bool fit_layer(const Layer& layer, DType half, Retyper::Roundings& roundings) {
+bool fit_layer(const FittedLayer& layer, DType half, Retyper::Roundings& roundings) {
   if (layer.moments[0].empty() || layer.moments[1].empty()) return false;
   const Format& format = format_of(half);
   const Tensor weights(DType::kF32, layer.weights.shape());
@@ -193,9 +194,9 @@ bool fit_layer(const Layer& layer, DType half, Retyper::Roundings& roundings) {
 }
 
 /// The FP32 model, with the values that the layers' weights have in 16 bits.
-Model with_rounded_weights(Retyper& retyper, const std::vector<Layer>& layers) {
+Model with_rounded_weights(Retyper& retyper, const std::vector<FittedLayer>& layers) {
   Plan plan;
-  for (const Layer& layer : layers) plan[layer.node->id()] = Width::kHalf;
+  for (const FittedLayer& layer : layers) plan[layer.node->id()] = Width::kHalf;
   return retyper.with_weights_of(plan);
 }
 
@@ -204,12 +205,13 @@ Model with_rounded_weights(Retyper& retyper, const std::vector<Layer>& layers) {
 FittedRounding fit_rounding(Reference& reference, Retyper& retyper) {
   if (reference.samples().size() < 2)
     throw InputError("--round-weights checks its result on samples that it was not fitted to; give at least two");
-  std::vector<Layer> layers = find_layers(retyper);
+  std::vector<FittedLayer> layers = find_layers(retyper);
   measure_moments(reference, retyper, layers);
   FittedRounding result{.roundings = {}, .candidates = layers.size()};
   reference.job().options.progress("rounding the weights");
-  std::erase_if(layers,
-                [&](const Layer& layer) { return !fit_layer(layer, retyper.half_of(*layer.node), result.roundings); });
+  std::erase_if(layers, [&](const FittedLayer& layer) {
+    return !fit_layer(layer, retyper.half_of(*layer.node), result.roundings);
+  });
   if (layers.empty()) return result;
 
   std::vector<size_t> odd;
