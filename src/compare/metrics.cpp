@@ -11,7 +11,7 @@
 namespace halfwise {
 namespace {
 
-constexpr double kHopeless = std::numeric_limits<double>::infinity();
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
 using Kind = Metric::Kind;
 
 bool is_finite(const Tensor& tensor) {
@@ -42,7 +42,7 @@ double turning_point(const std::function<bool(double)>& passes) {
   double far = at_one ? 2 : 0.5;
   for (int steps = 0; passes(far) == at_one; ++steps) {
     constexpr int kMostSteps = 6;
-    if (steps == kMostSteps) return at_one ? kHopeless : 0;
+    if (steps == kMostSteps) return at_one ? kUnbounded : 0;
     near = std::exchange(far, at_one ? far * 4 : far / 4);
   }
   for (int halvings = 0; halvings < 5; ++halvings) {
@@ -160,7 +160,7 @@ Metrics::Score Metrics::score(const Use& use, const Outputs& outputs) const {
     throw InputError("'{}' gives {} values to judge by {}, and its labels have {}; check the labels and --class-axis",
                      names_[output], count, metric.name(), labels);
   };
-  double worst = kHopeless;
+  double worst = kUnbounded;
   double agreeing = 0;
   MaskOverlap masks;
   int64_t items = 0;
@@ -188,7 +188,7 @@ Metrics::Score Metrics::score(const Use& use, const Outputs& outputs) const {
     } else {
       require(values.size(), truth.size());
       const double value = metric.kind == Kind::kCosine ? cosine(values, truth) : psnr(values, truth);
-      worst = std::min(worst, std::isnan(value) ? -kHopeless : value);
+      worst = std::min(worst, std::isnan(value) ? -kUnbounded : value);
       ++items;
     }
   }
@@ -226,7 +226,7 @@ std::vector<MetricScore> Metrics::judge(const Outputs& outputs) const {
     const auto [reference, items] = score(use, reference_);
     const double least = labels_.empty() ? use.metric.least : use.metric.least * reference;
     MetricScore& result =
-        scores.emplace_back(MetricScore{use.metric.name(), {}, NAN, reference, least, items, kHopeless});
+        scores.emplace_back(MetricScore{use.metric.name(), {}, NAN, reference, least, items, kUnbounded});
     constexpr double kCoarsest = 30;
     if (use.metric.kind != Kind::kCosine && use.metric.kind != Kind::kPsnr)
       result.coarseness = std::clamp(1 / (static_cast<double>(items) * (reference - least)), 1.0, kCoarsest);

@@ -13,11 +13,11 @@ CUtensorMap describe(const Tiling& tiling, std::byte* address) {
   std::vector<cuuint64_t> strides(data.strides.rbegin() + 1, data.strides.rend());
   for (cuuint64_t& stride : strides) stride *= size_of(data.dtype);
   CUtensorMap map = {};
-  if (sizes.size() == 2) {
-    const std::array<cuuint32_t, 2> box = {kTerms, static_cast<cuuint32_t>(tiling.rows)};
-    const std::array<cuuint32_t, 2> steps = {1, 1};
-    HALFWISE_CU(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 2, address, sizes.data(), strides.data(),
-                box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+  if (tiling.lowest.empty()) {
+    const std::array<cuuint32_t, 4> box = {kTerms, static_cast<cuuint32_t>(tiling.rows), 1, 1};
+    const std::array<cuuint32_t, 4> steps = {1, 1, 1, 1};
+    HALFWISE_CU(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(), address, sizes.data(),
+                strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return map;
   }
@@ -52,8 +52,9 @@ std::function<void(Queue&)> Binder::bind(const KernelCall& call, const Schedule&
     places.emplace_back(
         word, view != nullptr ? Place(*view, schedule, constants_) : Place(constants_.get(std::get<Packing>(what))));
   }
-  const std::optional<Place> tiled =
-      call.tiling ? std::optional(Place(call.tiling->data, schedule, constants_)) : std::nullopt;
+  std::vector<std::pair<Tiling, Place>> tilings;
+  tilings.reserve(call.tilings.size());
+  for (const Tiling& tiling : call.tilings) tilings.emplace_back(tiling, Place(tiling.data, schedule, constants_));
   CUlaunchConfig shape = {};
   shape.gridDimX = call.blocks;
   shape.gridDimY = call.blocks_y;
@@ -61,12 +62,15 @@ std::function<void(Queue&)> Binder::bind(const KernelCall& call, const Schedule&
   shape.gridDimZ = shape.blockDimY = shape.blockDimZ = 1;
   shape.sharedMemBytes = call.shared_bytes;
   shape.hStream = device_.stream();
-  return [function = kernels_.function(call.source), fixed = call.words, places = std::move(places), tiled,
-          tiling = call.tiling, shape, cluster = static_cast<unsigned>(call.cluster),
+  return [function = kernels_.function(call.source), fixed = call.words, places = std::move(places),
+          tilings = std::move(tilings), shape, cluster = static_cast<unsigned>(call.cluster),
           may_overlap = device_.traits().architecture >= 90](Queue& queue) {
     std::vector<int64_t> words = fixed;
     for (const auto& [word, place] : places) words[word] = std::bit_cast<int64_t>(place.in(queue));
-    CUtensorMap map = tiled ? describe(*tiling, tiled->in(queue)) : CUtensorMap{};
+    std::vector<CUtensorMap> maps(tilings.size());
+    std::vector<void*> arguments = {words.data()};
+    for (size_t index = 0; index < maps.size(); ++index)
+      arguments.push_back(&(maps[index] = describe(tilings[index].first, tilings[index].second.in(queue))));
     std::vector<CUlaunchAttribute> attributes;
     if (may_overlap && queue.after_own_kernel) {
       attributes.emplace_back().id = CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
@@ -79,7 +83,7 @@ std::function<void(Queue&)> Binder::bind(const KernelCall& call, const Schedule&
     CUlaunchConfig config = shape;
     config.attrs = attributes.data();
     config.numAttrs = attributes.size();
-    std::array<void*, 2> arguments = {words.data(), &map};
+
     HALFWISE_CU(cuLaunchKernelEx, &config, function, arguments.data(), nullptr);
     queue.after_own_kernel = true;
   };

@@ -28,6 +28,7 @@ BodyWriter::Mode BodyWriter::mode_of(const View& view, bool per_row) const {
   if (run.strides == Dims{0}) return Mode::kOne;
   if (run.shape.back() % width != 0) return Mode::kEach;
   if (run.strides.back() == 0) return Mode::kOne;
+  if (width * size_of(view.dtype) < 4) return Mode::kEach;
   const int64_t unit = std::min<int64_t>(width, 16 / static_cast<int64_t>(size_of(view.dtype)));
   const auto unaligned =
       std::ranges::count_if(chained(runs).strides, [&](int64_t stride) { return stride % unit != 0; });

@@ -40,19 +40,19 @@ struct Packing {
 
 /// How Hopper's copy engine is to cut 16-bit data into tiles of `rows` by 64 elements.
 struct Tiling {
-  View data;  // [rows, terms], or [N, H, W, C] with each row of a tile one place of a sliding window
+  View data;  // [..., rows, terms]; or [N, H, W, C], with each row of a tile one place of a sliding window
   int rows = 0;
-  Dims lowest;  // W and H: how far the window's first tap goes beyond each end of the image
-  Dims highest;
-  Dims strides;
+  Dims lowest = {};  // for a window only. W and H: how far the window's first tap goes beyond each end of the image
+  Dims highest = {};
+  Dims strides = {};
 };
 
-/// A launch of the kernel named "run". Its first argument is `words`, and its second the tiling's descriptor.
+/// A launch of the kernel named "run". Its first argument is `words`, and the others are the tilings' descriptors.
 struct KernelCall {
   std::string source;
   std::vector<int64_t> words;
   std::vector<std::pair<size_t, std::variant<View, Packing>>> addresses;  // the words that are to hold them
-  std::optional<Tiling> tiling;
+  std::vector<Tiling> tilings;
   int64_t blocks = 1;
   int64_t blocks_y = 1;
   int threads = 256;

@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include "tensor/shape.h"
+
 namespace halfwise::cuda {
 namespace {
 
@@ -113,6 +115,21 @@ std::string scalar_expression(Scalar op, DType type, DType result, const std::ve
   if (is_float(type) && !float_function(op).empty())
     return fmt::format("{}({})", float_function(op), fmt::join(args, ", "));
   return fmt::format(fmt::runtime(pattern(op, is_float(type))), args[0], args[args.size() / 2], args.back());
+}
+
+std::string wgmma_function(std::string_view name, DType dtype, int columns, bool from_registers) {
+  const int count = columns / 2;
+  const Dims sums = sequence(0, count);
+  const std::string first = from_registers ? fmt::format("{{%{}}}", fmt::join(sequence(count + 2, count + 6), ", %"))
+                                           : fmt::format("%{}", count + 2);
+  return fmt::format(R"(FN void {0}(float (&d)[{1}], {2}, u64 b, bool adds) {{
+asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{3}k16.f32.{4}.{4} {{%{5}}}, {6}, %{7}, p, 1, 1, {8}; }}"
+: "+f"(d[{9}]) : "r"(int(adds)), "l"(b), {10});
+}})",
+                     name, count, from_registers ? "const uint4& a" : "u64 a", columns, type_name(dtype),
+                     fmt::join(sums, ", %"), first, count + 1, from_registers ? "1" : "0, 0",
+                     fmt::join(sums, R"(]), "+f"(d[)"),
+                     from_registers ? R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))" : R"("l"(a))");
 }
 
 }  // namespace halfwise::cuda

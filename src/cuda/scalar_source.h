@@ -17,4 +17,9 @@ std::string_view type_name(DType dtype);
 std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args,
                               bool rough = false);
 
+/// Defines NAME(sums, first, second, adds), one instruction of Hopper's tensor cores: 64 rows by 16 terms by `columns`.
+/// Both factors are descriptors of shared memory, with neighbouring terms consecutive. With `from_registers`, the
+/// first is four words instead, and in the second neighbouring columns are consecutive.
+std::string wgmma_function(std::string_view name, DType dtype, int columns, bool from_registers);
+
 }  // namespace halfwise::cuda

@@ -9,6 +9,7 @@
 #include "cuda/generators.h"
 #include "cuda/scalar_source.h"
 #include "cuda/tiled_layout.h"
+#include "kernels/hopper.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -100,7 +101,7 @@ class TiledProduct {
     write_constants(out, variant.tile);
     write_parts(out, bodies, variant.tile);
     write_problem(out, variant);
-    result.list.emplace_back(out.finish(kernels::tiled_product));
+    result.list.emplace_back(out.finish(std::string(kernels::hopper).append(kernels::tiled_product)));
     return result;
   }
 
@@ -143,15 +144,7 @@ class TiledProduct {
         "{};\nconstexpr bool kTurns = {};",
         tile.groups, tile.blocks, tile.columns, out.call().threads, tile.resident(),
         tile.trades_registers() ? tile.registers() : 0, tile.turns);
-    const int count = tile.columns / 2;
-    const Dims sums = sequence(0, count);
-    out.line(
-        "FN void multiply(float (&d)[{0}], u64 data, u64 weights, bool adds) {{\n"
-        "asm volatile(\"{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{2}k16.f32.{3}.{3} "
-        "{{%{4}}}, %{0}, %{5}, p, 1, 1, 0, 0; }}\" : \"+f\"(d[{6}]) : \"l\"(data), \"l\"(weights), "
-        "\"r\"(int(adds)));\n}}",
-        count, count + 2, tile.columns, type_name(operation_.parts[0].core->inputs[1].dtype), fmt::join(sums, ", %"),
-        count + 1, fmt::join(sums, "]), \"+f\"(d["));
+    out.line("{}", wgmma_function("multiply", operation_.parts[0].core->inputs[1].dtype, tile.columns, false));
   }
 
   void write_parts(SourceWriter& out, const std::vector<Body>& bodies, const Tile& tile) const {
@@ -182,8 +175,7 @@ class TiledProduct {
     constexpr int64_t kMostStages = 16;
     const Tile& tile = variant.tile;
     KernelCall& call = out.call();
-    call.tiling = layout_.tiling;
-    call.tiling->rows = tile.rows();
+    call.tilings.emplace_back(layout_.tiling).rows = tile.rows();
     call.cluster = variant.cluster();
     const int processors = setting_.gpu.processors;
     const int64_t wanted = tiles(variant) * call.cluster;

@@ -213,13 +213,16 @@ class Fixer {
   /// Whether times can be measured: there is a GPU, and the user has named no other.
   [[nodiscard]] bool measures() const { return job_.devices.chosen().kind() == "cuda" && !options_.target.names_gpu(); }
 
-  [[nodiscard]] Runner runner_of(Model model) const { return {std::move(model), job_.devices, job_.devices.chosen()}; }
+  [[nodiscard]] Runner runner_of(Model model, Numerics numerics = {}) const {
+    return {std::move(model), job_.devices, job_.devices.chosen(), numerics};
+  }
 
   FixResult::Timing time(const Plan& plan) {
     constexpr double kSeconds = 0.1;
     job_.options.progress("timing the plan");
     const auto median = [&](Model model) {
-      const std::vector<double> times = runner_of(std::move(model)).time(job_.samples[0].inputs, kSeconds);
+      const std::vector<double> times =
+          runner_of(std::move(model), {.exact = false}).time(job_.samples[0].inputs, kSeconds);
       return times[times.size() / 2];
     };
     return {result_.timing ? result_.timing->fp32 : median(reference_.model()), median(prepared_->retyper.apply(plan))};

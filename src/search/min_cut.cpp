@@ -7,7 +7,6 @@
 #include <cstdint>
 
 namespace halfwise {
-namespace {
 
 using Traits = boost::adjacency_list_traits<boost::vecS, boost::vecS, boost::directedS>;
 
@@ -18,8 +17,6 @@ struct Arc {
 };
 
 using Network = boost::adjacency_list<boost::vecS, boost::vecS, boost::directedS, boost::no_property, Arc>;
-
-}  // namespace
 
 struct MinCut::State {
   Network network;

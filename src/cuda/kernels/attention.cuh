@@ -1,6 +1,6 @@
 // softmax(scores) V for one head and a run of queries, in one pass over the keys, with the scores never stored.
 //
-// Each warp has kTiles tiles of 16 queries. The generator defines Words, Half, multiply, the offsets of Q, K and V, the
+// Each warp has 16 queries. The generator defines Words, Half, multiply, the offsets of Q, K and V, the
 // bodies Scores and Result, and these constants:
 //   kKeyFeatures, kValueFeatures  the head's sizes
 //   kSafe                         a row of NaN weights counts as zeros
@@ -13,7 +13,6 @@ constexpr int kKeyRuns = (kKeyFeatures + 31) / 32, kValueRuns = (kValueFeatures 
 // These strides keep the reads of a warp in different banks.
 constexpr int kKeyBytes = (kKeyRuns | 1) * 64, kValueBytes = kValueRuns * 64 + 16;
 constexpr int kStageBytes = kKeys * (kKeyBytes + kValueBytes);
-#define LOWEST __int_as_float(0xff800000)
 
 /// Starts to copy kKeys rows of `from` to shared memory, with zeros for what is beyond its ends.
 template <int kFeatures, class Place>
@@ -26,14 +25,6 @@ FN void fetch(const Half* from, i64 stride, int rows, Place place) {
                  "l"(inside ? from + row * stride + word * 8 : from), "r"(inside ? 16 : 0)
                  : "memory");
   }
-}
-
-FN float across_row(float value, bool largest) {
-  EACH(step, 2) {
-    const float other = __shfl_xor_sync(~0u, value, 1 << step);
-    value = largest ? fmaxf(value, other) : value + other;
-  }
-  return value;
 }
 
 /// Four threads each have two columns of four tiles. Afterwards each has all eight of one.
@@ -49,11 +40,10 @@ FN void transpose_quad(float (&values)[8]) {
 }
 
 struct Queries {
-  uint4 features[kTiles][2][kKeyRuns];
-  unsigned rows[kTiles][2];  // among those of all heads
-  float largest[kTiles][2];
-  float totals[kTiles][2];  // this thread's part
-  float sums[kTiles][kValueRuns * 4][4];
+  uint4 features[2][kKeyRuns];
+  unsigned rows[2];  // among those of all heads
+  RunningSoftmax softmax[2];
+  float sums[kValueRuns * 4][4];
 };
 
 /// Takes in kRuns runs of 32 keys, from `first` on. With kEnds, some of them may not exist.
@@ -62,45 +52,30 @@ FN void attend(const Words& w, Queries& q, const char* stage, int first) {
   const int lane = threadIdx.x % 32;
   const auto key_of = [&](int run) { return first + run * 32 + lane % 4 * 8; };
   const auto clamped = [&](int run) { return kEnds ? min(key_of(run), (w.keys() - 1) & -8) : key_of(run); };
-  Scores::Loaded loaded[kTiles][2][kRuns];
-  EACH(tile, kTiles)
-  EACH(half, 2) EACH(run, kRuns) Scores::load(w, loaded[tile][half][run], q.rows[tile][half], clamped(run));
+  Scores::Loaded loaded[2][kRuns];
+  EACH(half, 2) EACH(run, kRuns) Scores::load(w, loaded[half][run], q.rows[half], clamped(run));
 
-  float scores[kTiles][kRuns * 4][4] = {};
+  float scores[kRuns * 4][4] = {};
   EACH(run, kKeyRuns) EACH(column, kRuns * 4) {
     const int key = column / 4 * 32 + lane / 8 * 8 + column % 4 * 2 + lane / 4 % 2;
     const uint4 k = *(const uint4*)(stage + key * kKeyBytes + run * 64 + lane % 4 * 16);
-    EACH(tile, kTiles) {
-      const uint4 top = q.features[tile][0][run], bottom = q.features[tile][1][run];
-      multiply(scores[tile][column], top.x, bottom.x, top.y, bottom.y, k.x, k.y);
-      multiply(scores[tile][column], top.z, bottom.z, top.w, bottom.w, k.z, k.w);
-    }
+    const uint4 top = q.features[0][run], bottom = q.features[1][run];
+    multiply(scores[column], top.x, bottom.x, top.y, bottom.y, k.x, k.y);
+    multiply(scores[column], top.z, bottom.z, top.w, bottom.w, k.z, k.w);
   }
 
-  unsigned weights[kTiles][kRuns * 4][2];
-  EACH(tile, kTiles) EACH(half, 2) {
-    float values[kRuns][8];
-    float largest = q.largest[tile][half];
+  unsigned weights[kRuns * 4][2];
+  EACH(half, 2) {
+    float powers[kRuns * 8];
     EACH(run, kRuns) {
-      EACH(e, 8) values[run][e] = scores[tile][run * 4 + e / 2][half * 2 + e % 2];
-      Scores::finish(w, loaded[tile][half][run], values[run], q.rows[tile][half], clamped(run), true);
-      EACH(e, 8) {
-        if (kEnds && key_of(run) + e >= w.keys()) values[run][e] = LOWEST;
-        largest = fmaxf(largest, values[run][e]);  // a NaN shows in the total
-      }
+      float values[8];
+      EACH(e, 8) values[e] = scores[run * 4 + e / 2][half * 2 + e % 2];
+      Scores::finish(w, loaded[half][run], values, q.rows[half], clamped(run), true);
+      EACH(e, 8) powers[run * 8 + e] = kEnds && key_of(run) + e >= w.keys() ? LOWEST : values[e];
     }
-    largest = across_row(largest, true);
-    const float shift = largest == LOWEST ? 0 : largest;
-    const auto power = [&](float score) { return rough_exp2((score - shift) * 1.44269504f); };
-    const float decay = power(q.largest[tile][half]);
-    q.largest[tile][half] = largest;
-    q.totals[tile][half] *= decay;
-    EACH(column, kValueRuns * 4) EACH(e, 2) q.sums[tile][column][half * 2 + e] *= decay;
-    EACH(column, kRuns * 4) {
-      const float low = power(values[column / 4][column % 4 * 2]), high = power(values[column / 4][column % 4 * 2 + 1]);
-      q.totals[tile][half] += low + high;
-      weights[tile][column][half] = pair_of<Half>(low, high);
-    }
+    const float decay = q.softmax[half].take(powers);
+    EACH(column, kValueRuns * 4) EACH(e, 2) q.sums[column][half * 2 + e] *= decay;
+    EACH(column, kRuns * 4) weights[column][half] = pair_of<Half>(powers[2 * column], powers[2 * column + 1]);
   }
 
   const unsigned values =
@@ -110,9 +85,9 @@ FN void attend(const Words& w, Queries& q, const char* stage, int first) {
     asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
                  : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
                  : "r"(values + step * 16 * kValueBytes + pair * 32));
-    EACH(tile, kTiles) EACH(side, 2) {
-      const auto &left = weights[tile][2 * step], &right = weights[tile][2 * step + 1];
-      multiply(q.sums[tile][2 * pair + side], left[0], left[1], right[0], right[1], v[2 * side], v[2 * side + 1]);
+    EACH(side, 2) {
+      const auto &left = weights[2 * step], &right = weights[2 * step + 1];
+      multiply(q.sums[2 * pair + side], left[0], left[1], right[0], right[1], v[2 * side], v[2 * side + 1]);
     }
   }
 }
@@ -121,10 +96,9 @@ extern "C" __global__ void __launch_bounds__(256, kResident) run(const __grid_co
   extern __shared__ __align__(128) char memory[];
   const int lane = threadIdx.x % 32;
   const unsigned head = w.head_of(blockIdx.x);
-  const int first_query =
-      ((blockIdx.x - head * w.blocks_per_head()) * (blockDim.x / 32) + threadIdx.x / 32) * kTiles * 16;
-  const auto query_of = [&](int tile, int half) { return first_query + tile * 16 + half * 8 + lane / 4; };
-  const Half *keys = keys_of(w, head), *values = values_of(w, head);
+  const int first_query = ((blockIdx.x - head * w.blocks_per_head()) * (blockDim.x / 32) + threadIdx.x / 32) * 16;
+  const auto query_of = [&](int half) { return first_query + half * 8 + lane / 4; };
+  const Half *keys = key_start(w, head), *values = value_start(w, head);
   const auto fetch_step = [&](int step) {
     const int first = step * kKeys;
     const unsigned stage = __cvta_generic_to_shared(memory) + step % kStages * kStageBytes;
@@ -141,14 +115,14 @@ extern "C" __global__ void __launch_bounds__(256, kResident) run(const __grid_co
   EACH(step, kStages - 1) fetch_step(step);
 
   Queries q = {};
-  EACH(tile, kTiles) EACH(half, 2) {
-    const int query = min(query_of(tile, half), w.queries() - 1);
-    q.rows[tile][half] = head * w.queries() + query;
-    q.largest[tile][half] = LOWEST;
+  EACH(half, 2) {
+    const int query = min(query_of(half), w.queries() - 1);
+    q.rows[half] = head * w.queries() + query;
+
     EACH(run, kKeyRuns) {
       const int feature = run * 32 + lane % 4 * 8;
       if (feature < kKeyFeatures)
-        q.features[tile][half][run] = *(const uint4*)(queries_of(w, head) + query * w.query_stride() + feature);
+        q.features[half][run] = *(const uint4*)(query_start(w, head) + query * w.query_stride() + feature);
     }
   }
   for (int step = 0; step * kKeys < w.keys(); ++step) {
@@ -167,17 +141,17 @@ extern "C" __global__ void __launch_bounds__(256, kResident) run(const __grid_co
     }
   }
 
-  EACH(tile, kTiles) EACH(half, 2) {
-    const float total = across_row(q.totals[tile][half], false), inverse = 1 / total;
+  EACH(half, 2) {
+    const auto normalized = q.softmax[half].normalizer();
     EACH(run, kValueRuns) {
       const int feature = run * 32 + lane % 4 * 8, clamped = min(feature, kValueFeatures - 8);
       Result::Loaded loaded;
-      Result::load(w, loaded, q.rows[tile][half], clamped);
+      Result::load(w, loaded, q.rows[half], clamped);
       float results[8];
-      EACH(e, 8) results[e] = kSafe && !(total > 0) ? 0 : q.sums[tile][run * 4 + e / 2][half * 2 + e % 2] * inverse;
+      EACH(e, 8) results[e] = normalized(q.sums[run * 4 + e / 2][half * 2 + e % 2]);
       transpose_quad(results);
-      Result::finish(w, loaded, results, q.rows[tile][half], clamped,
-                     query_of(tile, half) < w.queries() && feature < kValueFeatures);
+      Result::finish(w, loaded, results, q.rows[half], clamped,
+                     query_of(half) < w.queries() && feature < kValueFeatures);
     }
   }
 }

@@ -10,30 +10,11 @@
 //   kRegisters                  of a summing thread, if the copying warps are to give up theirs; otherwise 0
 // The blocks of a cluster either split one tile's sum, or are a pair that shares the copy of the weights.
 
-struct alignas(64) TensorMap {
-  u64 opaque[16];
-};
-
 constexpr int kRows = 64 * kBlocks * (kTurns ? 1 : kGroups);
 constexpr int kDataBytes = kRows * 128, kWeightBytes = kColumns * 128, kStageBytes = kDataBytes + kWeightBytes;
 constexpr int kSums = kColumns / 2;               // of one thread, in one block
 constexpr int kPieces = kBlocks * kColumns / 16;  // likewise, runs of 8 columns in all blocks
 constexpr bool kMaySplit = kGroups == 1 && kBlocks == 1;
-
-FN void expect_bytes(unsigned barrier, int bytes) {
-  asm volatile("mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(barrier), "r"(bytes) : "memory");
-}
-
-FN void arrive(unsigned barrier) { asm volatile("mbarrier.arrive.shared::cta.b64 _, [%0];" ::"r"(barrier) : "memory"); }
-
-FN void await(unsigned barrier, unsigned parity) {
-  asm volatile(
-      "{\n.reg .pred done;\nagain:\n"
-      "mbarrier.try_wait.parity.shared::cta.b64 done, [%0], %1;\n"
-      "@!done bra again;\n}" ::"r"(barrier),
-      "r"(parity)
-      : "memory");
-}
 
 /// The same place in the shared memory of another block of the cluster.
 FN unsigned in_block(unsigned address, int rank) {
@@ -155,9 +136,6 @@ FN void copy_tiles(const Words& w, const TensorMap& map, Ring ring) {
   }
 }
 
-/// Describes rows of 128 bytes, in which each run of 16 is moved by the row's number modulo 8.
-FN u64 swizzled(unsigned address) { return u64(0x40000040) << 32 | 0x10000 | (address & 0x3ffff) >> 4; }
-
 FN void sum_tile(const Words& w, Ring& ring, int steps, int group, float (&sums)[kBlocks][kSums]) {
   const int lane = threadIdx.x % 32;
   const auto release = [&](int stage) {
@@ -183,7 +161,7 @@ FN void sum_tile(const Words& w, Ring& ring, int steps, int group, float (&sums)
   }
   if (kTurns && lane == 0) arrive(ring.turn(group ^ 1));
   asm volatile("wgmma.wait_group.sync.aligned 0;" ::: "memory");
-  EACH(block, kBlocks) EACH(index, kSums) asm volatile("" : "+f"(sums[block][index])::"memory");
+  EACH(block, kBlocks) pin(sums[block]);
   release(previous);
 }
 
@@ -274,21 +252,18 @@ FN void multiply_tiles(const Words& w, Ring ring, int group) {
 extern "C" __global__ void __launch_bounds__(kThreads, kResident)
     run(const __grid_constant__ Words w, const __grid_constant__ TensorMap map) {
   extern __shared__ __align__(1024) char memory[];
-  asm volatile("griddepcontrol.launch_dependents;");  // so that their setting up hides behind this kernel's waiting
+  admit_next_kernel();
   const Ring ring{unsigned(__cvta_generic_to_shared(memory)), w.stages()};
   if (threadIdx.x < 32) {
-    const auto start = [](unsigned barrier, int count) {
-      asm volatile("mbarrier.init.shared::cta.b64 [%0], %1;" ::"r"(barrier), "r"(count) : "memory");
-    };
-    start(ring.full(threadIdx.x), 1);
-    start(ring.empty(threadIdx.x), 4 * (kTurns ? 1 : kGroups) * (w.paired() ? 2 : 1));
-    if (threadIdx.x < 2) start(ring.turn(threadIdx.x), 4);
+    start_barrier(ring.full(threadIdx.x), 1);
+    start_barrier(ring.empty(threadIdx.x), 4 * (kTurns ? 1 : kGroups) * (w.paired() ? 2 : 1));
+    if (threadIdx.x < 2) start_barrier(ring.turn(threadIdx.x), 4);
     if (threadIdx.x == 2) {
-      start(ring.exchanged(), 1);
+      start_barrier(ring.exchanged(), 1);
       expect_bytes(ring.exchanged(), 64 * kColumns * 4);
-      asm volatile("prefetch.tensormap [%0];" ::"l"(&map) : "memory");
+      prefetch(map);
     }
-    asm volatile("fence.mbarrier_init.release.cluster;\nfence.proxy.async;" ::: "memory");
+    publish_barriers();
   }
   if (w.cluster_shift() > 0) {
     sync_cluster();
