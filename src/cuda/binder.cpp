@@ -1,8 +1,5 @@
 #include "cuda/binder.h"
 
-#include "cuda/audit.h"
-#include "cuda/generators.h"
-
 namespace halfwise::cuda {
 namespace {
 
@@ -89,40 +86,22 @@ std::function<void(Queue&)> Binder::bind(const KernelCall& call, const Schedule&
   };
 }
 
-bool Binder::passes_audit(Step step, const LibraryLaunch& launch, const Setting& setting) {
-  Schedule own;
-  own.buffers.resize(step.inputs.size() + 1);
-  for (size_t index = 0; index < own.buffers.size(); ++index) {
-    View& view = index < step.inputs.size() ? step.inputs[index] : step.output;
-    view.buffer = static_cast<int>(index);
-    view.offset = 0;
-  }
-  const KernelCall call = direct_convolution(operation_of(step).parts[0], {own, setting.gpu, {}}, Style::kTailored);
-  kernels_.compile({Calls{{call}}}, false);
-  const auto direct = [launch = bind(call, own)](std::span<const std::byte* const> inputs, std::byte* output,
-                                                 std::byte* /*workspace*/) {
-    Queue queue;
-    for (const std::byte* input : inputs) queue.buffers.push_back(const_cast<std::byte*>(input));  // only read
-    queue.buffers.push_back(output);
-    launch(queue);
-  };
-  return Audit(device_, step, {direct}).passes(launch);
-}
-
-std::optional<LibraryLaunch> Binder::library_launch(const LibraryCall& call, const Setting& setting, bool on_record) {
+std::optional<LibraryLaunch> Binder::library_launch(const LibraryCall& call, const Setting& setting, Trust trust) {
   if (std::holds_alternative<kernel::MatMul>(call.step.kernel)) {
     if (!matrices_) matrices_.emplace(device_);
     return matrices_->prepare(call.step, setting.numerics, call.rank);
   }
   if (!convolutions_) convolutions_.emplace(device_);
   std::optional<LibraryLaunch> launch = convolutions_->prepare(call.step, setting.numerics, call.rank);
-  if (!launch || (on_record && recorded_cudnn_version_ == Convolutions::version())) return launch;
+  if (!launch || trust == Trust::kBlind ||
+      (trust == Trust::kOnRecord && recorded_cudnn_version_ == Convolutions::version()))
+    return launch;
   const std::pair key(convolution_id(call.step, setting.numerics), call.rank);
-  if (!audited_.contains(key)) audited_.emplace(key, passes_audit(call.step, *launch, setting));
+  if (!audited_.contains(key)) audited_.emplace(key, passes_audit(call.step, *launch, setting.gpu));
   return audited_.at(key) ? launch : std::nullopt;
 }
 
-std::optional<Bound> Binder::bind(const Calls& calls, const Setting& setting, bool on_record) {
+std::optional<Bound> Binder::bind(const Calls& calls, const Setting& setting, Trust trust) {
   constexpr int64_t kAlignment = 256;
   const size_t workspace_start = round_up(static_cast<int64_t>(calls.scratch_bytes), kAlignment);
   Bound bound{{}, workspace_start};
@@ -132,7 +111,7 @@ std::optional<Bound> Binder::bind(const Calls& calls, const Setting& setting, bo
       continue;
     }
     const auto& product = std::get<LibraryCall>(call);
-    const std::optional<LibraryLaunch> launch = library_launch(product, setting, on_record);
+    const std::optional<LibraryLaunch> launch = library_launch(product, setting, trust);
     if (!launch) return std::nullopt;
     bound.scratch_bytes = std::max(bound.scratch_bytes, workspace_start + launch->workspace_bytes);
     std::vector<Place> inputs;

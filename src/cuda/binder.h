@@ -44,9 +44,14 @@ class Binder {
  public:
   explicit Binder(const Device& device) : device_(device) {}
 
-  /// The kernels must have their code. Nothing if a library lacks the algorithm, or that fails its Audit. An engine
-  /// that is `on_record` passed it before, and is spared it unless cuDNN has changed.
-  std::optional<Bound> bind(const Calls& calls, const Setting& setting, bool on_record);
+  /// Whether a cuDNN engine is spared its audit; see audit.cpp.
+  enum class Trust : uint8_t {
+    kNone,
+    kOnRecord,  // it passed before, which holds unless cuDNN has changed
+    kBlind,     // it is only to be timed
+  };
+  /// The kernels must have their code. Nothing if a library lacks the algorithm, or that fails its audit.
+  std::optional<Bound> bind(const Calls& calls, const Setting& setting, Trust trust);
 
   [[nodiscard]] KernelCache& kernels() { return kernels_; }
   [[nodiscard]] const KernelCache& kernels() const { return kernels_; }
@@ -56,8 +61,8 @@ class Binder {
 
  private:
   std::function<void(Queue&)> bind(const KernelCall& call, const Schedule& schedule);
-  std::optional<LibraryLaunch> library_launch(const LibraryCall& call, const Setting& setting, bool on_record);
-  bool passes_audit(Step step, const LibraryLaunch& launch, const Setting& setting);
+  std::optional<LibraryLaunch> library_launch(const LibraryCall& call, const Setting& setting, Trust trust);
+  bool passes_audit(Step step, const LibraryLaunch& launch, const GpuTraits& gpu);
 
   const Device& device_;
   KernelCache kernels_{device_};

@@ -24,13 +24,30 @@ bool is_bare(const Part& part) {
          stores[0].view.coalesced().strides == Dims{1} && std::ranges::all_of(part.body.cells, only_passes);
 }
 
+/// cuBLASLt splits a long sum over its processors only if there is no batch. So a small batch of such products, as in
+/// attention across channels, goes one at a time.
+std::vector<Step> in_pieces(const Step& step) {
+  const int64_t batch = step.output.shape[0];
+  if (!std::holds_alternative<kernel::MatMul>(step.kernel) || step.inputs[0].shape[2] < 2048 * batch ||
+      step.output.size() > 128 * 128 * batch)
+    return {step};
+  std::vector<Step> pieces(batch, step);
+  for (int64_t index = 0; index < batch; ++index) {
+    for (View* view : {&pieces[index].inputs[0], &pieces[index].inputs[1], &pieces[index].output}) {
+      view->offset += index * view->strides[0];
+      view->shape[0] = 1;
+    }
+  }
+  return pieces;
+}
+
 /// The library writes each product to scratch memory, from where a kernel of ours does the rest.
 Calls library_calls(const Operation& operation, const Setting& setting, Style style, int rank) {
   Calls calls;
   for (const Part& part : operation.parts) {
     Step step = *part.core;
     step.output.buffer = is_bare(part) ? part.body.stores[0].view.buffer : kScratch;
-    calls.list.emplace_back(LibraryCall{step, rank});
+    for (Step& piece : in_pieces(step)) calls.list.emplace_back(LibraryCall{std::move(piece), rank});
     if (is_bare(part)) continue;
     Body body = part.body;
     *std::ranges::find(body.cells, Cell::Kind::kProduct, &Cell::kind) = {

@@ -17,11 +17,7 @@ void fill_with_noise(const Device& device, std::byte* memory, size_t bytes) {
   std::minstd_rand random(1);  // NOLINT(cert-msc51-cpp): any noise will do
   std::vector<uint16_t> noise(size_t{1} << 18);
   for (uint16_t& bits : noise) bits = (random() >> 8 & 0x8fffU) | 0x3000U;
-  size_t filled = std::min(bytes, noise.size() * sizeof(uint16_t));
-  device.upload(memory, noise.data(), filled);
-  for (; filled < bytes; filled *= 2)
-    HALFWISE_CU(cuMemcpyDtoDAsync, address_of(memory + filled), address_of(memory), std::min(filled, bytes - filled),
-                device.stream());
+  device.fill(memory, bytes, std::as_bytes(std::span(noise)));
 }
 
 KernelTime description_of(const Operation& operation, const std::string& name, const Schedule& schedule) {
@@ -69,18 +65,21 @@ void Chooser::time_candidates(const std::vector<Problem>& problems, const Settin
   binder_.kernels().compile(calls, false);
   fill_with_noise(device_, bench_.arena.get(setting.schedule.arena_bytes), setting.schedule.arena_bytes);
 
-  std::map<std::string, double> best;
+  std::multimap<double, size_t> by_time;
   for (size_t index = 0; index < trials.size(); ++index) {
     const auto [problem, candidate] = trials[index];
-    const std::optional<Bound> bound = binder_.bind(calls[index], setting, false);
+    const std::optional<Bound> bound = binder_.bind(calls[index], setting, Binder::Trust::kBlind);
     if (!bound) continue;
     Queue queue = bench_.queue_for(setting.schedule, bound->scratch_bytes);
     const double seconds = seconds_among_repeats(device_, [&] { (*bound)(queue); });
     if (getenv("HW_TRACE"))
       fmt::print(stderr, "T {} {:.2f} {}\n", problem->id.substr(0, 6), seconds * 1e6, candidate->name);  // TEMP
-    if (best.contains(problem->id) && best.at(problem->id) <= seconds) continue;
-    best[problem->id] = seconds;
-    choices_[problem->id] = candidate->name;
+    by_time.emplace(seconds, index);
+  }
+  for (const auto& [seconds, index] : by_time) {
+    const auto [problem, candidate] = trials[index];
+    if (!choices_.contains(problem->id) && binder_.bind(calls[index], setting, Binder::Trust::kNone))
+      choices_[problem->id] = candidate->name;
   }
 }
 
@@ -102,11 +101,12 @@ Chooser::Pick Chooser::pick(const Problem& problem) const {
 
 /// Where a library fails the pick, the next candidate that runs takes its place.
 Bound Chooser::bind(const Problem& problem, Pick& pick, const Calls& calls, const Setting& setting) {
-  std::optional<Bound> bound = binder_.bind(calls, setting, pick.on_record);
+  std::optional<Bound> bound =
+      binder_.bind(calls, setting, pick.on_record ? Binder::Trust::kOnRecord : Binder::Trust::kNone);
   for (size_t index = 0; !bound && index < problem.candidates.size(); ++index) {
     const Calls other = problem.candidates[pick.candidate = index].make(pick.style);
     binder_.kernels().compile({other}, true);
-    bound = binder_.bind(other, setting, false);
+    bound = binder_.bind(other, setting, Binder::Trust::kNone);
   }
   if (!bound)
     throw InputError("cuBLASLt has no kernel for one of the model's matrix products on {}; use --device cpu",

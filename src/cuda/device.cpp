@@ -74,6 +74,13 @@ void Device::upload(std::byte* target, const void* source, size_t bytes) const {
   if (bytes > 0) HALFWISE_CU(cuMemcpyHtoDAsync, std::bit_cast<CUdeviceptr>(target), source, bytes, stream_);
 }
 
+void Device::fill(std::byte* target, size_t bytes, std::span<const std::byte> pattern) const {
+  upload(target, pattern.data(), std::min(bytes, pattern.size()));
+  for (size_t filled = pattern.size(); filled < bytes; filled *= 2)
+    HALFWISE_CU(cuMemcpyDtoDAsync, address_of(target + filled), address_of(target), std::min(filled, bytes - filled),
+                stream_);
+}
+
 void Device::download(void* target, const std::byte* source, size_t bytes) const {
   if (bytes > 0) HALFWISE_CU(cuMemcpyDtoHAsync, target, std::bit_cast<CUdeviceptr>(source), bytes, stream_);
   HALFWISE_CU(cuStreamSynchronize, stream_);

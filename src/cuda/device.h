@@ -50,6 +50,8 @@ class Device {
   /// Both return when the host's memory is free to be used again.
   void upload(std::byte* target, const void* source, size_t bytes) const;
   void download(void* target, const std::byte* source, size_t bytes) const;
+  /// Repeats `pattern`, which is on the host, over `bytes`.
+  void fill(std::byte* target, size_t bytes, std::span<const std::byte> pattern) const;
 
  private:
   CUdevice device_ = 0;

@@ -5,7 +5,30 @@
 
 namespace halfwise::cuda {
 
-KernelCall map_kernel(const Body& body, const Setting& setting, Style style) {
+namespace {
+
+/// Scattered loads share their cache lines, while scattered stores each go to memory. So a body that transposes
+/// visits its indices in the order of its last store.
+Body in_store_order(const Body& body) {
+  const View leader = body.stores.back().view.coalesced();
+  Body result = body;
+  bool possible = true;
+  const auto reorder = [&](View& view) {
+    const std::optional<View> reordered = view.rearranged(leader.shape, leader.axis_order());
+    possible = possible && reordered;
+    view = reordered.value_or(view);
+  };
+  for (Store& store : result.stores) reorder(store.view);
+  for (Cell& cell : result.cells) {
+    if (cell.kind == Cell::Kind::kLoad) reorder(cell.view);
+  }
+  return possible ? result : body;
+}
+
+}  // namespace
+
+KernelCall map_kernel(const Body& given, const Setting& setting, Style style) {
+  const Body body = in_store_order(given);
   const std::vector<View> views = body.views();
   SourceWriter out(setting, style, views);
   // A thread moves 16 bytes of the narrowest type, unless fewer would keep more of its views in whole words.

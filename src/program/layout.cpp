@@ -120,6 +120,14 @@ std::optional<std::vector<View>> View::factored(const Dims& counts) const {
   return runs;
 }
 
+std::optional<View> View::rearranged(const Dims& sizes, const Dims& order) const {
+  const std::optional<std::vector<View>> runs = factored(sizes);
+  if (!runs) return std::nullopt;
+  std::vector<View> sorted;
+  for (const int64_t axis : order) sorted.push_back((*runs)[axis]);
+  return chained(sorted);
+}
+
 View chained(const std::vector<View>& runs) {
   View result{runs[0].buffer, runs[0].dtype, runs[0].offset, {}, {}};
   for (const View& run : runs) {

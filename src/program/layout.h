@@ -31,6 +31,8 @@ struct View {
   /// Cuts the axes into runs of `counts` elements, outermost first. A run of one element has no axes. Nothing if a cut
   /// would fall unevenly within an axis.
   [[nodiscard]] std::optional<std::vector<View>> factored(const Dims& counts) const;
+  /// Its elements, seen as an array of `sizes` and then transposed; nothing likewise.
+  [[nodiscard]] std::optional<View> rearranged(const Dims& sizes, const Dims& order) const;
 };
 
 /// The axes of each of `runs` in turn: the inverse of View::factored.

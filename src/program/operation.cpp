@@ -4,19 +4,6 @@
 
 namespace halfwise {
 
-namespace {
-
-/// The elements of `view`, seen as an array of `shape` and then transposed.
-std::optional<View> rearranged(const View& view, const Dims& shape, const Dims& order) {
-  const std::optional<std::vector<View>> runs = view.factored(shape);
-  if (!runs) return std::nullopt;
-  std::vector<View> sorted;
-  for (const int64_t axis : order) sorted.push_back((*runs)[axis]);
-  return chained(sorted);
-}
-
-}  // namespace
-
 std::vector<View> Operation::reads() const {
   std::vector<View> views;
   for (const Part& part : parts) {
@@ -92,8 +79,8 @@ std::optional<Copy> as_copy(const Operation& operation, const View& wanted) {
   const View in_memory = wanted.transposed(wanted.axis_order());
   if (widened(cell->dtype) != DType::kF32 || !same_elements(stored.transposed(stored.axis_order()), in_memory))
     return std::nullopt;
-  std::optional<View> source = rearranged(cell->view, stored.shape, stored.axis_order());
-  if (source) source = rearranged(*source, in_memory.shape, inverse_permutation(wanted.axis_order()));
+  std::optional<View> source = cell->view.rearranged(stored.shape, stored.axis_order());
+  if (source) source = source->rearranged(in_memory.shape, inverse_permutation(wanted.axis_order()));
   return source ? std::optional(Copy{*source, scale}) : std::nullopt;
 }
 

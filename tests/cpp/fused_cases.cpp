@@ -173,6 +173,13 @@ const std::vector<FusedCase>& fused_cases() {
          return Values{node(in[0] / sqrt(mean(square(in[0]), {1}))), node(sqrt(mean(square(in[1]), {0})))};
        },
        {"rows", "elementwise", "rows"}},
+      {"ChannelAttention",
+       {halves({2, 24, 9000}, 22), halves({2, 24, 9000}, 23)},
+       [](const Values& in) {
+         const Value shares = softmax(node(node(matmul(in[0], matrix_transpose(in[1]))) * 0.03125));
+         return Values{matrix_transpose(node(matmul(shares, in[1])))};
+       },
+       {"cuBLASLt", "rows", "cuBLASLt"}},
       {"WideSoftmax",
        {halves({300, 9001}, 21)},
        [](const Values& in) { return Values{node(softmax(in[0]) * 1000.0)}; },

@@ -113,8 +113,9 @@ TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
     cuda::LaunchPlan plan{schedule, {}, {}};
     for (size_t index = 0; index < fused.candidates.size(); ++index) {
       std::optional<cuda::Bound> bound =
-          binder.bind(calls[trial * fused.candidates.size() + index], fused.setting, false);
-      if (!bound) bound = binder.bind(calls[2 * fused.candidates.size() + index], fused.setting, false);
+          binder.bind(calls[trial * fused.candidates.size() + index], fused.setting, cuda::Binder::Trust::kNone);
+      if (!bound)
+        bound = binder.bind(calls[2 * fused.candidates.size() + index], fused.setting, cuda::Binder::Trust::kNone);
       plan.scratch_bytes = std::max(plan.scratch_bytes, bound.value().scratch_bytes);
       plan.entries.push_back({*bound, {}});
     }
