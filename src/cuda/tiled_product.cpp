@@ -148,15 +148,16 @@ class TiledProduct {
   }
 
   void write_parts(SourceWriter& out, const std::vector<Body>& bodies, const Tile& tile) const {
-    constexpr int kOtherRegisters = 64;
+    constexpr int kOtherRegisters = 40;
     for (size_t index = 0; index < bodies.size(); ++index) {
       BodyWriter writer(out, bodies[index], 8);
-      const int ahead = std::clamp(
-          (tile.registers() - tile.sums() - kOtherRegisters) / std::max(writer.loaded_registers(), 1), 1, 16);
+      const int registers = std::max(writer.loaded_registers(), 1);
+      const int spare = tile.registers() - tile.sums() - kOtherRegisters - (tile.groups == 1 ? 16 : 0);
       writer.define_struct(
           fmt::format("Body{}", index),
-          fmt::format("static constexpr int kAhead = {};\nstatic FN int columns(const Words& w) {{ return {}; }}",
-                      ahead, out.word(bodies[index].split.inner)));
+          fmt::format(
+              "static constexpr int kAhead = {}, kMore = {};\nstatic FN int columns(const Words& w) {{ return {}; }}",
+              std::max(spare / registers, 1), 1 + 8 / registers, out.word(bodies[index].split.inner)));
     }
     const Dims starts = first_filters(operation_);
     out.line("template <class Work> FN void with_part(const Words& w, int tile, Work work) {{");

@@ -186,9 +186,16 @@ FN void finish_tile(const Words& w, Ring& ring, const Share& share, int group, i
   const int column = first_column + lane % 4 * 8;
   const auto row_of = [&](int piece) { return min(row + Piece{piece}.row(), w.rows() - 1); };
   const auto column_of = [&](int piece) { return min(column + Piece{piece}.column(), (Body::columns(w) - 1) & -8); };
-  constexpr int kAhead = Body::kAhead < kPieces ? Body::kAhead : kPieces;
-  typename Body::Loaded loaded[kAhead];
-  EACH(piece, kAhead) Body::load(w, loaded[piece], row_of(piece), column_of(piece));
+  // Some of what the epilogue reads is loaded ahead of the sums. More follows as finished sums free their registers.
+  typename Body::Loaded loaded[kPieces];
+  const auto load_after = [&](int finished) {
+    const auto due = [](int count) { return count < 0 ? 0 : Body::kAhead + count * Body::kMore; };
+    EACH(piece, kPieces) {
+      if (piece >= due(finished - 1) && piece < due(finished))
+        Body::load(w, loaded[piece], row_of(piece), column_of(piece));
+    }
+  };
+  load_after(0);
 
   float sums[kBlocks][kSums] = {};  // left undefined, they can make the assembler wait for each product
   if (kTurns) await(ring.turn(group), (turns + group + 1) & 1);
@@ -226,10 +233,9 @@ FN void finish_tile(const Words& w, Ring& ring, const Share& share, int group, i
         }
       }
       const bool live = row + Piece{piece}.row() < w.rows() && column + Piece{piece}.column() < Body::columns(w);
-      Body::finish(w, loaded[piece % kAhead], values, row_of(piece), column_of(piece), live);
+      Body::finish(w, loaded[piece], values, row_of(piece), column_of(piece), live);
     }
-    if (piece + kAhead < kPieces)
-      Body::load(w, loaded[piece % kAhead], row_of(piece + kAhead), column_of(piece + kAhead));
+    load_after(piece + 1);
   }
 }
 
