@@ -22,7 +22,7 @@ def test_t5_overflows_where_explain_says(work, encoders):
 
 
 def fixed_and_rounded(work, *flags):
-    """Fixes the model, and returns sessions of ONNX Runtime for it and for the result with every rounding spelled out."""
+    """Fixes the model. Returns ONNX Runtime's sessions for it, and for the result with every rounding spelled out."""
     outcome = work.job("fix", "-o", "mixed.onnx", *flags)
     assert outcome.status == 0
     assert outcome.report["half_macs"] >= 0.95

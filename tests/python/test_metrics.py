@@ -147,7 +147,8 @@ def test_detector_formats(work):
          [*DETECTOR, "--box-format", "cxcywh", "--score-format", "softmax", "--background", "last"]),
         (lambda boxes: {"boxes": boxes, "scores": SCORES.max(1), "classes": SCORES.argmax(1)},
          [*DETECTOR, "--classes", "classes"]),
-        (head, ["--boxes", "head[:4]", "--scores", "head[4:]", "--class-axis", 1, "--box-format", "cxcywh", "--nms-iou", 0.5]),
+        (head, ["--boxes", "head[:4]", "--scores", "head[4:]", "--class-axis", 1, "--box-format", "cxcywh",
+                "--nms-iou", 0.5]),
     ]  # fmt: skip
     moved = BOXES + np.float32([[0], [4], [0], [0], [0]]) * np.float32([1, 0, 1, 0])
     for outputs, words in formats:

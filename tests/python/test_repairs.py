@@ -36,9 +36,11 @@ CENTRED = "m = ReduceMean<axes=[-1]>(h) d = Sub(h, m)"
 VARIANCE = "s = Pow(d, two) v = ReduceMean<axes=[-1]>(s) e = Add(v, eps) r = Sqrt(e)"
 ERF = "a = Div(h, root2) b = Erf(a) c = Add(b, one)"
 SPELLINGS = {
-    "PyTorch's layer norm": ("LayerNormalization", f"{CENTRED} {VARIANCE} n = Div(d, r) g = Mul(n, gain) t = Add(g, bias)"),
+    "PyTorch's layer norm": ("LayerNormalization",
+        f"{CENTRED} {VARIANCE} n = Div(d, r) g = Mul(n, gain) t = Add(g, bias)"),
     "Keras's layer norm": ("LayerNormalization",
-        f"{CENTRED} {VARIANCE} i = Reciprocal(r) k = Mul(i, gain) a = Mul(h, k) b = Mul(m, k) c = Sub(bias, b) t = Add(a, c)"),
+        f"{CENTRED} {VARIANCE} i = Reciprocal(r) k = Mul(i, gain) a = Mul(h, k) b = Mul(m, k) "
+        "c = Sub(bias, b) t = Add(a, c)"),
     "layer norm by sums, without a bias": ("LayerNormalization",
         """u = ReduceSum(h, last) m = Div(u, width) d = Sub(h, m) s = Mul(d, d) w = ReduceSum(s, last) v = Div(w, width)
         e = Add(eps, v) r = Sqrt(e) n = Div(d, r) t = Mul(gain, n)"""),
@@ -70,7 +72,8 @@ def test_split_operators_are_fused(work, name):
     [
         "a = Div(h, two) b = Erf(a) c = Add(b, one) d = Mul(h, c) t = Mul(d, half)",
         f"{ERF} d = Mul(h, c) g = Mul(d, half) t = Sub(g, b)",
-        f"{CENTRED} s = Pow(d, two) v = ReduceMean<axes=[-1]>(s) r = Sqrt(v) e = Add(r, eps) n = Div(d, e) t = Mul(n, gain)",
+        f"{CENTRED} s = Pow(d, two) v = ReduceMean<axes=[-1]>(s) r = Sqrt(v) e = Add(r, eps) "
+        "n = Div(d, e) t = Mul(n, gain)",
         f"m = ReduceMean<axes=[0]>(h) d = Sub(h, m) {VARIANCE} n = Div(d, r) g = Mul(n, gain) t = Add(g, d)",
         "a = Add(h, three) b = Clip(a, zero, far) c = Mul(h, b) t = Div(c, six)",
     ],
@@ -161,7 +164,8 @@ def test_weights_that_were_trained_in_fp16_stay_exact(work):
 
 def test_balanced_channels_round_better(work):
     text = """g (float[1,16,H,W] x) => (float[1,16,H,W] y, float[1,16,H,256] z) {
-        a = Conv<pads=[1,1,1,1], group=16>(x, w1) r = Relu(a) b = Conv(x, w2, bias) j = Concat<axis=1>(b, r) y = Conv(j, w3)
+        a = Conv<pads=[1,1,1,1], group=16>(x, w1) r = Relu(a) b = Conv(x, w2, bias)
+        j = Concat<axis=1>(b, r) y = Conv(j, w3)
         z = MatMul(x, heavy)
     }"""
     weights = {

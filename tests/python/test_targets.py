@@ -85,7 +85,8 @@ def test_fp16_sums_are_reported_and_planned_for(work, device):
 
 def test_an_attention_block_is_not_broken_while_other_nodes_can_be_widened(work):
     text = """g (float[8,512,32] x) => (float[8,512,32] y) {
-        k = Transpose<perm=[0,2,1]>(x) s = MatMul(x, k) p = Softmax(s) a = MatMul(p, x) b = Add(a, offset) y = Sub(b, offset)
+        k = Transpose<perm=[0,2,1]>(x) s = MatMul(x, k) p = Softmax(s) a = MatMul(p, x)
+        b = Add(a, offset) y = Sub(b, offset)
     }"""
     work.put(make_model(text, offset=100.0), [{"x": normal(8, 512, 32, scale=0.4)}])
     work.fix(0.01)
