@@ -74,7 +74,7 @@ struct Convolutions::Engines {
   std::vector<int64_t> built;
 };
 
-Convolutions::Convolutions(const Device& device) : device_(device) {
+Convolutions::Convolutions(const Device& device) {
   fe::cudnn_dlhandle = open_library(Library::kCudnn);
   cudnnHandle_t handle = nullptr;
   if (fe::detail::create_handle(&handle) != CUDNN_STATUS_SUCCESS) {

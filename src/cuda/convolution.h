@@ -23,7 +23,6 @@ class Convolutions {
  private:
   struct Engines;
 
-  const Device& device_;
   std::shared_ptr<cudnnContext> handle_;
   std::map<std::string, std::shared_ptr<Engines>> engines_;  // by convolution_id
 };

@@ -43,25 +43,17 @@ TEST_P(FusionTest, Compiles) {
   } catch (const InputError& missing) {
     GTEST_SKIP() << missing.what();
   }
-  const Fused fused(GetParam(), kHopper);
-  for (const auto& candidates : fused.candidates) {
-    for (size_t c = 0; c < (getenv("HW_DUMP") ? candidates.size() : 1); ++c)  // TEMP
-      for (const auto& call :
-           candidates[c]
-               .make(getenv("HW_DUMP") ? cuda::kStyles[atoi(getenv("HW_DUMP"))] : cuda::Style::kTailored)
-               .list) {
+  // Other GPUs differ only in having fewer kernels, and another for attention.
+  const bool attends = GetParam().kernels.back() == "attention";
+  for (const cuda::GpuTraits& gpu : attends ? std::vector{kHopper, {80, 108, 163 << 10}} : std::vector{kHopper}) {
+    const Fused fused(GetParam(), gpu);
+    for (const auto& candidates : fused.candidates) {
+      for (const auto& call : candidates[0].make(cuda::Style::kTailored).list) {
         if (const auto* kernel = std::get_if<cuda::KernelCall>(&call)) {
-          if (getenv("HW_DUMP")) {
-            FILE* f = fopen(
-                fmt::format("/tmp/k/{}-{}.cu", GetParam().name, cuda::kernel_id(kernel->source).substr(0, 4)).c_str(),
-                "w");
-            fputs(kernel->source.c_str(), f);
-            fclose(f);
-            continue;
-          }  // TEMP
-          EXPECT_FALSE(cuda::compile_kernel(kernel->source, kHopper.architecture).empty());
+          EXPECT_FALSE(cuda::compile_kernel(kernel->source, gpu.architecture).empty());
         }
       }
+    }
   }
 }
 
