@@ -8,6 +8,7 @@ of the difference from PyTorch's FP32 outputs, over the RMS of those.
 """
 
 import argparse
+import contextlib
 import json
 import multiprocessing
 import statistics
@@ -15,6 +16,7 @@ import subprocess
 import tempfile
 import warnings
 from collections.abc import Callable
+from multiprocessing.connection import Connection
 from pathlib import Path
 from typing import Any
 
@@ -74,11 +76,6 @@ def compiled(row: str) -> Callable[[], Any]:
     return lambda: fast(*values)
 
 
-def fill_compile_cache(row: str) -> None:
-    with torch.no_grad():
-        compiled(row)()
-
-
 def graph_milliseconds(call: Callable[[], Any]) -> float:
     with torch.cuda.stream(torch.cuda.Stream()):
         for _ in range(3):
@@ -108,7 +105,7 @@ def error(outputs: list[np.ndarray], exact: list[np.ndarray]) -> float:
     return float(np.max([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(outputs, exact, strict=True)]))
 
 
-def measure(program: str, row: str, folder: Path) -> float:
+def measure(program: str, row: str, folder: Path, call: Callable[[], Any]) -> float:
     """Prints a row of the table, and returns how many times faster halfwise is."""
 
     def halfwise(*words: object) -> Any:
@@ -130,14 +127,13 @@ def measure(program: str, row: str, folder: Path) -> float:
     ours = halfwise("bench", engine)
     names = [output["name"] for output in halfwise("run", engine, "--save-outputs", folder / "outputs.npz")["outputs"]]
     with torch.no_grad():
-        call = compiled(row)
         theirs = graph_milliseconds(call)
         torch.backends.cudnn.allow_tf32 = False
         model, inputs = make(row)
         exact = arrays(model.cuda()(*(value.cuda() for value in inputs.values())))
         torch.backends.cudnn.allow_tf32 = True
         errors = [error([np.load(folder / "outputs.npz")[name] for name in names], exact), error(arrays(call()), exact)]
-    torch.compiler.reset()
+
     ratio = float(theirs / ours["median_ms"])
     cells = [
         *row.split(":"),
@@ -153,23 +149,39 @@ def measure(program: str, row: str, folder: Path) -> float:
     return ratio
 
 
+def serve(program: str, row: str, folder: Path, pipe: Connection) -> None:
+    """Each row has a process, so that they all compile at once. It measures when told that the machine is idle."""
+    export(row, folder)
+    with torch.no_grad():
+        call = compiled(row)
+        call()
+    pipe.send(f"On {torch.cuda.get_device_name()}, against PyTorch {torch.__version__}.")
+    pipe.recv()
+    pipe.send(measure(program, row, folder, call))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--program", default="halfwise")
     parser.add_argument("--rows", nargs="+", default=ROWS, metavar="MODEL:BATCH", help="roberta, or a name of timm's")
-    parser.add_argument("--keep", type=Path, metavar="DIR", help="where to leave the models and the engines")
     args = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        folders = {row: (args.keep or Path(scratch)) / row.replace(":", "-") for row in args.rows}
-        with multiprocessing.get_context("spawn").Pool(min(2 * len(folders), multiprocessing.cpu_count())) as pool:
-            jobs = [pool.apply_async(fill_compile_cache, (row,)) for row in folders]
-            jobs += [pool.apply_async(export, item) for item in folders.items()]
-            for job in jobs:
-                job.get()
-        print(f"On {torch.cuda.get_device_name()}, against PyTorch {torch.__version__}.\n")
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
+        pipes = []
+        for index, row in enumerate(args.rows):
+            ours, theirs = multiprocessing.Pipe()
+            stack.enter_context(ours)  # if a row fails, closing these ends the others
+            work = (args.program, row, Path(scratch) / str(index), theirs)
+            multiprocessing.get_context("spawn").Process(target=serve, args=work).start()
+            theirs.close()
+            pipes.append(ours)
+        machines = [pipe.recv() for pipe in pipes]
+        print(f"{machines[0]}\n")
         print("| Model | Batch | torch.compile | halfwise | Times faster | Its error | Our error | Build | Load |")
-        print("|---" * 9 + "|")
-        ratios = [measure(args.program, row, folder) for row, folder in folders.items()]
+        print("|---" * 9 + "|", flush=True)
+        ratios = []
+        for pipe in pipes:
+            pipe.send("idle")
+            ratios.append(pipe.recv())
     print(f"\nThe geometric mean is {statistics.geometric_mean(ratios):.2f} times faster.")
 
 

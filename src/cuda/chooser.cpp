@@ -72,8 +72,6 @@ void Chooser::time_candidates(const std::vector<Problem>& problems, const Settin
     if (!bound) continue;
     Queue queue = bench_.queue_for(setting.schedule, bound->scratch_bytes);
     const double seconds = seconds_among_repeats(device_, [&] { (*bound)(queue); });
-    if (getenv("HW_TRACE"))
-      fmt::print(stderr, "T {} {:.2f} {}\n", problem->id.substr(0, 6), seconds * 1e6, candidate->name);  // TEMP
     by_time.emplace(seconds, index);
   }
   for (const auto& [seconds, index] : by_time) {
@@ -148,7 +146,6 @@ LaunchPlan Chooser::plan(const Program& program, Numerics numerics) {
     plan.entries.push_back(
         {std::move(bound),
          description_of(operations[index], problems[index].candidates[picks[index].candidate].name, schedule)});
-    if (getenv("HW_TRACE")) plan.entries.back().description.kernel += " " + problems[index].id.substr(0, 6);  // TEMP
   }
   for (const Endpoint& output : schedule.outputs) plan.outputs.emplace_back(output.view, schedule, binder_.constants());
   HALFWISE_CU(cuStreamSynchronize, device_.stream());  // the weights may next be read on another stream

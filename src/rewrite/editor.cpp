@@ -185,7 +185,7 @@ void Editor::bypass(Node& node, size_t index) {
 }
 
 void Editor::forward(Node& node, const std::string& tensor) {
-  const std::string output = node.outputs[0];
+  const std::string output = node.id();  // NOLINT(performance-unnecessary-copy-initialization): the node is edited
   for (Node* reader : std::vector(reads_[output])) {
     std::vector<std::string> inputs = reader->inputs;
     std::ranges::replace(inputs, output, tensor);

@@ -58,7 +58,7 @@ constexpr std::array<Runtime, 17> kRuntimes = {{
     {"onnxruntime", 118, 21, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"onnxruntime", 121, 22, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"onnxruntime", 123, 23, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 124, 24, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 124, 25, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"halfwise", 0, 25, 23, "", true, "", "", true, kFused, kStrong},
 }};
 
