@@ -4,7 +4,7 @@
 
 Each folder holds model.onnx and samples/. For plain FP16 and BF16, a cell has the GPU's RMS error with --exact over the
 CPU's: the ratio farthest from 1 among the outputs of 1,000 values or more, and in brackets among the smaller ones. Then
-the file from `fix --device cpu` is judged on the GPU with full fusion, and timed there against the FP32 original.
+the file from `fix --device cpu` is built into an engine, which is judged, and timed against the FP32 original.
 """
 
 import argparse
@@ -26,7 +26,7 @@ class Subject:
         self.program, self.folder, self.atol = program, folder, atol
         self.model = folder / "model.onnx"
         self.scratch = Path(tempfile.mkdtemp(dir=scratch))
-        self.mixed = self.scratch / "mixed.onnx"
+        self.mixed, self.engine = self.scratch / "mixed.onnx", self.scratch / "mixed.engine"
 
     def halfwise(self, device: str, *words: object) -> Any:
         report = self.scratch / "report.json"
@@ -57,13 +57,15 @@ class Subject:
         outputs = self.halfwise("cpu", "run", self.model, "--threads", 4)["outputs"]
         sizes = {output["name"]: int(np.prod(output["shape"])) for output in outputs}
         fixed = self.halfwise("cpu", "fix", self.model, "--atol", self.atol, "-o", self.mixed, "--threads", 4)
-        fused = self.halfwise("cuda", "compare", self.model, self.mixed, "--atol", self.atol, "--threads", 4)
+
         ratios = [self.error_ratios(precision, sizes) for precision in ("fp16", "bf16")]
-        return [*ratios, *(f"{report['error_over_limit']:.2f}" for report in (fixed, fused))]
+        return [*ratios, f"{fixed['error_over_limit']:.2f}"]
 
     def speed(self) -> list[str]:
-        wide, mixed = (self.halfwise("cuda", "bench", file)["median_ms"] for file in (self.model, self.mixed))
-        return [f"{wide:.3f} ms", f"{mixed / wide:.2f}"]
+        self.halfwise("cuda", "build", self.mixed, "-o", self.engine)
+        fused = self.halfwise("cuda", "compare", self.model, self.engine, "--atol", self.atol)["error_over_limit"]
+        wide, mixed = (self.halfwise("cuda", "bench", file)["median_ms"] for file in (self.model, self.engine))
+        return [f"{fused:.2f}", f"{wide:.3f} ms", f"{mixed / wide:.2f}"]
 
 
 def main() -> None:

@@ -64,7 +64,7 @@ class Context {
 
   /// Queues one run, and does not wait for it. Each buffer is dense and row-major, is on the GPU, starts on a multiple
   /// of 256 bytes, and overlaps no output. The first run with given shapes and addresses records a CUDA graph; later
-  /// ones only launch it.
+  /// ones only launch it. CUDA forbids cudaDeviceSynchronize, in any thread, while a graph is recorded.
   void enqueue(const std::vector<const void*>& inputs, const std::vector<void*>& outputs, CUstream_st* stream);
   /// Waits for the stream. Throws if a run since the last call met an index out of range, and so left wrong outputs.
   void synchronize(CUstream_st* stream);

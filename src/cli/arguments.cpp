@@ -51,7 +51,8 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("--precision", typed.precision, "fp16, bf16 or tf32; for fix also fp16,bf16")->type_name("NAME");
   command.add_option("--accumulate", typed.accumulate, "fp32, or fp16 for FP16 nodes to sum in FP16")
       ->type_name("NAME");
-  command.add_flag("--exact", typed.exact, "On a GPU, make every rounding and fuse less; fix and explain always do");
+  command.add_flag("--exact", typed.exact,
+                   "On a GPU, make every rounding and fuse less; fix, explain and compare do so anyway");
   command.add_option("--device", typed.device, "auto (a GPU if there is one), cpu or cuda")->type_name("NAME");
   command.add_option("--threads", typed.threads, "CPU threads; all cores by default")->type_name("N");
   command.add_option("--json", typed.json, "Also write the result as JSON")->type_name("FILE");
@@ -144,7 +145,11 @@ void add_commands(CLI::App& app, Typed& typed) {
       add_command(app, typed, "compare", "Compare the model in FP32 with itself in plain FP16, or with another file",
                   "model.onnx mixed.onnx --inputs samples/ --atol 0.01");
   for (CLI::App* command : {&explain, &compare})
-    command->add_option("other", typed.other, "A second ONNX file, which is run in its own types")->type_name("OTHER");
+    command
+        ->add_option("other", typed.other,
+                     command == &compare ? "A second ONNX file or an engine, which is run in its own types"
+                                         : "A second ONNX file, which is run in its own types")
+        ->type_name("OTHER");
   for (CLI::App* command : {&fix, &explain, &compare}) add_criteria(*command, typed.criteria);
 
   CLI::App& run = add_command(app, typed, "run", "Run the model in its own types, or in plain --precision",

@@ -6,6 +6,7 @@
 #include "graph/index.h"
 #include "rewrite/retype.h"
 #include "rewrite/widen.h"
+#include "runtime/tuning.h"
 #include "samples/npz.h"
 #include "tensor/files.h"
 #include "tensor/words.h"
@@ -84,12 +85,24 @@ Comparison compare(const JobOptions& options, const fs::path& other) {
                      other.string());
   }
   const Job job(options);
-  std::optional<Model> typed = other.empty() ? std::nullopt : std::optional(load_runnable_model(other));
+  // A verdict on a file holds for any runtime, so it has every rounding. An engine is judged as it runs.
+  Numerics numerics = options.numerics();
+  std::optional<Model> typed;
+  if (is_engine_file(other)) {
+    options.refuse_other_types_for_engine();
+    EngineFile engine = load_engine(other);
+    numerics = engine.numerics;
+    numerics.exact = numerics.exact || options.exact;
+    if (job.devices.gpu() != nullptr) adopt_tuning(engine, *job.devices.gpu());
+    typed = std::move(engine.model);
+  } else if (!other.empty()) {
+    typed = load_runnable_model(other);
+  }
   Reference reference(job);
   const Precision precision = options.precision.value_or(Precision::kFp16);
   if (!typed) typed = in_precision(job.model, reference.model(), precision);
   const std::string subject = other.empty() ? plain(precision) : other.string();
-  return {subject, reference.judge(std::move(*typed), {subject, options.fused_numerics()})};
+  return {subject, reference.judge(std::move(*typed), {subject, numerics})};
 }
 
 RunResult run(const JobOptions& options, const fs::path& destination, const std::vector<std::string>& patterns) {

@@ -35,6 +35,11 @@ Model load_runnable_model(const std::filesystem::path& path) {
   return model;
 }
 
+void JobOptions::refuse_other_types_for_engine() const {
+  if (precision || half_sums)
+    throw InputError("an engine has its own types; leave out --precision and --accumulate, or build another");
+}
+
 Job::Job(JobOptions given, Needs needs)
     : options(std::move(given)),
       devices(options.device, options.threads),
@@ -42,8 +47,7 @@ Job::Job(JobOptions given, Needs needs)
                                                                      : std::nullopt),
       model(engine ? engine->model : load_runnable_model(options.model)) {
   const std::vector<Port>& inputs = model.graph.inputs;
-  if (engine && (options.precision || options.half_sums))
-    throw InputError("an engine has its own types; leave out --precision and --accumulate, or build another");
+  if (engine) options.refuse_other_types_for_engine();
   if (needs == Needs::kShapes && options.inputs.empty()) {
     const std::vector<Dims> shapes =
         resolve_shapes(inputs, options.shapes, engine ? engine->range.usual : std::vector<Dims>());

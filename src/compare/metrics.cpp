@@ -243,9 +243,14 @@ std::vector<MetricScore> Metrics::judge(const Outputs& outputs) const {
     }
     if (!usable) continue;
     result.value = score(use, outputs).value;
+    double step = kUnbounded;  // the loss at the failing factor nearest to the turning point, which is tried last
     result.excess = 1 / turning_point([&](double factor) {
-                      return score(use, with_errors_times(factor, use, outputs)).value >= least;
+                      const double value = score(use, with_errors_times(factor, use, outputs)).value;
+                      if (!(value >= least)) step = reference - value;
+                      return value >= least;
                     });
+    // A detection that only changes places in the ranking costs less than a whole item.
+    if (result.excess <= 1) result.coarseness = std::fmin(std::max(step / (reference - least), 1.0), result.coarseness);
   }
   return scores;
 }

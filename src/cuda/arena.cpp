@@ -14,7 +14,6 @@ Arena::Arena(const Device& device) {
 }
 
 Arena::~Arena() {
-  HALFWISE_SYMBOL(kDriver, cuCtxSynchronize)();
   for (CUdeviceptr piece = base_; const size_t bytes : pieces_) {
     HALFWISE_SYMBOL(kDriver, cuMemUnmap)(piece, bytes);
     piece += bytes;

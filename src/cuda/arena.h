@@ -7,6 +7,7 @@
 namespace halfwise::cuda {
 
 /// Working memory that grows without moving, so that the CUDA graphs recorded for smaller shapes stay valid.
+/// The GPU must be done with it before it is destroyed.
 class Arena {
  public:
   explicit Arena(const Device& device);

@@ -67,7 +67,6 @@ void Chooser::time_candidates(const std::vector<Problem>& problems, const Settin
 
   std::multimap<double, size_t> by_time;
   for (size_t index = 0; index < trials.size(); ++index) {
-    const auto [problem, candidate] = trials[index];
     const std::optional<Bound> bound = binder_.bind(calls[index], setting, Binder::Trust::kBlind);
     if (!bound) continue;
     Queue queue = bench_.queue_for(setting.schedule, bound->scratch_bytes);

@@ -13,7 +13,10 @@ class CudaBackend final : public GpuBackend {
     for (const auto library : {cuda::Library::kNvrtc, cuda::Library::kCublasLt, cuda::Library::kCudnn})
       cuda::open_library(library);
   }
-  ~CudaBackend() override { HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context()); }
+  ~CudaBackend() override {
+    HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context());
+    HALFWISE_SYMBOL(kDriver, cuStreamSynchronize)(device_.stream());
+  }
   CudaBackend(const CudaBackend&) = delete;
   CudaBackend& operator=(const CudaBackend&) = delete;
 

@@ -34,7 +34,12 @@ Device::Device() {
     throw InputError("NVIDIA's driver is for CUDA {}, and halfwise needs {}; update the driver", version / 1000,
                      CUDA_VERSION / 1000);
   }
-  if (HALFWISE_SYMBOL(kDriver, cuCtxGetDevice)(&device_) != CUDA_SUCCESS) HALFWISE_CU(cuDeviceGet, &device_, 0);
+  HALFWISE_CU(cuCtxGetCurrent, &context_);
+  if (context_ != nullptr) {
+    HALFWISE_CU(cuCtxGetDevice, &device_);
+  } else {
+    HALFWISE_CU(cuDeviceGet, &device_, 0);
+  }
   std::array<char, 256> name = {};
   HALFWISE_CU(cuDeviceGetName, name.data(), name.size(), device_);
   name_ = name.data();

@@ -8,7 +8,10 @@ namespace {
 class CudaLane final : public Lane {
  public:
   CudaLane(const Device& device, std::mutex& recording) : device_(device), recording_(recording), bench_(device) {}
-  ~CudaLane() override { HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context()); }
+  ~CudaLane() override {
+    HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context());
+    HALFWISE_SYMBOL(kDriver, cuEventSynchronize)(last_run_.get());
+  }
   CudaLane(const CudaLane&) = delete;
   CudaLane& operator=(const CudaLane&) = delete;
 
@@ -29,10 +32,11 @@ class CudaLane final : public Lane {
                               record(plan_of(*executable), inputs, outputs)});
     }
     if (recordings_.size() > kMostRecordings) {
-      HALFWISE_CU(cuCtxSynchronize);  // it may hold the last use of some weights
+      HALFWISE_CU(cuEventSynchronize, last_run_.get());  // it may hold the last use of some weights
       recordings_.pop_back();
     }
     recordings_.front().replay.launch(static_cast<CUstream>(stream));
+    HALFWISE_CU(cuEventRecord, last_run_.get(), static_cast<CUstream>(stream));
   }
 
   void finish(void* stream) override {
@@ -83,7 +87,9 @@ class CudaLane final : public Lane {
   const Device& device_;
   std::mutex& recording_;
   std::list<Recording> recordings_;  // the most recently used first
-  Workbench bench_;                  // destroyed first, which waits for the GPU
+  Workbench bench_;
+  // Waiting for the whole GPU instead would break any graph that another thread is recording.
+  std::shared_ptr<CUevent_st> last_run_ = make_event(CU_EVENT_DISABLE_TIMING);
 };
 
 }  // namespace

@@ -3,15 +3,12 @@
 #include <algorithm>
 
 namespace halfwise::cuda {
-namespace {
 
-std::shared_ptr<CUevent_st> make_event() {
+std::shared_ptr<CUevent_st> make_event(unsigned flags) {
   CUevent event = nullptr;
-  HALFWISE_CU(cuEventCreate, &event, CU_EVENT_DEFAULT);
+  HALFWISE_CU(cuEventCreate, &event, flags);
   return {event, HALFWISE_SYMBOL(kDriver, cuEventDestroy)};
 }
-
-}  // namespace
 
 Replay::Replay(const Device& device, const std::function<void()>& launch) : stream_(device.stream()) {
   CUgraph recorded = nullptr;

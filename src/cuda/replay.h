@@ -4,6 +4,8 @@
 
 namespace halfwise::cuda {
 
+std::shared_ptr<CUevent_st> make_event(unsigned flags = CU_EVENT_DEFAULT);
+
 /// Launches recorded as a CUDA graph, which then runs with no work on the host.
 class Replay {
  public:

@@ -110,7 +110,8 @@ std::string_view diagnose(std::string_view bytes) {
   if (bytes.empty()) return "it is empty; export or copy it again";
   if (bytes.starts_with("version https://git-lfs"))
     return "it is a Git LFS pointer; run `git lfs pull` to fetch the model";
-  if (bytes.starts_with(kEngineMagic)) return "it is an engine, which only `run` and `bench` take; give the ONNX file";
+  if (bytes.starts_with(kEngineMagic))
+    return "it is an engine, which only `run`, `bench` and the second place of `compare` take; give the ONNX file";
   if (bytes.starts_with("PK") || bytes.starts_with("\x80\x02")) {
     return "it is an archive, such as a PyTorch checkpoint or an .npz file; export the model with torch.onnx.export";
   }

@@ -36,13 +36,15 @@ void tune(Runner& runner, GpuBackend& gpu, const ShapeRange& range, std::span<co
   gpu.set_picking({.reuses = true});
 }
 
+bool adopt_tuning(EngineFile& engine, GpuBackend& gpu) {
+  if (engine.tuning.gpu != gpu.name() || engine.release != release()) return false;
+  gpu.adopt(std::move(engine.tuning));
+  gpu.set_picking({.reuses = true});
+  return true;
+}
+
 bool start_engine(EngineFile& engine, Runner& runner, GpuBackend& gpu) {
-  const bool fits = engine.tuning.gpu == gpu.name() && engine.release == release();
-  if (fits) {
-    gpu.adopt(std::move(engine.tuning));
-    gpu.set_picking({.reuses = true});
-    return false;
-  }
+  if (adopt_tuning(engine, gpu)) return false;
   try {
     tune(runner, gpu, engine.range);
   } catch (const InputError&) {

@@ -16,7 +16,10 @@ std::vector<Tensor> stand_ins(const std::vector<Port>& inputs, const std::vector
 /// empty, is repeated to each shape in place of stand-ins.
 void tune(Runner& runner, GpuBackend& gpu, const ShapeRange& range, std::span<const Tensor> sample = {});
 
-/// Gives the GPU the engine's tuning. If that is for another GPU or release, tunes again and returns true.
+/// Gives the GPU the engine's tuning, unless that is for another GPU or release. Returns whether it did.
+bool adopt_tuning(EngineFile& engine, GpuBackend& gpu);
+
+/// That, or else tunes again and returns true.
 bool start_engine(EngineFile& engine, Runner& runner, GpuBackend& gpu);
 
 }  // namespace halfwise

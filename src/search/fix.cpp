@@ -220,12 +220,13 @@ class Fixer {
   FixResult::Timing time(const Plan& plan) {
     constexpr double kSeconds = 0.1;
     job_.options.progress("timing the plan");
-    const auto median = [&](Model model) {
+    const auto seconds = [&](Model model) {
       const std::vector<double> times =
           runner_of(std::move(model), {.exact = false}).time(job_.samples[0].inputs, kSeconds);
-      return times[times.size() / 2];
+      return times[times.size() / 10];  // the slower runs may have shared the GPU
     };
-    return {result_.timing ? result_.timing->fp32 : median(reference_.model()), median(prepared_->retyper.apply(plan))};
+    return {result_.timing ? result_.timing->fp32 : seconds(reference_.model()),
+            seconds(prepared_->retyper.apply(plan))};
   }
 
   Plan apply_given() {

@@ -68,6 +68,15 @@ def test_an_engine_from_elsewhere_is_tuned_again(work, device):
     assert work.read("report.json")["tuned_again"] == (device == "cuda")
 
 
+def test_compare_judges_an_engine_as_it_runs_and_a_file_exactly(work, device):
+    text = "g (float[64] x) => (float[64] y) { s = Mul(x, x) y = Sqrt(s) }"
+    work.put(make_model(text), [{"x": np.full(64, 300, np.float32)}])
+    build(work, "--precision", "fp16", device=device)
+    assert work.job("compare", device=device).status == 1
+    assert work.job("compare", "model.engine", "--exact", device=device).status == 1
+    assert work.job("compare", "model.engine", device=device).report["passed"] == (device == "cuda")
+
+
 def test_an_engine_of_format_1_still_runs(work, device):
     model = image_model()
     work.put(model, images((1, 24, 40)))

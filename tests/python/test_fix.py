@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 import strict_check
-from harness import batches, between_products, make_model, normal
+from harness import batches, between_products, gpu_absence, make_model, normal
 
 FP16 = onnx.TensorProto.FLOAT16
 
@@ -129,3 +129,10 @@ def test_a_loop_body_is_planned_too(work):
     verdict = work.fix(0.02)
     assert verdict["half_macs"] == 1
     assert verdict["outcome"].report["causes"][0]["tensor"] == "r"
+
+
+@pytest.mark.skipif(bool(gpu_absence()), reason=gpu_absence())
+def test_with_a_gpu_the_plan_is_timed(work):
+    work.put(between_products("t = Relu(h)"), batches())
+    measured = work.fix(0.01, device="cuda", measured=True)["outcome"].report["measured"]
+    assert min(measured["fp32_ms"], measured["plan_ms"]) > 0
