@@ -203,7 +203,12 @@ class Fixer {
     return false;
   }
 
-  [[nodiscard]] double deployment_factor() const { return std::max(result_.observed_ratio.value_or(1), 1.0); }
+  /// How much larger than on the samples the error is to be expected in use, apart from chance.
+  [[nodiscard]] double deployment_factor() const {
+    constexpr double kForFitting = 1.3;  // weights that were rounded to fit the samples flatter them
+    const bool fitted = result_.rounding && result_.rounding->layers > 0 && !options_.margin;
+    return std::max(result_.observed_ratio.value_or(1), 1.0) * (fitted ? kForFitting : 1);
+  }
 
   [[nodiscard]] double margin_of(const Verdict& verdict) const {
     return options_.margin.value_or(margin_for(tail_of(verdict.by_sample), count_distinct(job_.samples))) *

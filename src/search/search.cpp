@@ -127,6 +127,18 @@ Candidate Search::next_candidate(size_t steps) const {
   }
 }
 
+/// A plan that has not been tried, is clearly faster than the best, and has at most twice its price.
+std::optional<Candidate> Search::bolder_candidate() const {
+  constexpr double kClearly = 1.1;
+  for (double price = 2 * best()->candidate.price; price > best()->candidate.price;) {
+    Candidate next = planner_->within(price);
+    if (next.seconds * kClearly > best()->candidate.seconds) break;
+    if (std::ranges::count(trials_, planner_->plan_of(next), &Trial::plan) == 0) return next;
+    price = 0.85 * next.price;
+  }
+  return std::nullopt;
+}
+
 /// Prices the elements that a failed trial got most wrong, and adds those prices to the others: enough to account for
 /// the failure, and at least as much as the plan cost before.
 void Search::learn_from(Trial& trial, const Outputs& outputs) {
@@ -162,16 +174,22 @@ Found Search::run() {
   constexpr size_t kMostLessons = 4;
   constexpr size_t kUsualSteps = 7;
   constexpr size_t kMostSteps = 16;
+
   const double least_seconds = planner_->fastest().seconds;
   for (size_t step = 0; step < kMostSteps; ++step) {
-    const Candidate next = step == 0 ? planner_->fastest() : next_candidate(step);
+    Candidate next = step == 0 ? planner_->fastest() : next_candidate(step);
     const bool is_near = best() != nullptr && best()->excess * margin() > 0.7;
-    if (best() != nullptr && (best()->candidate.seconds <= kSameTime * std::max(next.seconds, least_seconds) ||
-                              (is_near && step >= kUsualSteps)))
-      break;
+    if (is_near && step >= kUsualSteps) break;
+    if (best() != nullptr && best()->candidate.seconds <= kSameTime * std::max(next.seconds, least_seconds)) {
+      // The prices say that this is the best. If that was quick, a bolder plan shows whether they are wrong.
+      const std::optional<Candidate> bold = step < kUsualSteps ? bolder_candidate() : std::nullopt;
+      if (!bold) break;
+      next = *bold;
+    }
     const size_t before = trials_.size();
     Outputs outputs;
     Trial& trial = attempt(next, step == 0 ? kAnyError : 2, &outputs);
+
     if (trials_.size() == before) break;
     if (trial.excess * margin() > 1.1 && std::isfinite(trial.excess) && reference_.is_elementwise() &&
         lessons_ < kMostLessons)

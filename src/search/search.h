@@ -65,6 +65,7 @@ class Search {
   [[nodiscard]] double next_price(size_t steps) const;
   void learn_from(Trial& trial, const Outputs& outputs);
   [[nodiscard]] Candidate next_candidate(size_t steps) const;
+  [[nodiscard]] std::optional<Candidate> bolder_candidate() const;
   Found accept(const Candidate& candidate);
 
   Reference& reference_;
