@@ -246,7 +246,7 @@ std::vector<MetricScore> Metrics::judge(const Outputs& outputs) const {
     double step = kUnbounded;  // the loss at the failing factor nearest to the turning point, which is tried last
     result.excess = 1 / turning_point([&](double factor) {
                       const double value = score(use, with_errors_times(factor, use, outputs)).value;
-                      if (!(value >= least)) step = reference - value;
+                      if (!(value >= least)) step = result.reference - value;
                       return value >= least;
                     });
     // A detection that only changes places in the ranking costs less than a whole item.
