@@ -26,9 +26,7 @@ ShapeRange range_of(const Job& job, const RangeFlags& flags) {
   range.least = resolve_shapes(inputs, flags.least, range.least);
   range.most = resolve_shapes(inputs, flags.most, range.most);
   for (size_t index = 0; index < inputs.size(); ++index) {
-    if (std::ranges::equal(range.least[index], usual[index], std::less_equal{}) &&
-        std::ranges::equal(usual[index], range.most[index], std::less_equal{}))
-      continue;
+    if (range.includes(index, usual[index])) continue;
     throw InputError(
         "the input '{}' is to be tuned at {}, which is not between {} and {}; make --minShapes, --optShapes and "
         "--maxShapes rise in that order",

@@ -12,7 +12,9 @@ Model typed_model(const Job& job) {
 }
 
 Numerics numerics_of(const Job& job, bool watches) {
-  Numerics numerics = job.engine ? job.engine->numerics : job.options.fused_numerics();
+  Numerics numerics = job.options.numerics();
+  numerics.exact = numerics.half_sums;  // FP16 sums are made of roundings, so none is skipped with them
+  if (job.engine) numerics = job.engine->numerics;
   numerics.exact = numerics.exact || job.options.exact || watches;
   return numerics;
 }

@@ -39,10 +39,6 @@ struct JobOptions {
   /// With every rounding, as a diagnosis and a search need.
   [[nodiscard]] Numerics numerics() const { return {.tf32 = precision == Precision::kTf32, .half_sums = half_sums}; }
   void refuse_other_types_for_engine() const;
-  /// As an engine runs. FP16 sums are made of roundings, so none is skipped with them.
-  [[nodiscard]] Numerics fused_numerics() const {
-    return {precision == Precision::kTf32, half_sums, exact || half_sums};
-  }
 };
 
 /// A model that can be run, its samples, and the devices to run it on.

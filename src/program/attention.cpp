@@ -126,9 +126,8 @@ class Matcher {
     std::optional<Body> all = joined(body, rows);
     const std::optional<Softmax> softmax = all ? SoftmaxFinder(*all).at(all->stores.back().cell) : std::nullopt;
     if (!softmax) return std::nullopt;
-    all->stores.clear();
     all->split = body.split;
-    prune(*all, softmax->scores);
+    keep_only(*all, softmax->scores);
     if (std::ranges::any_of(all->cells, &Cell::per_row) || widened(all->cells.back().dtype) != DType::kF32)
       return std::nullopt;
     body = std::move(*all);

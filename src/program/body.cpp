@@ -75,15 +75,6 @@ std::vector<View> Body::views() const {
   return found;
 }
 
-std::vector<bool> Body::needed_by(const std::vector<int>& roots) const {
-  std::vector<bool> needed(cells.size(), false);
-  for (const int root : roots) needed[root] = true;
-  for (size_t index = cells.size(); index-- > 0;) {
-    for (const int arg : cells[index].operands()) needed[arg] = needed[arg] || needed[index];
-  }
-  return needed;
-}
-
 int Body::add(Cell cell) {
   cells.push_back(std::move(cell));
   return static_cast<int>(cells.size()) - 1;
@@ -160,12 +151,13 @@ void follow_product(Body& body, Scalar op, Cell operand) {
   body.cells.insert(product + 1, {std::move(operand), result});
 }
 
-void prune(Body& body, std::optional<int> result) {
-  std::vector<int> roots;
-  roots.reserve(body.stores.size() + 1);
-  for (const Store& store : body.stores) roots.push_back(store.cell);
-  if (result) roots.push_back(*result);
-  const std::vector<bool> needed = body.needed_by(roots);
+void keep_only(Body& body, int result) {
+  body.stores.clear();
+  std::vector<bool> needed(body.cells.size(), false);
+  needed[result] = true;
+  for (size_t index = needed.size(); index-- > 0;) {
+    for (const int arg : body.cells[index].operands()) needed[arg] = needed[arg] || needed[index];
+  }
   std::vector<Cell> cells = std::exchange(body.cells, {});
   std::vector<int> places(cells.size());
   for (size_t index = 0; index < cells.size(); ++index) {
@@ -174,7 +166,6 @@ void prune(Body& body, std::optional<int> result) {
     for (size_t arg = 0; arg < cell.operands().size(); ++arg) cell.args[arg] = places[cell.args[arg]];
     places[index] = body.add(std::move(cell));
   }
-  for (Store& store : body.stores) store.cell = places[store.cell];
 }
 
 void relax(Body& body) {

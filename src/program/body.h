@@ -44,8 +44,6 @@ struct Body {
   [[nodiscard]] std::vector<View> views() const;
   /// Outer, length and inner; for values that are per row, the length is 1.
   [[nodiscard]] Dims extents(bool per_row) const { return {split.outer, per_row ? 1 : split.length, split.inner}; }
-  /// Which cells `roots` depend on, themselves included.
-  [[nodiscard]] std::vector<bool> needed_by(const std::vector<int>& roots) const;
   int add(Cell cell);
 };
 
@@ -59,8 +57,8 @@ std::optional<Body> joined(const Body& first, const Body& second);
 /// Makes all that reads the body's product read op(product, operand) instead.
 void follow_product(Body& body, Scalar op, Cell operand);
 
-/// Drops the cells that no store needs. With `result`, that cell is kept too, and is then the last.
-void prune(Body& body, std::optional<int> result = {});
+/// Drops the stores, and the cells that `result` does not need. That cell is then the last.
+void keep_only(Body& body, int result);
 
 /// Skips each node's rounding of its own result where only this body reads it. A Cast of the model's is kept.
 void relax(Body& body);

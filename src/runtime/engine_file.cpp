@@ -31,12 +31,15 @@ bool fits(const std::vector<Port>& inputs, const ShapeRange& range) {
 
 }  // namespace
 
+bool ShapeRange::includes(size_t input, const Dims& shape) const {
+  return std::ranges::equal(least[input], shape, std::less_equal{}) &&
+         std::ranges::equal(shape, most[input], std::less_equal{});
+}
+
 void ShapeRange::check(const std::vector<Port>& inputs, const std::vector<Dims>& shapes) const {
   for (size_t index = 0; index < inputs.size(); ++index) {
     const Dims& shape = shapes[index];
-    if (std::ranges::equal(least[index], shape, std::less_equal{}) &&
-        std::ranges::equal(shape, most[index], std::less_equal{}))
-      continue;
+    if (includes(index, shape)) continue;
     const std::string served = least[index] == most[index]
                                    ? "only " + to_string(most[index])
                                    : fmt::format("{} to {}", to_string(least[index]), to_string(most[index]));

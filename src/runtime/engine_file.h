@@ -14,6 +14,7 @@ struct ShapeRange {
   std::vector<Dims> usual;
   std::vector<Dims> most;
 
+  [[nodiscard]] bool includes(size_t input, const Dims& shape) const;
   /// Throws InputError if `shapes` are outside it.
   void check(const std::vector<Port>& inputs, const std::vector<Dims>& shapes) const;
 };
