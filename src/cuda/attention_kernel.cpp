@@ -66,12 +66,7 @@ class AttentionWriter {
     const int64_t stages = narrow ? 3 : 2;
     SourceWriter out = start(style, stages, 8, warps * 16);
     out.line("constexpr int kResident = {};", narrow ? 2 : 1);
-    out.line(
-        R"(FN void multiply(float (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {{
-asm("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-: "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
-}})",
-        type_name(type()));
+    out.line("{}", mma_function(type()));
     for (const Operand& each : operands_) {
       const std::string first = out.pointer(each.heads);
       out.line("FN const Half* {}_start(const Words& w, Index head) {{ return {} + Offset({}); }}", each.name, first,

@@ -63,6 +63,11 @@ std::vector<Candidate> product_candidates(const Operation& operation, const Sett
   const View& data = core.inputs[0];
   const bool is_conv = std::holds_alternative<kernel::Conv>(core.kernel);
   std::vector<Candidate> candidates = tiled_products(operation, setting);
+  const bool hopper = !candidates.empty();
+  for (Candidate& candidate : warp_products(operation, setting)) {
+    candidate.promising = candidate.promising && !hopper;
+    candidates.push_back(std::move(candidate));
+  }
   const bool tiled = !candidates.empty();
 
   constexpr int64_t kSmallJob = 20'000'000;  // multiply-adds
@@ -80,7 +85,7 @@ std::vector<Candidate> product_candidates(const Operation& operation, const Sett
                             (terms <= kShortSum || (multiply_adds(core) <= kSmallJob && terms <= 8 * kShortSum));
   if (direct_first) candidates.push_back(direct);
   if (!is_conv || (data.dtype == core.inputs[1].dtype && data.is_dense(channels_last(rank_of(data.shape))))) {
-    const bool promising = !tiled || (!is_conv && std::ranges::all_of(operation.parts, is_bare));
+    const bool promising = !hopper || (!is_conv && std::ranges::all_of(operation.parts, is_bare));
     for (int rank = 0; rank < kLibraryRanks; ++rank) {
       candidates.push_back({fmt::format("{} {}", is_conv ? "cuDNN" : "cuBLASLt", rank + 1),
                             [&, rank](Style style) { return library_calls(operation, setting, style, rank); },
@@ -99,7 +104,7 @@ std::pair<Schedule, std::vector<Operation>> operations_for(const Program& progra
                                     {.stores_halves = true, .weights_channels_last = true});
   std::vector<Operation> operations = merge_steps(
       schedule,
-      {.steps = !numerics.exact, .attention = gpu.architecture >= 80, .loose_images = gpu.architecture == 90});
+      {.steps = !numerics.exact, .attention = gpu.architecture >= 80, .loose_images = gpu.architecture >= 80});
   return {std::move(schedule), std::move(operations)};
 }
 

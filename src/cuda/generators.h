@@ -20,6 +20,9 @@ KernelCall direct_convolution(const Part& part, const Setting& setting, Style st
 /// The tilings for Hopper's tensor cores, the likeliest first. None unless the weights are 16-bit and constant.
 std::vector<Candidate> tiled_products(const Operation& operation, const Setting& setting);
 
+/// Likewise, for the tensor cores of Ampere and later.
+std::vector<Candidate> warp_products(const Operation& operation, const Setting& setting);
+
 std::vector<Candidate> attention_kernels(const Operation& operation, const Setting& setting);
 
 }  // namespace halfwise::cuda

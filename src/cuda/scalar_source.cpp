@@ -132,4 +132,13 @@ asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.alig
                      from_registers ? R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))" : R"("l"(a))");
 }
 
+std::string mma_function(DType dtype) {
+  return fmt::format(
+      R"(FN void multiply(float (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {{
+asm("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+: "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+}})",
+      type_name(dtype));
+}
+
 }  // namespace halfwise::cuda

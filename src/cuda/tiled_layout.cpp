@@ -115,10 +115,10 @@ void pack_part(const Part& part, const Tensor& stored, const TiledLayout& layout
 }  // namespace
 
 std::optional<TiledLayout> TiledLayout::of(const Operation& operation, const Setting& setting) {
-  constexpr int kHopper = 90;
+  constexpr int kAmpere = 80;
   constexpr int64_t kMostRows = int64_t{1} << 30;
   const Step& core = *operation.parts[0].core;
-  if (setting.gpu.architecture != kHopper || setting.numerics.exact || operation.parts[0].body.split.outer > kMostRows)
+  if (setting.gpu.architecture < kAmpere || setting.numerics.exact || operation.parts[0].body.split.outer > kMostRows)
     return std::nullopt;
   for (const Part& part : operation.parts) {
     const View& weights = part.core->inputs[1];

@@ -1,4 +1,4 @@
-// How the data and the weights of a product look to the kernel for Hopper's tensor cores.
+// How the data and the weights of a product look to our kernels for the tensor cores.
 #pragma once
 
 #include "cuda/call.h"
@@ -11,11 +11,11 @@ constexpr int64_t kStepTerms = 64;
 /// A product as a window that slides over an image, with the channels of each tap cut into chunks of kStepTerms.
 /// A matrix product has one tap.
 ///
-/// The copy engine needs channels that fill 16 bytes. An image without them, as a network's input, is first copied
+/// The copying needs channels that fill 16 bytes. An image without them, as a network's input, is first copied
 /// with its padding, and with each block of pixels that one stride covers made into one wide pixel. A row of taps is
 /// then consecutive in memory, and counts as one tap.
 struct TiledLayout {
-  /// Nothing if the kernel cannot do this operation.
+  /// Nothing if the kernels cannot do this operation.
   static std::optional<TiledLayout> of(const Operation& operation, const Setting& setting);
 
   [[nodiscard]] int64_t chunks() const { return ceil_div(tiling.data.shape.back(), kStepTerms); }

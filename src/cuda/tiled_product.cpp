@@ -5,10 +5,9 @@
 #include <bit>
 #include <set>
 
-#include "cuda/body_writer.h"
 #include "cuda/generators.h"
 #include "cuda/scalar_source.h"
-#include "cuda/tiled_layout.h"
+#include "cuda/tiled_writer.h"
 #include "kernels/hopper.h"
 
 namespace halfwise::cuda {
@@ -65,19 +64,16 @@ struct Variant {
 
 class TiledProduct {
  public:
-  TiledProduct(const Operation& operation, const Setting& setting, TiledLayout layout)
-      : operation_(operation),
-        setting_(setting),
-        layout_(std::move(layout)),
-        rows_(operation.parts[0].body.split.outer) {}
+  explicit TiledProduct(TiledWriter writer) : writer_(std::move(writer)) {}
 
   [[nodiscard]] std::vector<Variant> variants() const {
     std::vector<Variant> found;
     for (const Tile& tile : kTiles) {
       found.push_back({tile, 1, false});
-      if (tile.groups > 1 && rows_ > tile.rows() && layout_.steps() > 2) found.push_back({tile, 1, true});
-      for (int splits = 2; tile.groups == 1 && splits <= 8 && splits <= layout_.steps(); splits *= 2) {
-        if (tiles({tile, 1, false}) * splits <= 2 * setting_.gpu.processors) found.push_back({tile, splits, false});
+      if (tile.groups > 1 && writer_.rows() > tile.rows() && writer_.layout().steps() > 2)
+        found.push_back({tile, 1, true});
+      for (int splits = 2; tile.groups == 1 && splits <= 8 && splits <= writer_.layout().steps(); splits *= 2) {
+        if (tiles({tile, 1, false}) * splits <= 2 * writer_.gpu().processors) found.push_back({tile, splits, false});
       }
     }
     for (Variant& variant : found) variant.cycles = forecast(variant);
@@ -86,35 +82,20 @@ class TiledProduct {
   }
 
   [[nodiscard]] Calls calls(const Variant& variant, Style style) const {
-    Calls result;
-    if (!layout_.widened.empty()) {
-      result.list.emplace_back(widening_kernel(*operation_.parts[0].core, layout_, setting_, style));
-      result.scratch_bytes = 2 * element_count(layout_.widened);
-    }
-    std::vector<Body> bodies;
-    std::vector<View> views;
-    for (const Part& part : operation_.parts) {
-      for (const View& view : bodies.emplace_back(body_with_bias(part)).views()) views.push_back(view);
-    }
-    // Unrolled over a whole tile, an epilogue for any layout would take a minute to compile.
-    SourceWriter out(setting_, std::min(style, Style::kAnySize), views);
-    write_constants(out, variant.tile);
-    write_parts(out, bodies, variant.tile);
+    constexpr int kOtherRegisters = 40;
+    const Tile& tile = variant.tile;
+    SourceWriter out = writer_.start(style, tile.columns,
+                                     tile.registers() - tile.sums() - kOtherRegisters - (tile.groups == 1 ? 16 : 0));
+    write_constants(out, tile);
     write_problem(out, variant);
-    result.list.emplace_back(out.finish(std::string(kernels::hopper).append(kernels::tiled_product)));
-    return result;
+    return writer_.finish(style, out.finish(std::string(kernels::hopper).append(kernels::tiled_product)));
   }
 
  private:
-  [[nodiscard]] int64_t tile_columns(const Tile& tile) const {
-    int64_t count = 0;
-    for (const Part& part : operation_.parts) count += ceil_div(part.body.split.inner, tile.columns);
-    return count;
-  }
-
   /// For all clusters together.
   [[nodiscard]] int64_t tiles(const Variant& variant) const {
-    return ceil_div(rows_, variant.tile.rows() * (variant.paired ? 2 : 1)) * tile_columns(variant.tile);
+    return ceil_div(writer_.rows(), variant.tile.rows() * (variant.paired ? 2 : 1)) *
+           writer_.tile_columns(variant.tile.columns);
   }
 
   /// A rough time, which ranks the variants. Its figures are an H100's.
@@ -124,10 +105,10 @@ class TiledProduct {
     const double columns = tile.columns;
     const double copying = (rows + columns / (variant.paired ? 1.5 : 1)) * 128 / 56;
     const double step = std::max({rows * columns / 32, rows * (1 + columns / 64), copying});
-    const double sums = step * static_cast<double>(ceil_div(layout_.steps(), variant.splits));
-    const double work = 6 + 1.5 * static_cast<double>(operation_.parts[0].body.cells.size());
+    const double sums = step * static_cast<double>(ceil_div(writer_.layout().steps(), variant.splits));
+    const double work = 6 + 1.5 * static_cast<double>(writer_.operation().parts[0].body.cells.size());
     const double epilogue = 300 + rows * columns * work / 128 / variant.splits;
-    const auto waves = static_cast<double>(ceil_div(tiles(variant) * variant.cluster(), setting_.gpu.processors));
+    const auto waves = static_cast<double>(ceil_div(tiles(variant) * variant.cluster(), writer_.gpu().processors));
     const bool overlaps = tile.turns || tile.groups == 1;
     const double each =
         overlaps ? std::max(sums, (sums + epilogue) / 2) * (tile.turns ? 1 : 1.15) : sums + 0.7 * epilogue;
@@ -140,35 +121,11 @@ class TiledProduct {
   void write_constants(SourceWriter& out, const Tile& tile) const {
     out.call().threads = 128 * tile.groups + (tile.trades_registers() ? 128 : 32);
     out.line(
-        "constexpr int kGroups = {}, kBlocks = {}, kColumns = {}, kThreads = {}, kResident = {}, kRegisters = "
+        "constexpr int kGroups = {}, kBlocks = {},  kThreads = {}, kResident = {}, kRegisters = "
         "{};\nconstexpr bool kTurns = {};",
-        tile.groups, tile.blocks, tile.columns, out.call().threads, tile.resident(),
-        tile.trades_registers() ? tile.registers() : 0, tile.turns);
-    out.line("{}", wgmma_function("multiply", operation_.parts[0].core->inputs[1].dtype, tile.columns, false));
-  }
-
-  void write_parts(SourceWriter& out, const std::vector<Body>& bodies, const Tile& tile) const {
-    constexpr int kOtherRegisters = 40;
-    for (size_t index = 0; index < bodies.size(); ++index) {
-      BodyWriter writer(out, bodies[index], 8);
-      const int registers = std::max(writer.loaded_registers(), 1);
-      const int spare = tile.registers() - tile.sums() - kOtherRegisters - (tile.groups == 1 ? 16 : 0);
-      writer.define_struct(
-          fmt::format("Body{}", index),
-          fmt::format(
-              "static constexpr int kAhead = {}, kMore = {};\nstatic FN int columns(const Words& w) {{ return {}; }}",
-              std::max(spare / registers, 1), 1 + 8 / registers, out.word(bodies[index].split.inner)));
-    }
-    const Dims starts = first_filters(operation_);
-    out.line("template <class Work> FN void with_part(const Words& w, int tile, Work work) {{");
-    for (size_t index = 0; index < bodies.size(); ++index) {
-      const bool last = index + 1 == bodies.size();
-      const std::string count = last ? "" : out.word(ceil_div(bodies[index].split.inner, tile.columns));
-      if (!last) out.line("if (tile < int({}))", count);
-      out.line("return work(Body{}(), tile * kColumns, int({}));", index, out.word(starts[index]));
-      if (!last) out.line("tile -= int({});", count);
-    }
-    out.line("}}");
+        tile.groups, tile.blocks, out.call().threads, tile.resident(), tile.trades_registers() ? tile.registers() : 0,
+        tile.turns);
+    out.line("{}", wgmma_function("multiply", writer_.type(), tile.columns, false));
   }
 
   void write_problem(SourceWriter& out, const Variant& variant) const {
@@ -176,9 +133,9 @@ class TiledProduct {
     constexpr int64_t kMostStages = 16;
     const Tile& tile = variant.tile;
     KernelCall& call = out.call();
-    call.tilings.emplace_back(layout_.tiling).rows = tile.rows();
+    call.tilings.emplace_back(writer_.layout().tiling).rows = tile.rows();
     call.cluster = variant.cluster();
-    const int processors = setting_.gpu.processors;
+    const int processors = writer_.gpu().processors;
     const int64_t wanted = tiles(variant) * call.cluster;
     call.blocks = variant.splits > 1
                       ? wanted
@@ -187,50 +144,22 @@ class TiledProduct {
     const int64_t sharers = tile.groups > 1 ? 1 : std::max<int64_t>(ceil_div(call.blocks, processors), 2);
     const int fixed = kBarrierBytes + (variant.splits > 1 ? 64 * tile.columns * 4 : 0);
     const int stage_bytes = (tile.rows() + tile.columns) * 128;
-    const int64_t steps = ceil_div(layout_.steps(), variant.splits) * ceil_div(wanted, call.blocks);
-    const int64_t room = (setting_.gpu.shared_bytes + kBarrierBytes) / sharers - kBarrierBytes - fixed;
+    const int64_t steps = ceil_div(writer_.layout().steps(), variant.splits) * ceil_div(wanted, call.blocks);
+    const int64_t room = (writer_.gpu().shared_bytes + kBarrierBytes) / sharers - kBarrierBytes - fixed;
     const int64_t stages = std::min({room / stage_bytes, std::max<int64_t>(steps, 2), kMostStages});
     call.shared_bytes = fixed + static_cast<int>(stages) * stage_bytes;
 
-    const Tiling& tiling = layout_.tiling;
-    const auto sliding = [&](const Dims& values, size_t axis) { return layout_.slides() ? values[axis] : 0; };
-    for (const auto& [name, value] : std::initializer_list<std::pair<const char*, int64_t>>{
-             {"rows", rows_},
-             {"tiles", tiles(variant)},
-             {"tile_columns", tile_columns(tile)},
-             {"steps", layout_.steps()},
-             {"stages", stages},
-             {"cluster_shift", std::countr_zero(static_cast<unsigned>(call.cluster))},
-             {"paired", variant.paired},
-             {"prefetches", rows_ <= 4 * tile.rows()},
-             {"slides", layout_.slides()},
-             {"chunks", layout_.chunks()},
-             {"taps_x", layout_.taps[1]},
-             {"height", layout_.places[0]},
-             {"width", layout_.places[1]},
-             {"dilation_y", layout_.dilations[0]},
-             {"dilation_x", layout_.dilations[1]},
-             {"stride_x", sliding(tiling.strides, 0)},
-             {"stride_y", sliding(tiling.strides, 1)},
-             {"pad_x", -sliding(tiling.lowest, 0)},
-             {"pad_y", -sliding(tiling.lowest, 1)}}) {
-      out.field(name, value);
-    }
-    out.field("step_bytes", first_filters(operation_).back() * 128, "i64");
-    out.field("weights", out.pointer(packed_weights(operation_, layout_, setting_), "char"), "const char*");
-    for (const auto& [name, value] : {std::pair("tile_row", tile_columns(tile)),
-                                      {"tap_of", layout_.chunks()},
-                                      {"tap_row", layout_.taps[1]},
-                                      {"line_of", layout_.places[1]},
-                                      {"image_of", layout_.places[0]}}) {
-      out.divisor_field(name, value);
-    }
+    out.field("tiles", tiles(variant));
+    out.field("stages", stages);
+    out.field("cluster_shift", std::countr_zero(static_cast<unsigned>(call.cluster)));
+    out.field("paired", variant.paired ? 1 : 0);
+    out.field("prefetches", writer_.rows() <= 4 * int64_t{tile.rows()} ? 1 : 0);
+    out.field("slides", writer_.layout().slides() ? 1 : 0);
+    out.divisor_field("tap_of", writer_.layout().chunks());
+    out.divisor_field("tap_row", writer_.layout().taps[1]);
   }
 
-  const Operation& operation_;
-  const Setting& setting_;
-  TiledLayout layout_;
-  int64_t rows_;
+  TiledWriter writer_;
 };
 
 }  // namespace
@@ -238,8 +167,8 @@ class TiledProduct {
 std::vector<Candidate> tiled_products(const Operation& operation, const Setting& setting) {
   constexpr size_t kMostTimedTiles = 7;  // each takes a second or two to compile
   std::optional<TiledLayout> layout = TiledLayout::of(operation, setting);
-  if (!layout) return {};
-  const auto product = std::make_shared<TiledProduct>(operation, setting, std::move(*layout));
+  if (!layout || setting.gpu.architecture != 90) return {};
+  const auto product = std::make_shared<TiledProduct>(TiledWriter(operation, setting, std::move(*layout)));
   const std::vector<Variant> variants = product->variants();
   std::vector<Candidate> candidates;
   std::set<std::string> timed;

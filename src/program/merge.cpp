@@ -34,18 +34,18 @@ class Chains {
  public:
   explicit Chains(const Schedule& schedule)
       : writers_(schedule.buffers.size()), readers_left_(schedule.buffers.size(), 0) {
+    std::vector<Operation> alone;
     for (const Step& step : schedule.steps) {
-      for (const View& input : operation_of(step).reads()) ++readers_left_[input.buffer];
+      for (const View& input : alone.emplace_back(operation_of(step)).reads()) ++readers_left_[input.buffer];
     }
     for (const Endpoint& output : schedule.outputs) ++readers_left_[output.view.buffer];
-    for (const Step& step : schedule.steps) add(step);
+    for (size_t index = 0; index < alone.size(); ++index) add(schedule.steps[index], std::move(alone[index]));
   }
 
   std::vector<Operation> take() { return std::move(operations_); }
 
  private:
-  void add(const Step& step) {
-    Operation alone = operation_of(step);
+  void add(const Step& step, Operation alone) {
     std::vector<int> sources;
     for (const View& read : alone.reads())
       sources.insert(sources.end(), writers_[read.buffer].begin(), writers_[read.buffer].end());

@@ -43,9 +43,10 @@ TEST_P(FusionTest, Compiles) {
   } catch (const InputError& missing) {
     GTEST_SKIP() << missing.what();
   }
-  // Other GPUs differ only in having fewer kernels, and another for attention.
-  const bool attends = GetParam().kernels.back() == "attention";
-  for (const cuda::GpuTraits& gpu : attends ? std::vector{kHopper, {80, 108, 163 << 10}} : std::vector{kHopper}) {
+  // Other GPUs differ only in their kernels for products and attention.
+  const bool differs =
+      std::ranges::count(GetParam().kernels, "tiles") + std::ranges::count(GetParam().kernels, "attention") > 0;
+  for (const cuda::GpuTraits& gpu : differs ? std::vector{kHopper, {80, 108, 163 << 10}} : std::vector{kHopper}) {
     const Fused fused(GetParam(), gpu);
     for (const auto& candidates : fused.candidates) {
       for (const auto& call : candidates[0].make(cuda::Style::kTailored).list) {
