@@ -5,7 +5,14 @@ from pathlib import Path
 
 from onnx import TensorProto, defs
 
-TYPE_BITS = {f"tensor({name.lower()})": 1 << code for name, code in TensorProto.DataType.items() if code < 32}
+TYPE_BITS = {f"tensor({name.lower()})": 1 << code for name, code in TensorProto.DataType.items() if code < 31}
+
+
+CONTAINER_BIT = 1 << 31  # DType::kContainer
+
+
+def mask(types: list[str]) -> int:
+    return sum({CONTAINER_BIT if name.startswith(("seq", "optional")) else TYPE_BITS.get(name, 0) for name in types})
 
 
 def parameter(formal: defs.OpSchema.FormalParameter, variables: list[str]) -> str:
@@ -18,11 +25,11 @@ def row(schema: defs.OpSchema) -> str:
     formals = [*schema.inputs, *schema.outputs]
     variables = list(dict.fromkeys(formal.type_str for formal in formals))
     constraints = {each.type_param_str: each.allowed_type_strs for each in schema.type_constraints}
-    masks = [sum(TYPE_BITS.get(name, 0) for name in set(constraints.get(each, [each]))) for each in variables]
+    masks = [mask(constraints.get(each, [each])) for each in variables]
     inputs, outputs = (
         "".join(parameter(formal, variables) for formal in side) for side in (schema.inputs, schema.outputs)
     )
-    allowed = ", ".join(f"{mask:#x}" for mask in masks)
+    allowed = ", ".join(f"{bits:#x}" for bits in masks)
     limits = f"{schema.min_input}, {schema.max_input}, {schema.max_output}"
     return f'{{"{schema.name}", {schema.since_version}, "{inputs}", "{outputs}", {limits}, {{{allowed}}}}},'
 

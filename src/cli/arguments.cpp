@@ -33,6 +33,8 @@ struct Typed {
   bool exact = false;
   bool profile = false;
   std::string shapes;
+  std::vector<std::string> value_ranges;
+  std::vector<std::string> custom_ops;
   RangeFlags range;
   FixOptions fix;
   CriteriaFlags criteria;
@@ -46,8 +48,19 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("model", typed.model, takes_engines ? "The ONNX file, or an engine" : "The ONNX file")
       ->required()
       ->type_name("MODEL");
-  command.add_option("--inputs", typed.inputs, "An .npz file keyed by input name, or a folder of them")
+  command
+      .add_option("--inputs", typed.inputs,
+                  "An .npz file keyed by input name, or a folder of them; random data by default")
       ->type_name("PATH");
+  if (command.get_name() != "build")
+    command.add_option("--shapes", typed.shapes, "The shapes of generated inputs, as in image:1x3x224x224")
+        ->type_name("SHAPES");
+  command.add_option("--val-range", typed.value_ranges, "The values of generated inputs, as in [0,1] or image:[0,255]")
+      ->allow_extra_args(false)
+      ->type_name("RANGE");
+  command.add_option("--custom-ops", typed.custom_ops, "A library of operators for ONNX Runtime")
+      ->allow_extra_args(false)
+      ->type_name("LIB");
   command.add_option("--precision", typed.precision, "fp16, bf16 or tf32; for fix also fp16,bf16")->type_name("NAME");
   command.add_option("--accumulate", typed.accumulate, "fp32, or fp16 for FP16 nodes to sum in FP16")
       ->type_name("NAME");
@@ -172,10 +185,6 @@ void add_commands(CLI::App& app, Typed& typed) {
   CLI::App& bench =
       add_command(app, typed, "bench", "Time an engine, or the model in its own types or in plain --precision",
                   "mixed.engine --shapes x:1x3x512x512 --profile");
-  bench
-      .add_option("--shapes", typed.shapes,
-                  "The inputs' shapes, as in image:1x3x224x224; without --inputs, data is generated")
-      ->type_name("SHAPES");
   bench.add_flag("--profile", typed.profile, "Also list each kernel: its time, its types and its nodes");
 
   CLI::App& inspect =
@@ -221,9 +230,21 @@ DeviceChoice device_named(const std::string& name) {
   throw InputError("there is no --device '{}'; use auto, cpu or cuda", name);
 }
 
+void check_sample_flags(const Typed& typed, const std::string& command) {
+  if (typed.inputs.empty()) {
+    if (!typed.observed.empty() || !typed.criteria.labels.empty() ||
+        (command == "fix" && typed.check.find("{inputs}") != std::string::npos))
+      throw InputError(
+          "--observed, --labels and a --check with {{inputs}} belong to real samples; give those as --inputs");
+  } else if (!typed.value_ranges.empty() || (!typed.shapes.empty() && command != "build" && command != "bench")) {
+    throw InputError("--shapes and --val-range describe generated samples; leave them out, or leave out --inputs");
+  }
+}
+
 Arguments checked(const Typed& typed, const std::string& command) {
   if (command == "explain" && !typed.check.empty() && typed.repro.empty())
     throw InputError("explain uses --check to shrink the model; add --repro DIR");
+  check_sample_flags(typed, command);
   if (typed.accumulate != "fp32" && typed.accumulate != "fp16")
     throw InputError("there is no --accumulate '{}'; use fp32 or fp16", typed.accumulate);
   constexpr int kMostThreads = 1024;
@@ -239,6 +260,7 @@ Arguments checked(const Typed& typed, const std::string& command) {
                  typed.threads};
   job.exact = typed.exact;
   job.shapes = typed.shapes;
+  job.value_ranges = typed.value_ranges;
   return {command,
           std::move(job),
           typed.other,
@@ -251,7 +273,8 @@ Arguments checked(const Typed& typed, const std::string& command) {
           typed.save_tensors,
           typed.tensor,
           typed.range,
-          typed.profile};
+          typed.profile,
+          typed.custom_ops};
 }
 
 }  // namespace

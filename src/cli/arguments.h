@@ -25,6 +25,7 @@ struct Arguments {
   std::string tensor;  // that inspect watches
   RangeFlags range;
   bool profile = false;
+  std::vector<std::string> custom_ops;
 };
 
 /// Nothing if the help or the version was asked for, and has been printed. Throws InputError on bad usage.

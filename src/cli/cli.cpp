@@ -4,6 +4,7 @@
 
 #include "cli/arguments.h"
 #include "cli/progress_line.h"
+#include "ops/foreign.h"
 #include "report/json.h"
 #include "report/plan_file.h"
 #include "report/text.h"
@@ -38,6 +39,11 @@ Status execute(Arguments arguments) {
   ProgressLine progress;
   arguments.job.progress = [&](const std::string& text) { progress.show(text); };
   check_paths(arguments);
+  arguments.job.warn = [&](const std::string& text) {
+    progress.clear();
+    std::fputs(printable("halfwise: warning: " + text + "\n").c_str(), stderr);
+  };
+  for (const std::string& library : arguments.custom_ops) load_custom_operators(library);
   const auto report = [&](const auto& result, bool passed) {
     progress.clear();
     std::fputs(printable(to_text(result)).c_str(), stdout);

@@ -150,13 +150,14 @@ Criteria checked(const CriteriaFlags& flags) {
 }
 
 std::vector<std::string> with_flags_repeated(const std::vector<std::string>& words) {
-  constexpr std::array kFlags = {"--atol", "--rtol", "--error-quantile", "--check-error-stat"};
+  constexpr std::array kFlags = {"--atol", "--rtol", "--error-quantile", "--val-range", "--check-error-stat"};
   std::vector<std::string> result;
   for (const std::string& word : words) {
     const std::string flag = result.size() >= 2 ? result[result.size() - 2] : "";
     const std::string value = name_and_value(word).second;
-    const bool is_value =
-        flag == kFlags.back() ? std::ranges::count(kStatisticNames, value) > 0 : number_in(value).has_value();
+    const bool is_value = flag == kFlags.back()   ? std::ranges::count(kStatisticNames, value) > 0
+                          : flag == "--val-range" ? word.ends_with(']')
+                                                  : number_in(value).has_value();
     if (std::ranges::count(kFlags, flag) > 0 && is_value && !word.starts_with('-')) result.push_back(flag);
     result.push_back(word);
   }

@@ -3,22 +3,17 @@
 #include <cmath>
 
 #include "graph/onnx_file.h"
-#include "runtime/tuning.h"
+#include "ops/foreign.h"
+#include "ops/lowering.h"
+#include "samples/generate.h"
 #include "samples/stretch.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
 namespace {
 
-std::vector<Sample> samples_for(const Model& model, const std::filesystem::path& inputs) {
-  if (!inputs.empty()) return load_samples(inputs, model.graph.inputs);
-  if (model.graph.inputs.empty()) return {{"no inputs", {}}};
-  const Port& first = model.graph.inputs[0];
-  throw InputError(
-      "the model needs inputs, such as '{}' ({} {}); save real ones with numpy.savez and pass the file, "
-      "or a folder of such files, as --inputs",
-      first.name, name_of(first.dtype), first.shape_text());
-}
+/// Enough to tell how far the error varies from one to the next.
+constexpr size_t kGeneratedSamples = 5;
 
 }  // namespace
 
@@ -48,14 +43,20 @@ Job::Job(JobOptions given, Needs needs)
       model(engine ? engine->model : load_runnable_model(options.model)) {
   const std::vector<Port>& inputs = model.graph.inputs;
   if (engine) options.refuse_other_types_for_engine();
-  if (needs == Needs::kShapes && options.inputs.empty()) {
-    const std::vector<Dims> shapes =
-        resolve_shapes(inputs, options.shapes, engine ? engine->range.usual : std::vector<Dims>());
+  if (options.inputs.empty()) {
+    const std::vector<Dims> shapes = resolve_shapes(
+        inputs, options.shapes, engine ? engine->range.usual : std::vector<Dims>(), needs != Needs::kShapes);
     if (engine) engine->range.check(inputs, shapes);
-    samples = {{"generated data", stand_ins(inputs, shapes)}};
+    samples = generate_samples(model.graph, shapes, options.value_ranges,
+                               needs == Needs::kModel && !inputs.empty() ? kGeneratedSamples : 1);
+    if (has_generated_samples() && needs != Needs::kShapes) {
+      options.warn(
+          "there are no --inputs, so the samples are random. Real data has other ranges and errors, so a verdict or a "
+          "plan from these proves little");
+    }
     return;
   }
-  samples = samples_for(model, options.inputs);
+  samples = load_samples(options.inputs, inputs);
   if (!options.shapes.empty()) samples.insert(samples.begin(), stretched(samples[0], inputs, options.shapes));
   for (size_t index = 0; engine && index < (needs == Needs::kShapes ? 1 : samples.size()); ++index)
     engine->range.check(inputs, shapes_of(samples[index].inputs));
@@ -63,6 +64,8 @@ Job::Job(JobOptions given, Needs needs)
 
 Coverage Job::coverage(const std::vector<Sample>& of, Numerics numerics) const {
   Coverage coverage{of.size(), {}, std::string(devices.chosen().kind()), devices.chosen().name(), numerics};
+  coverage.generated = has_generated_samples();
+  coverage.fallback_ops = foreign_operators(model);
   for (size_t index = 0; index < model.graph.inputs.size(); ++index) {
     const Port& port = model.graph.inputs[index];
     const bool fixed =

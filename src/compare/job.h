@@ -25,7 +25,7 @@ using Progress = std::function<void(const std::string&)>;
 /// What every command is given.
 struct JobOptions {
   std::filesystem::path model;
-  std::filesystem::path inputs;  // may be empty for a model without inputs
+  std::filesystem::path inputs;  // if empty, samples are generated
   Criteria criteria;
   std::optional<Precision> precision;
   bool half_sums = false;
@@ -34,7 +34,9 @@ struct JobOptions {
   Progress progress = [](const std::string&) {};
 
   bool exact = false;
-  std::string shapes = {};  // for a job that needs no real inputs
+  std::string shapes = {};                     // of generated samples, or of one more that is stretched from the first
+  std::vector<std::string> value_ranges = {};  // of generated samples
+  std::function<void(const std::string&)> warn = [](const std::string&) {};
 
   /// With every rounding, as a diagnosis and a search need.
   [[nodiscard]] Numerics numerics() const { return {.tf32 = precision == Precision::kTf32, .half_sums = half_sums}; }
@@ -44,13 +46,14 @@ struct JobOptions {
 /// A model that can be run, its samples, and the devices to run it on.
 struct Job {
   enum class Needs : uint8_t {
-    kModel,    // an ONNX file and real inputs
+    kModel,    // an ONNX file, and samples to judge it by
     kSamples,  // an engine will do too
-    kShapes,   // and stand-ins
+    kShapes,   // and the samples' values do not matter
   };
   /// Throws InputError for whatever is wrong with any of them.
   explicit Job(JobOptions given, Needs needs = Needs::kModel);
 
+  [[nodiscard]] bool has_generated_samples() const { return options.inputs.empty() && !model.graph.inputs.empty(); }
   /// `of` on the chosen device.
   [[nodiscard]] Coverage coverage(const std::vector<Sample>& of, Numerics numerics) const;
 

@@ -39,6 +39,8 @@ struct Coverage {
   std::string device;  // Backend::kind
   std::string device_name;
   Numerics numerics;
+  bool generated = false;                      // the samples are random
+  std::vector<std::string> fallback_ops = {};  // the operators that ONNX Runtime computed
 };
 
 /// A typed graph, judged against the reference.

@@ -51,7 +51,7 @@ class CpuBackend final : public Backend {
  private:
   cpu::Products products_;
   DerivedCache<Tensor> widened_;
-  Scratch arena_{allocate_bytes};
+  Scratch arena_;
 };
 
 class CpuExecutable final : public Executable {

@@ -20,4 +20,11 @@ Task make_task(const kernel::Scatter& scatter, const Step& step);
 Task make_task(const kernel::Scan& scan, const Step& step);
 Task make_task(const kernel::Sort& sort, const Step& step);
 
+inline Task make_task(const kernel::Host& /*host*/, const Step& step) {
+  return [step](std::span<const std::byte* const> inputs, std::byte* output) {
+    run_on_host(step, inputs, output);
+    return true;
+  };
+}
+
 }  // namespace halfwise::cpu

@@ -110,6 +110,10 @@ std::optional<Bound> Binder::bind(const Calls& calls, const Setting& setting, Tr
       bound.launches.push_back(bind(*kernel, setting.schedule));
       continue;
     }
+    if (const auto* host = std::get_if<HostCall>(&call)) {
+      bound.launches.push_back(bind(*host, setting.schedule));
+      continue;
+    }
     const auto& product = std::get<LibraryCall>(call);
     const std::optional<LibraryLaunch> launch = library_launch(product, setting, trust);
     if (!launch) return std::nullopt;

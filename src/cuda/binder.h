@@ -13,7 +13,8 @@ struct Queue {
   std::vector<std::byte*> buffers;  // those of the schedule that are not constant
   std::byte* scratch = nullptr;
   std::byte* fault_flag = nullptr;
-  bool after_own_kernel = false;  // only then may a kernel start before the one ahead of it has ended
+  std::exception_ptr* failure = nullptr;  // of a function on the host
+  bool after_own_kernel = false;          // only then may a kernel start before the one ahead of it has ended
 };
 
 /// The launches of one operation.
@@ -61,6 +62,7 @@ class Binder {
 
  private:
   std::function<void(Queue&)> bind(const KernelCall& call, const Schedule& schedule);
+  std::function<void(Queue&)> bind(const HostCall& call, const Schedule& schedule);
   std::optional<LibraryLaunch> library_launch(const LibraryCall& call, const Setting& setting, Trust trust);
   bool passes_audit(Step step, const LibraryLaunch& launch, const GpuTraits& gpu);
 

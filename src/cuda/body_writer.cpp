@@ -120,7 +120,7 @@ int BodyWriter::stored_cell(const Store& store) const {
 void BodyWriter::store(const Store& store, const std::string& values) {
   const Mode mode = mode_of(store.view, store.per_row);
   const std::string to = address(store.view, store.per_row);
-  const std::string_view type = type_name(store.view.dtype);
+  const std::string type = type_name(store.view.dtype);
   if (mode == Mode::kPacked) {
     out_.line("Pack<{}, {}>::store({}, {});", type, width_, to, values);
   } else if (mode == Mode::kOne) {

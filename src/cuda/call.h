@@ -66,8 +66,13 @@ struct LibraryCall {
   int rank = 0;
 };
 
+/// A Host step, with the copies to and from the host.
+struct HostCall {
+  Step step;
+};
+
 struct Calls {
-  std::vector<std::variant<KernelCall, LibraryCall>> list;
+  std::vector<std::variant<KernelCall, LibraryCall, HostCall>> list;
   size_t scratch_bytes = 0;
 };
 

@@ -112,6 +112,8 @@ std::vector<Candidate> candidates_for(const Operation& operation, const Setting&
   const Part& part = operation.parts[0];
   if (operation.kind != Operation::Kind::kPlain) return attention_kernels(operation, setting);
   if (part.is_product()) return product_candidates(operation, setting);
+  if (part.core && std::holds_alternative<kernel::Host>(part.core->kernel))
+    return {{"on the CPU", [&](Style) { return Calls{{HostCall{*part.core}}}; }}};
   if (part.core) {
     constexpr std::array kNames = {"", "gather", "scatter", "scan", "sort"};  // in the order of Kernel
     return {{kNames.at(part.core->kernel.index()),

@@ -75,6 +75,12 @@ DeviceMemory Device::allocate(size_t bytes) {
           }};
 }
 
+std::shared_ptr<std::byte> Device::allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  HALFWISE_CU(cuMemAllocHost, &memory, std::max<size_t>(bytes, 1));
+  return {static_cast<std::byte*>(memory), HALFWISE_SYMBOL(kDriver, cuMemFreeHost)};
+}
+
 void Device::upload(std::byte* target, const void* source, size_t bytes) const {
   if (bytes > 0) HALFWISE_CU(cuMemcpyHtoDAsync, std::bit_cast<CUdeviceptr>(target), source, bytes, stream_);
 }

@@ -47,6 +47,8 @@ class Device {
   void make_current() const;
 
   [[nodiscard]] static DeviceMemory allocate(size_t bytes);
+  /// Memory of the host that the GPU can copy to and from by itself.
+  [[nodiscard]] static std::shared_ptr<std::byte> allocate_pinned(size_t bytes);
   /// Both return when the host's memory is free to be used again.
   void upload(std::byte* target, const void* source, size_t bytes) const;
   void download(void* target, const std::byte* source, size_t bytes) const;

@@ -32,7 +32,7 @@ KernelCall direct_convolution(const Part& part, const Setting& setting, Style st
   const bool depthwise = reads == 1 && writes == 1 && image.offset % 8 == 0 && image.strides[1] == 1;
   const int64_t shared = !packed ? 1 : depthwise ? channels : writes;  // channels whose sums run alike
   const int width = shared % 8 == 0 && is_half(weights.dtype) ? 8 : shared % 4 == 0 ? 4 : 1;
-  const std::string_view type = type_name(weights.dtype);
+  const std::string type = type_name(weights.dtype);
 
   const Body body = body_with_bias(part);
   std::vector<View> views = body.views();

@@ -7,12 +7,6 @@ namespace {
 
 size_t bytes_of(const Endpoint& endpoint) { return endpoint.view.size() * size_of(endpoint.dtype); }
 
-std::shared_ptr<void> pinned(size_t bytes) {
-  void* memory = nullptr;
-  HALFWISE_CU(cuMemAllocHost, &memory, std::max<size_t>(bytes, 1));
-  return {memory, HALFWISE_SYMBOL(kDriver, cuMemFreeHost)};
-}
-
 }  // namespace
 
 Queue PlanExecutable::fed(std::span<const Tensor> inputs) {
@@ -50,9 +44,11 @@ std::vector<double> PlanExecutable::time(std::span<const Tensor> inputs, double 
     queue.buffers[input.view.buffer] = kept.emplace_back(Device::allocate(bytes_of(input))).get();
     device_.upload(kept.back().get(), inputs[input.index].bytes(), bytes_of(input));
     if (transfers)
-      std::memcpy(host.emplace_back(pinned(bytes_of(input))).get(), inputs[input.index].bytes(), bytes_of(input));
+      std::memcpy(host.emplace_back(Device::allocate_pinned(bytes_of(input))).get(), inputs[input.index].bytes(),
+                  bytes_of(input));
   }
-  for (const Endpoint& output : plan_.schedule.outputs) host.push_back(transfers ? pinned(bytes_of(output)) : nullptr);
+  for (const Endpoint& output : plan_.schedule.outputs)
+    host.push_back(transfers ? Device::allocate_pinned(bytes_of(output)) : nullptr);
   const Replay replay(device_, [&] {
     for (size_t index = 0; transfers && index < kept.size(); ++index)
       device_.upload(kept[index].get(), host[index].get(), bytes_of(plan_.schedule.inputs[index]));

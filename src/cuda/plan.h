@@ -12,10 +12,12 @@ struct Workbench {
 
   /// Addresses for the schedule's buffers, and for `scratch_bytes` more.
   Queue queue_for(const Schedule& schedule, size_t scratch_bytes);
-  /// Waits for `stream`, and clears the fault flag. Returns the origin that had set it, plus one; or 0.
-  [[nodiscard]] int take_fault(CUstream stream) const;
+  /// Waits for `stream`, and clears the fault flag. Returns the origin that had set it, plus one; or 0. Throws what a
+  /// function on the host has thrown.
+  [[nodiscard]] int take_fault(CUstream stream);
 
   Arena arena;
+  std::exception_ptr failure;
   DeviceMemory fault_flag = Device::allocate(sizeof(int));
 };
 

@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "tensor/shape.h"
+#include "tensor/tiny.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -83,19 +84,25 @@ std::string_view pattern(Scalar op, bool floats) {
 
 std::string cast_expression(DType from, DType to, const std::string& value) {
   if (to == DType::kBool) return value + " != 0";
-  if (is_half(to)) return fmt::format("{}(float({}))", type_name(to), value);
+  if (is_float(to) && size_of(to) < 4) return fmt::format("{}(float({}))", type_name(to), value);
   if (!is_float(from) || is_float(to)) return fmt::format("{}({})", type_name(to), value);
   return fmt::format("{0}({2} != {2} ? 0 : {1}({2}))", type_name(to), type_name(compute_type(to)), value);
 }
 
 }  // namespace
 
-std::string_view type_name(DType dtype) {
+std::string type_name(DType dtype) {
+  if (is_tiny_integer(dtype)) return fmt::format("tiny_int<{}, {}>", bits_of(dtype), is_signed_integer(dtype));
+  if (is_tiny(dtype) && dtype != DType::kF8E8M0) {
+    const auto [bits, fraction_bits, bias, largest, overflow, nan] = tiny_float(dtype);
+    return fmt::format("tiny_float<{}, {}, {}, {}, {}, {}>", bits, fraction_bits, bias, largest, overflow, nan);
+  }
   switch (dtype) {
     case DType::kF32: return "float";
     case DType::kF64: return "double";
     case DType::kF16: return "f16";
     case DType::kBF16: return "bf16";
+    case DType::kF8E8M0: return "power_of_two";
     case DType::kBool: return "bool";
     case DType::kI8: return "i8";
     case DType::kU8: return "u8";

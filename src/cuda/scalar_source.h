@@ -11,7 +11,7 @@
 namespace halfwise::cuda {
 
 /// The type that stores a `dtype`. It converts, explicitly, to and from the compute_type.
-std::string_view type_name(DType dtype);
+std::string type_name(DType dtype);
 
 /// `op` on `args`, the last of which has the compute_type `type`. For kCast, `result` is the type to round to.
 std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args,

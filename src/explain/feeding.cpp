@@ -39,8 +39,7 @@ Tensor recoloured(const Tensor& image, std::optional<int64_t> axis, Change chang
 /// What a runtime sees when it is handed the values as `given`, and reads the bytes as its own type.
 Tensor misread(const Tensor& tensor, DType given) {
   const Tensor bytes = tensor.converted(given);
-  Tensor result(tensor.dtype(), tensor.shape());
-  std::memset(result.bytes(), 0, result.byte_size());
+  Tensor result = Tensor::zeros(tensor.dtype(), tensor.shape());
   std::memcpy(result.bytes(), bytes.bytes(), std::min(bytes.byte_size(), result.byte_size()));
   return result;
 }

@@ -51,7 +51,7 @@ std::vector<Value> replay(Lowering& lowering, const Visit& visit, std::vector<Va
     inputs[factor] = apply(Scalar::kRoundTf32, inputs[factor]);
   std::vector<Value> outputs;
   try {
-    outputs = lowering.lower_node(*visit.node, inputs, numerics.half_sums);
+    outputs = lowering.lower_node(visit, inputs, numerics.half_sums);
   } catch (const InputError&) {
     outputs.resize(visit.outputs.size());  // a rounded scale or bound that no longer makes sense
   }

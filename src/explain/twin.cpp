@@ -41,6 +41,11 @@ class Follower {
 
  private:
   [[nodiscard]] Value twin_of(Value value) const {
+    if (const Lowering::Container* container = value ? lowering_.container(value) : nullptr) {
+      Lowering::Container twin = *container;
+      for (Value& element : twin.elements) element = twin_of(element);
+      return lowering_.contain(std::move(twin));
+    }
     const auto found = value ? twins_.find(value.id()) : twins_.end();
     return found == twins_.end() ? value : found->second;
   }

@@ -17,6 +17,7 @@ std::string domain_of(const std::string& written) { return written == "ai.onnx" 
 Port read_port(const onnx::ValueInfoProto& proto) {
   const onnx::TypeProto::Tensor& type = proto.type().tensor_type();
   Port port{.name = proto.name(), .dtype = dtype_from_onnx(type.elem_type()), .extras = proto.SerializeAsString()};
+  if (proto.type().has_sequence_type() || proto.type().has_optional_type()) port.dtype = DType::kContainer;
   if (!type.has_shape()) return port;
   port.shape.emplace();
   for (const auto& dim : type.shape().dim()) {
@@ -78,7 +79,11 @@ class GraphReader {
               .outputs = {proto.output().begin(), proto.output().end()},
               .name = proto.name(),
               .domain = domain_of(proto.domain())};
-    for (auto& attribute : *proto.mutable_attribute()) node.attributes.emplace(attribute.name(), read(attribute));
+    for (auto& attribute : *proto.mutable_attribute()) {
+      const bool opaque = !node.domain.empty() && attribute.has_g();  // only the node's own runtime knows how it is run
+      node.attributes.emplace(attribute.name(),
+                              opaque ? OpaqueAttribute{attribute.SerializeAsString()} : read(attribute));
+    }
     onnx::NodeProto rest;
     rest.mutable_metadata_props()->Swap(proto.mutable_metadata_props());
     if (proto.has_doc_string()) rest.set_doc_string(proto.doc_string());

@@ -4,6 +4,7 @@
 #include "onnx.pb.h"
 #include "tensor/error.h"
 #include "tensor/files.h"
+#include "tensor/tiny.h"
 
 namespace halfwise {
 namespace {
@@ -11,7 +12,7 @@ namespace {
 void write_port(const Port& port, onnx::ValueInfoProto& proto) {
   proto.ParseFromString(port.extras);
   proto.set_name(port.name);
-  if (port.dtype == DType::kUndefined) return;
+  if (bits_of(port.dtype) == 0) return;
   onnx::TypeProto::Tensor& type = *proto.mutable_type()->mutable_tensor_type();
   type.set_elem_type(static_cast<int>(port.dtype));
   if (type.has_shape() || !port.shape) return;
@@ -97,7 +98,10 @@ class GraphWriter {
     constexpr size_t kPage = 4096;
     proto.set_data_type(static_cast<int>(tensor.dtype()));
     proto.mutable_dims()->Add(tensor.shape().begin(), tensor.shape().end());
-    const std::string_view bytes(reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size());
+    const int bits = bits_of(tensor.dtype());
+    const std::string packed = bits < 8 ? pack_codes(tensor.elements<uint8_t>(), bits) : "";
+    const std::string_view bytes =
+        bits < 8 ? packed : std::string_view(reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size());
     if (data_ == nullptr || bytes.size() < kSmallestExternal) {
       proto.set_raw_data(bytes.data(), bytes.size());
       return;

@@ -6,6 +6,7 @@
 
 #include "onnx.pb.h"
 #include "tensor/error.h"
+#include "tensor/tiny.h"
 
 namespace halfwise {
 namespace {
@@ -20,7 +21,11 @@ template <class Field>
 Tensor read_field(const onnx::TensorProto& proto, const Field& field, DType stored, DType dtype, const Dims& shape) {
   check_count(proto, shape, element_count(shape), field.size(), "values");
   Tensor result(dtype, shape);
-  convert_elements(field.data(), stored, result.bytes(), is_half(dtype) ? DType::kU16 : dtype, result.size());
+  convert_elements(field.data(), stored, result.bytes(),
+                   is_half(dtype)   ? DType::kU16
+                   : is_tiny(dtype) ? DType::kU8
+                                    : dtype,
+                   result.size());
   return result;
 }
 
@@ -59,9 +64,20 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
                      proto.name(), onnx::TensorProto::DataType_Name(onnx::TensorProto::DataType(proto.data_type())));
   }
   const Dims shape(proto.dims().begin(), proto.dims().end());
-  if (proto.data_location() == onnx::TensorProto::EXTERNAL) {
+  const int bits = bits_of(dtype);
+  if (bits >= 8) return read_as(proto, dtype, shape);
+  // In a list of integers, a 6-bit code has an entry to itself.
+  const bool listed = !proto.has_raw_data() && proto.data_location() != onnx::TensorProto::EXTERNAL;
+  const int stride = listed && bits == 6 ? 8 : bits;
+  const Tensor stream = read_as(proto, DType::kU8, {(element_count(shape) * stride + 7) / 8});
+  Tensor codes(dtype, shape);
+  unpack_codes(stream.elements<uint8_t>(), stride, codes.elements<uint8_t>());
+  return codes;
+}
+
+Tensor TensorReader::read_as(onnx::TensorProto& proto, DType dtype, const Dims& shape) {
+  if (proto.data_location() == onnx::TensorProto::EXTERNAL)
     return with_clean_booleans(read_external(proto, dtype, shape));
-  }
   if (!proto.has_raw_data()) return read_typed_fields(proto, dtype, shape);
   check_count(proto, shape, element_count(shape) * size_of(dtype), proto.raw_data().size(), "bytes");
   const std::shared_ptr<std::string> raw(proto.release_raw_data());
@@ -71,8 +87,7 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
 Tensor TensorReader::read(onnx::SparseTensorProto& proto) {
   const Tensor values = read(*proto.mutable_values());
   const Dims indices = read(*proto.mutable_indices()).to_ints();
-  Tensor dense(values.dtype(), Dims(proto.dims().begin(), proto.dims().end()));
-  std::memset(dense.bytes(), 0, dense.byte_size());
+  Tensor dense = Tensor::zeros(values.dtype(), Dims(proto.dims().begin(), proto.dims().end()));
   // The indices are either flat, or one row of coordinates for each value.
   const Dims strides = rank_of(indices) == values.size() ? Dims{1} : row_major_strides(dense.shape());
   const size_t width = size_of(values.dtype());

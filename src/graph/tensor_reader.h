@@ -24,6 +24,7 @@ class TensorReader {
   Tensor read(onnx::SparseTensorProto& proto);
 
  private:
+  Tensor read_as(onnx::TensorProto& proto, DType dtype, const Dims& shape);
   Tensor read_external(const onnx::TensorProto& proto, DType dtype, const Dims& shape);
 
   std::filesystem::path folder_;

@@ -19,6 +19,8 @@ Value gelu(const Call& call) {
   return x * 0.5 * (1.0 + apply(Scalar::kErf, x * (std::numbers::sqrt2 / 2)));
 }
 
+Value swish(const Call& call) { return call[0] * sigmoid(call[0] * call.real("alpha", 1)); }
+
 Value selu(const Call& call) {
   const Value x = call[0];
   return select(x < 0.0, expm1(x) * call.real("alpha", 1.67326319F), x) * call.real("gamma", 1.05070102F);
@@ -79,7 +81,9 @@ void add_activations(Operators& ops) {
   ops.add("Gelu", gelu);
   ops.add("HardSigmoid", [](const Call& c) { return hard_sigmoid(c[0], c.real("alpha", 0.2F), c.real("beta", 0.5F)); });
   ops.add("HardSwish", [](const Call& c) { return c[0] * hard_sigmoid(c[0], 1.0F / 6, 0.5F); });
-  ops.add("Swish", [](const Call& c) { return c[0] * sigmoid(c[0] * c.real("alpha", 1)); });
+  ops.add("Swish", swish);
+  ops.add("GeGLU", [](const Call& c) { return gelu(c) * c[1]; });
+  ops.add("SwiGLU", [](const Call& c) { return swish(c) * c[1]; });
   ops.add("Softplus", [](const Call& c) { return softplus(c[0]); });
   ops.add("Softsign", [](const Call& c) { return c[0] / (1.0 + abs(c[0])); });
   ops.add("Mish", [](const Call& c) { return c[0] * tanh(softplus(c[0])); });

@@ -46,26 +46,24 @@ Values loop(const Call& call) {
   return results;
 }
 
-Values scan_body(const Call& call) {
-  if (call.opset() < 9)
-    throw InputError("opset 8's Scan is not supported; raise the opset with onnx.version_converter");
+Values scan_over(const Call& call, const Values& given) {
   const Graph& body = call.subgraph("body");
   const int64_t scanned = call.integer("num_scan_inputs", 0);
-  const int64_t states = std::ssize(call.inputs()) - scanned;
+  const int64_t states = std::ssize(given) - scanned;
   const int64_t collected = std::ssize(body.outputs) - states;
   if (scanned < 1 || states < 0 || collected < 0) throw InputError("its inputs do not fit its body");
   const Dims input_axes = call.per_axis("scan_input_axes", scanned, 0);
-  const Dims input_reversed = call.per_axis("scan_input_directions", scanned, 0);
+  const Dims input_reversed = call.per_axis(call.opset() < 9 ? "directions" : "scan_input_directions", scanned, 0);
   const Dims output_axes = call.per_axis("scan_output_axes", collected, 0);
   const Dims output_reversed = call.per_axis("scan_output_directions", collected, 0);
 
-  const int64_t length = call[states].size(input_axes[0]);
-  Values inputs = call.inputs();
+  const int64_t length = given[states].size(input_axes[0]);
+  Values inputs = given;
   std::vector<Values> rows(collected);
   for (int64_t done = 0; done < length; ++done) {
     for (int64_t i = 0; i < scanned; ++i) {
       const int64_t at = input_reversed[i] != 0 ? length - 1 - done : done;
-      inputs[states + i] = squeeze(slice(call[states + i], input_axes[i], at, 1), input_axes[i]);
+      inputs[states + i] = squeeze(slice(given[states + i], input_axes[i], at, 1), input_axes[i]);
     }
     const Values outputs = call.run(body, inputs);
     std::copy_n(outputs.begin(), states, inputs.begin());
@@ -79,12 +77,39 @@ Values scan_body(const Call& call) {
   return inputs;
 }
 
+/// Opset 8's Scan has a batch axis ahead of all others, and may give each row its own length.
+Values batched_scan(const Call& call) {
+  const Values all = call.inputs(1);
+  const int64_t states = std::ssize(all) - call.integer("num_scan_inputs", 0);
+  const int64_t batch = call[all.size()].size(0);
+  const int64_t longest = call[all.size()].size(1);
+  const Dims lengths = call.optional(0) ? call.known_ints(0) : Dims(batch, longest);
+  if (rank_of(lengths) != batch) throw InputError("it has {} lengths for a batch of {}", lengths.size(), batch);
+  std::vector<Values> rows(call.subgraph("body").outputs.size());
+  for (int64_t row = 0; row < batch; ++row) {
+    Values inputs;
+    for (const Value& input : all) {
+      const Value own = squeeze(slice(input, 0, row, 1), 0);
+      inputs.push_back(std::ssize(inputs) < states ? own : slice(own, 0, 0, lengths[row]));
+    }
+    const Values outputs = scan_over(call, inputs);
+    for (int64_t i = 0; i < std::ssize(outputs); ++i) {
+      rows[i].push_back(
+          i < states ? outputs[i]
+                     : pad(outputs[i], 0, 0, longest - lengths[row], filled(call.builder(), 0, outputs[i].dtype())));
+    }
+  }
+  Values results;
+  for (const Values& each : rows) results.push_back(stack(each, 0));
+  return results;
+}
+
 }  // namespace
 
 void add_control_flow(Operators& ops) {
   ops.add("If", branch);
   ops.add("Loop", loop);
-  ops.add("Scan", scan_body);
+  ops.add("Scan", [](const Call& c) { return c.opset() < 9 ? batched_scan(c) : scan_over(c, c.inputs()); });
 }
 
 }  // namespace halfwise

@@ -8,9 +8,9 @@
 namespace halfwise {
 namespace {
 
-Dims spatial_sizes(Value x) {
-  if (x.rank() < 3) throw InputError("it needs batch, channel and spatial axes, but gets {}", to_string(x.shape()));
-  return {x.shape().begin() + 2, x.shape().end()};
+Dims spatial_sizes(const Dims& shape) {
+  if (shape.size() < 3) throw InputError("it needs batch, channel and spatial axes, but gets {}", to_string(shape));
+  return {shape.begin() + 2, shape.end()};
 }
 
 int64_t span_of(const ConvGeometry& geometry, const Dims& kernel, size_t axis) {
@@ -18,8 +18,8 @@ int64_t span_of(const ConvGeometry& geometry, const Dims& kernel, size_t axis) {
 }
 
 /// The attributes as written, before auto_pad.
-ConvGeometry written_geometry(const Call& call, const Dims& kernel) {
-  const int64_t axes = rank_of(spatial_sizes(call[0]));
+ConvGeometry written_geometry(const Call& call, const Dims& kernel, const Dims& input) {
+  const int64_t axes = rank_of(spatial_sizes(input));
   const Dims pads = call.text("auto_pad", "NOTSET") == "VALID" ? Dims(2 * axes, 0) : call.per_axis("pads", 2 * axes, 0);
   ConvGeometry geometry{call.per_axis("strides", axes, 1),
                         call.per_axis("dilations", axes, 1),
@@ -27,8 +27,7 @@ ConvGeometry written_geometry(const Call& call, const Dims& kernel) {
                         {pads.begin() + axes, pads.end()},
                         call.integer("group", 1)};
   if (rank_of(kernel) != axes || std::ranges::min(geometry.strides) < 1 || std::ranges::min(kernel) < 1) {
-    throw InputError("the kernel {} or its strides do not fit the input {}", to_string(kernel),
-                     to_string(call[0].shape()));
+    throw InputError("the kernel {} or its strides do not fit the input {}", to_string(kernel), to_string(input));
   }
   return geometry;
 }
@@ -41,25 +40,14 @@ void share_padding(const Call& call, int64_t total, size_t axis, ConvGeometry& g
 
 bool pads_to_same(const Call& call) { return call.text("auto_pad", "").starts_with("SAME"); }
 
-ConvGeometry geometry_of(const Call& call, const Dims& kernel) {
-  ConvGeometry geometry = written_geometry(call, kernel);
-  const Dims sizes = spatial_sizes(call[0]);
-  for (size_t axis = 0; axis < sizes.size() && pads_to_same(call); ++axis) {
-    const int64_t last_start = (sizes[axis] - 1) / geometry.strides[axis] * geometry.strides[axis];
-    share_padding(call, std::max<int64_t>(last_start + span_of(geometry, kernel, axis) - sizes[axis], 0), axis,
-                  geometry);
-  }
-  return geometry;
-}
-
 Value convolution(const Call& call) {
-  return conv(call[0], call[1], call.optional(2), geometry_of(call, spatial_sizes(call[1])));
+  return conv(call[0], call[1], call.optional(2), geometry_of(call, spatial_sizes(call[1].shape())));
 }
 
 Value transposed_convolution(const Call& call) {
-  const Dims kernel = spatial_sizes(call[1]);
-  const Dims input = spatial_sizes(call[0]);
-  ConvGeometry geometry = written_geometry(call, kernel);
+  const Dims kernel = spatial_sizes(call[1].shape());
+  const Dims input = spatial_sizes(call[0].shape());
+  ConvGeometry geometry = written_geometry(call, kernel, call[0].shape());
   const Dims extra = call.per_axis("output_padding", rank_of(input), 0);
   const Dims wanted = call.ints("output_shape");
   if (!wanted.empty() && wanted.size() < input.size()) throw InputError("its output_shape is {}", to_string(wanted));
@@ -97,7 +85,7 @@ class Pool {
  public:
   explicit Pool(const Call& call)
       : kernel_(call.ints("kernel_shape")), padded_(geometry_of(call, kernel_)), reach_(padded_) {
-    const Dims sizes = spatial_sizes(call[0]);
+    const Dims sizes = spatial_sizes(call[0].shape());
     for (size_t axis = 0; axis < sizes.size() && call.flag("ceil_mode"); ++axis) {
       const int64_t stride = padded_.strides[axis];
       const int64_t before_end = padded_.pads_begin[axis] + sizes[axis];
@@ -166,6 +154,40 @@ Value average_pool(const Call& call) {
   return pool.fold(Scalar::kAdd, call[0], 0) / pool.counts(call[0], call.flag("count_include_pad"));
 }
 
+Value max_unpool(const Call& call) {
+  const Dims kernel = call.ints("kernel_shape");
+  const ConvGeometry geometry = written_geometry(call, kernel, call[0].shape());
+  Dims shape = call[0].shape();
+  for (size_t axis = 0; axis < kernel.size(); ++axis) {
+    shape[axis + 2] = (shape[axis + 2] - 1) * geometry.strides[axis] + kernel[axis] - geometry.pads_begin[axis] -
+                      geometry.pads_end[axis];
+  }
+  if (call.optional(2)) shape = call.known_ints(2);
+  const Value zeros = filled(call.builder(), 0, call[0].dtype(), {element_count(shape)});
+  return reshape(
+      scatter(zeros, 0, reshape(call[1], {call[1].size()}), reshape(call[0], {call[0].size()}), Scalar::kSelect),
+      shape);
+}
+
+/// Adds each element to the pixel that a convolution would have read it from. The padding is one more pixel.
+Value columns_to_image(const Call& call) {
+  Builder& builder = call.builder();
+  const Dims block = call.known_ints(2);
+  Dims shape = call.known_ints(1);
+  const int64_t pixels = element_count(shape);
+  const int64_t taps = element_count(block);
+  shape.insert(shape.begin(), {1, 1});
+  const ConvGeometry geometry = written_geometry(call, block, shape);
+  const Value read = patches(reshape(positions(builder, {pixels}, 0), shape), block, geometry,
+                             filled(builder, static_cast<double>(pixels), DType::kI64));
+  const Value places = reshape(matrix_transpose(reshape(read, {read.size() / taps, taps})), {read.size()});
+  shape[0] = call[0].size(0);
+  shape[1] = call[0].size(1) / taps;
+  const Value zeros = filled(builder, 0, call[0].dtype(), {shape[0], shape[1], pixels + 1});
+  const Value sums = scatter(zeros, 2, places, reshape(call[0], {shape[0], shape[1], places.size()}), Scalar::kAdd);
+  return reshape(slice(sums, 2, 0, pixels), shape);
+}
+
 Value powers(const Call& call) { return apply(Scalar::kPow, abs(call[0]), static_cast<double>(call.integer("p", 2))); }
 
 Value root(const Call& call, Value total) {
@@ -176,10 +198,23 @@ Dims spatial_axes(const Call& call) { return sequence(2, call[0].rank()); }
 
 }  // namespace
 
+ConvGeometry geometry_of(const Call& call, const Dims& kernel) {
+  ConvGeometry geometry = written_geometry(call, kernel, call[0].shape());
+  const Dims sizes = spatial_sizes(call[0].shape());
+  for (size_t axis = 0; axis < sizes.size() && pads_to_same(call); ++axis) {
+    const int64_t last_start = (sizes[axis] - 1) / geometry.strides[axis] * geometry.strides[axis];
+    share_padding(call, std::max<int64_t>(last_start + span_of(geometry, kernel, axis) - sizes[axis], 0), axis,
+                  geometry);
+  }
+  return geometry;
+}
+
 void add_convolutions(Operators& ops) {
   ops.add("Conv", convolution);
   ops.add("ConvTranspose", transposed_convolution);
   ops.add("MaxPool", max_pool);
+  ops.add("MaxUnpool", max_unpool);
+  ops.add("Col2Im", columns_to_image);
   ops.add("AveragePool", average_pool);
   ops.add("LpPool", [](const Call& c) { return root(c, Pool(c).fold(Scalar::kAdd, powers(c), 0)); });
   ops.add("GlobalMaxPool", [](const Call& c) { return reduce(Scalar::kMax, c[0], spatial_axes(c)); });

@@ -67,14 +67,17 @@ Values dropout(const Call& call) {
   return {call[0], filled(call.builder(), 1, DType::kBool, call[0].shape())};
 }
 
-Value unchanged(const Call& call) { return call[0]; }
+/// Every node's result is cast to its declared type, which is all that most Casts have to do.
+Value converted(const Call& call) { return saturating_cast(call, call[0], call.output_type()); }
 
 }  // namespace
 
 void add_elementwise(Operators& ops) {
   using enum Scalar;
-  // Every node's result is cast to its declared type, which is all that a Cast has to do.
-  for (const char* op : {"Identity", "Cast", "CastLike"}) ops.add(op, unchanged);
+
+  ops.add("Identity", [](const Call& c) { return c[0]; });
+  ops.add("Cast", converted);
+  ops.add("CastLike", converted);
   ops.add("Dropout", dropout);
 
   ops.add("Abs", unary<kAbs>);
@@ -89,8 +92,10 @@ void add_elementwise(Operators& ops) {
   ops.add("Cosh", unary<kCosh>);
   ops.add("Erf", unary<kErf>);
   ops.add("Exp", unary<kExp>);
+  ops.add("Expm1", unary<kExpm1>);
   ops.add("Floor", unary<kFloor>);
   ops.add("Log", unary<kLog>);
+  ops.add("Log1p", unary<kLog1p>);
   ops.add("Neg", unary<kNeg>);
   ops.add("Round", unary<kRound>);
   ops.add("Sigmoid", unary<kSigmoid>);

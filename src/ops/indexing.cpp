@@ -1,5 +1,8 @@
 // Gathers and scatters. Each becomes one along a flattened axis, with the index arithmetic done by primitives.
 #include <algorithm>
+#include <bit>
+#include <cmath>
+#include <limits>
 
 #include "ops/operators.h"
 
@@ -112,6 +115,53 @@ Value compress(const Call& call) {
   return axis != nullptr ? gather(call[0], *axis, places) : gather(reshape(call[0], {call[0].size()}), 0, places);
 }
 
+/// Integers in the order of the elements, with NaN last.
+Dims ordered_keys(const Tensor& x) {
+  constexpr int64_t kLargest = std::numeric_limits<int64_t>::max();
+  Dims keys = x.to_ints();
+  if (x.dtype() == DType::kU64) std::ranges::for_each(keys, [](int64_t& key) { key ^= ~kLargest; });
+  if (!is_float(x.dtype())) return keys;
+  std::ranges::transform(x.to_doubles(), keys.begin(), [](double value) {
+    const int64_t magnitude = std::isnan(value) ? kLargest : std::bit_cast<int64_t>(std::abs(value));
+    return value < 0 ? -magnitude : magnitude;
+  });
+  return keys;
+}
+
+Values unique(const Call& call) {
+  const int64_t axis = call.integer("axis", 0);
+  const Value x = call.node().find<int64_t>("axis") != nullptr ? call[0] : reshape(call[0], {call[0].size()});
+  const Dims keys = ordered_keys(call.builder().known(move_axis(x, axis, 0)));
+  const int64_t count = x.size(axis);
+  std::map<Dims, Dims> places;
+  for (int64_t place = 0; place < count; ++place) {
+    const int64_t width = x.size() / count;
+    places[{keys.begin() + place * width, keys.begin() + (place + 1) * width}].push_back(place);
+  }
+  std::vector<Dims> groups;
+  groups.reserve(places.size());
+  for (auto& [key, group] : places) groups.push_back(std::move(group));
+  if (!call.flag("sorted", true)) std::ranges::sort(groups);
+  Dims firsts;
+  Dims inverse(count);
+  Dims counts;
+  for (const Dims& group : groups) {
+    for (const int64_t place : group) inverse[place] = rank_of(firsts);
+    firsts.push_back(group[0]);
+    counts.push_back(rank_of(group));
+  }
+  const Value chosen = int_vector(call.builder(), firsts);
+  return {gather(x, axis, chosen), chosen, int_vector(call.builder(), inverse), int_vector(call.builder(), counts)};
+}
+
+Value reverse_sequence(const Call& call) {
+  const int64_t time_axis = call.integer("time_axis", 0);
+  const Value time = positions(call.builder(), call[0].shape(), time_axis);
+  const Value length = along(call[1], call.integer("batch_axis", 1), call[0].rank());
+  return gather_elements(call[0], broadcast(select(time < length, length - 1.0 - time, time), call[0].shape()),
+                         time_axis);
+}
+
 }  // namespace
 
 Value gather_elements(Value data, Value indices, int64_t axis) {
@@ -127,6 +177,8 @@ void add_indexing(Operators& ops) {
   ops.add("ScatterND", scatter_nd);
   ops.add("NonZero", nonzero);
   ops.add("Compress", compress);
+  ops.add("Unique", unique);
+  ops.add("ReverseSequence", reverse_sequence);
 }
 
 }  // namespace halfwise

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <map>
 
+#include "ops/foreign.h"
 #include "ops/operators.h"
 #include "ops/schema.h"
 #include "tensor/error.h"
@@ -14,17 +15,16 @@ namespace halfwise {
 void check_operators(const Model& model) {
   std::map<std::string, std::string> missing;  // each operator, and the first node that has it
   for_each_node(model.graph, [&](const Node& node) {
-    if (find_schema(node, model.opset()) != nullptr && Operators::all().has(node.op)) return;
-    missing.emplace(node.domain.empty() ? node.op : node.domain + "." + node.op,
-                    node.name.empty() ? node.id() : node.name);
+    if (!is_foreign(node, model.opset())) return;
+    missing.emplace(foreign_name(node), node.name.empty() ? node.id() : node.name);
   });
-  if (missing.empty()) return;
+  if (missing.empty() || has_foreign_runtime()) return;
   std::vector<std::string> places;
   places.reserve(missing.size());
   for (const auto& [op, node] : missing) places.push_back(fmt::format("{} (node '{}')", op, node));
   throw InputError(
-      "no available runtime knows the operator {} at opset {}; export the model with the operators that "
-      "docs/operators.md lists, or cut it before this node",
+      "no available runtime knows the operator {} at opset {}. halfwise's Python package hands such operators to ONNX "
+      "Runtime, so install halfwise[onnxruntime]; or cut the model before this node",
       fmt::join(places, ", "), model.opset());
 }
 
@@ -32,7 +32,13 @@ std::vector<Value> Lowering::lower_model() {
   const std::vector<Value>& fed = builder_.inputs();
   std::vector<Value> outputs = lower_graph(model_.graph, {fed.begin(), fed.begin() + std::ssize(model_.graph.inputs)});
   for (size_t index = 0; index < outputs.size(); ++index) {
-    outputs[index] = cast(outputs[index], types_.at(model_.graph.outputs[index].name));
+    const std::string& name = model_.graph.outputs[index].name;
+    if (types_.at(name) == DType::kContainer)
+      throw InputError(
+          "the output '{}' is a sequence or an optional, and halfwise compares only tensors; end the model with "
+          "ConcatFromSequence, SequenceAt or OptionalGetElement",
+          name);
+    outputs[index] = cast(outputs[index], types_.at(name));
   }
   return outputs;
 }
@@ -58,8 +64,8 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   for (size_t index = 0; index < inputs.size(); ++index) values_[graph.inputs[index].name] = inputs[index];
   for (const Weight& weight : graph.weights) values_[weight.name] = builder_.constant(weight.tensor);
   for (const Node& node : graph.nodes) {
-    Visit visit{&node, read_inputs(node), {}, builder_.size(), 0};
-    visit.outputs = lower_node(node, visit.inputs, numerics_.half_sums && types_.at(node.id()) == DType::kF16);
+    Visit visit{&node, read_inputs(node), {}, builder_.size(), 0, repeats_[&node]++};
+    visit.outputs = lower_node(visit, visit.inputs, numerics_.half_sums && types_.at(node.id()) == DType::kF16);
     visit.end = builder_.size();
     for (size_t index = 0; index < node.outputs.size(); ++index) values_[node.outputs[index]] = visit.outputs[index];
     visits_.push_back(std::move(visit));
@@ -70,12 +76,25 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   return outputs;
 }
 
-std::vector<Value> Lowering::lower_node(const Node& node, const std::vector<Value>& inputs, bool half_sums) {
+Value Lowering::contain(Container container) {
+  const Value stand_in = builder_.constant(Tensor(DType::kU8, {0}));
+  containers_.emplace(stand_in.id(), std::move(container));
+  return stand_in;
+}
+
+const Lowering::Container* Lowering::container(Value value) const {
+  const auto found = containers_.find(value.id());
+  return found == containers_.end() ? nullptr : &found->second;
+}
+
+std::vector<Value> Lowering::lower_node(const Visit& visit, const std::vector<Value>& inputs, bool half_sums) {
+  const Node& node = *visit.node;
   builder_.set_origin(node.label());
   builder_.set_half_sums(half_sums && !node.op.ends_with("Normalization") &&
-                         node.find<int64_t>("hidden_size") == nullptr);
+                         !node.is_any({"RNN", "GRU", "LSTM", "LinearAttention"}));
   try {
-    std::vector<Value> outputs = Operators::all().lower(Call(node, inputs, *this));
+    const Call call(node, inputs, *this, visit.repeat);
+    std::vector<Value> outputs = is_foreign(node, model_.opset()) ? lower_foreign(call) : Operators::all().lower(call);
     builder_.set_half_sums(false);
     outputs.resize(node.outputs.size());
     for (size_t index = 0; index < outputs.size(); ++index) {
@@ -84,7 +103,7 @@ std::vector<Value> Lowering::lower_node(const Node& node, const std::vector<Valu
         outputs[index] = {};
       } else if (!outputs[index] || types_.at(name) == DType::kUndefined) {
         throw InputError("halfwise does not compute its output '{}', or lacks that output's type", name);
-      } else {
+      } else if (types_.at(name) != DType::kContainer) {
         outputs[index] = fit(outputs[index], types_.at(name));
       }
     }

@@ -9,7 +9,7 @@
 
 namespace halfwise {
 
-/// Throws InputError, naming them all, if the model has operators that cannot be lowered.
+/// Throws InputError, naming them all, if the model has foreign operators and there is no runtime for them.
 void check_operators(const Model& model);
 
 /// One execution of a node. A node in a branch that is not taken has none, and one in a loop has many.
@@ -19,6 +19,7 @@ struct Visit {
   std::vector<Value> outputs;
   ValueId begin;  // its instructions are those from `begin` up to, not including, `end`
   ValueId end;
+  int repeat = 0;  // how often the node ran before
 };
 
 /// Turns the path that a model takes on the builder's inputs into instructions.
@@ -35,14 +36,24 @@ class Lowering {
   std::vector<Value> lower_model();
   /// Lowers one run of a subgraph.
   std::vector<Value> lower_graph(const Graph& graph, const std::vector<Value>& inputs);
-  /// Lowers `node` on any values of the right shapes. `half_sums` is whether it may sum in FP16. Normalizations and
-  /// recurrent nodes never do, since ONNX and the runtimes keep their statistics and state in FP32.
-  std::vector<Value> lower_node(const Node& node, const std::vector<Value>& inputs, bool half_sums = false);
+  /// Lowers a visit's node on any values of the right shapes. `half_sums` is whether it may sum in FP16. Normalizations
+  /// and recurrent nodes never do, since ONNX and the runtimes keep their statistics and state in FP32.
+  std::vector<Value> lower_node(const Visit& visit, const std::vector<Value>& inputs, bool half_sums = false);
+
+  /// A sequence, or an optional with one element or none. Its Value is an empty tensor that stands for it.
+  struct Container {
+    std::vector<Value> elements;
+    bool is_optional = false;
+  };
+  Value contain(Container container);
+  /// Null if the value is an ordinary tensor.
+  [[nodiscard]] const Container* container(Value value) const;
 
   [[nodiscard]] const std::vector<Visit>& visits() const { return visits_; }
   [[nodiscard]] Builder& builder() const { return builder_; }
   [[nodiscard]] const Types& types() const { return types_; }
-  [[nodiscard]] int64_t opset() const { return model_.opset(); }
+  [[nodiscard]] const Model& model() const { return model_; }
+  [[nodiscard]] Numerics numerics() const { return numerics_; }
 
  private:
   std::vector<Value> read_inputs(const Node& node);
@@ -52,6 +63,8 @@ class Lowering {
   Builder& builder_;
   Numerics numerics_;
   std::unordered_map<std::string, Value> values_;
+  std::unordered_map<ValueId, Container> containers_;
+  std::unordered_map<const Node*, int> repeats_;
   std::vector<Visit> visits_;
   bool separate_reads_ = false;
 };

@@ -108,7 +108,9 @@ Value einsum(const Call& call) {
     terms.erase(0, comma + 1);
     const int64_t unnamed = term.find("...") == std::string::npos ? 0 : value.rank() - (std::ssize(term) - 3);
     ellipsis = std::max(ellipsis, unnamed);
-    operands.push_back({value, expand_ellipsis(term, unnamed)});
+    // A product takes int16 for a byte less its zero point.
+    operands.push_back(
+        {is_float(value.dtype()) ? value : cast(value, compute_type(value.dtype())), expand_ellipsis(term, unnamed)});
     if (std::ssize(operands.back().labels) != value.rank()) throw malformed();
   }
   std::string output = arrow == std::string::npos ? "..." : equation.substr(arrow + 2);
@@ -128,9 +130,43 @@ Value einsum(const Call& call) {
   return transpose(result.value, result.order(output));
 }
 
+Value grouped_matmul(const Call& call) {
+  const Value weights = call.flag("transB") ? matrix_transpose(call[1]) : call[1];
+  const Value groups = call[2];
+  Value y;
+  if (groups.size() <= weights.size(0)) {
+    y = squeeze(matmul(unsqueeze(unsqueeze(call[0], 1), 1), gather(weights, 0, groups)), 2);
+  } else {  // every group's product costs less than a copy of the weights for each choice
+    const Value all = reshape(matmul(call[0], weights), {weights.size(0) * call[0].size(0), weights.size(2)});
+    y = gather(all, 0, groups * static_cast<double>(call[0].size(0)) + positions(call.builder(), groups.shape(), 0));
+  }
+  return call.optional(3) ? y + gather(call[3], 0, groups) : y;
+}
+
+/// Gaussian elimination with partial pivoting.
+Value determinant(const Call& call) {
+  Value rest = call[0];
+  if (rest.size(-1) != rest.size(-2)) throw InputError("{} is not square", to_string(rest.shape()));
+  const Dims batch(rest.shape().begin(), rest.shape().end() - 2);
+  Value product = unsqueeze(unsqueeze(filled(call.builder(), 1, compute_type(rest.dtype()), batch), -1), -1);
+  for (int64_t left = rest.size(-1) - 1; left >= 0; --left) {
+    const Value top = slice(rest, -2, 0, 1);
+    const Value best = position_of_extreme(Scalar::kMax, abs(slice(rest, -1, 0, 1)), -2, false);
+    const Value row = gather_elements(rest, broadcast(best, top.shape()), -2);
+    const Value pivot = slice(row, -1, 0, 1);
+    product = product * select(equal(best, 0.0), pivot, -pivot);
+    const Value others =
+        slice(select(equal(positions(call.builder(), rest.shape(), -2), best), top, rest), -2, 1, left);
+    rest = slice(others - slice(others, -1, 0, 1) / select(equal(pivot, 0.0), 1.0, pivot) * row, -1, 1, left);
+  }
+  return reshape(product, batch);
+}
+
 }  // namespace
 
 void add_matrices(Operators& ops) {
+  ops.add("Det", determinant);
+  ops.add("GroupedMatMul", grouped_matmul);
   ops.add("MatMul", [](const Call& c) { return matmul(c[0], c[1]); });
   ops.add("Gemm", gemm);
   ops.add("Einsum", einsum);

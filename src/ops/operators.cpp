@@ -6,7 +6,9 @@ namespace halfwise {
 
 Builder& Call::builder() const { return lowering_.builder(); }
 
-int64_t Call::opset() const { return lowering_.opset(); }
+int64_t Call::opset() const { return lowering_.model().opset(); }
+
+DType Call::input_type(size_t index) const { return lowering_.types().at(node_.inputs[index]); }
 
 DType Call::output_type(size_t index) const {
   const auto found = lowering_.types().find(node_.outputs[index]);
@@ -62,9 +64,11 @@ InputError Call::unknown(std::string_view attribute) const {
 const Operators& Operators::all() {
   static const Operators kAll = [] {
     Operators ops;
-    for (const auto add_family : {add_activations, add_control_flow, add_convolutions, add_detection, add_elementwise,
-                                  add_generators, add_indexing, add_matrices, add_normalizations, add_recurrent,
-                                  add_reductions, add_resize, add_sampling, add_shapes}) {
+    for (const auto add_family :
+         {add_activations, add_attention,    add_containers, add_control_flow, add_convolutions, add_detection,
+          add_elementwise, add_generators,   add_indexing,   add_losses,       add_matrices,     add_normalizations,
+          add_packing,     add_quantization, add_random,     add_recurrent,    add_reductions,   add_regions,
+          add_resize,      add_sampling,     add_shapes,     add_signals}) {
       add_family(ops);
     }
     return ops;

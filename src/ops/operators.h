@@ -9,6 +9,7 @@
 #include "graph/graph.h"
 #include "program/arithmetic.h"
 #include "program/movement.h"
+#include "program/products.h"
 #include "tensor/error.h"
 
 namespace halfwise {
@@ -19,12 +20,16 @@ using Values = std::vector<Value>;
 /// A node with values for its inputs. A value may have a narrower type than the graph gives it; see fit().
 class Call {
  public:
-  Call(const Node& node, const Values& inputs, Lowering& lowering)
-      : node_(node), inputs_(inputs), lowering_(lowering) {}
+  Call(const Node& node, const Values& inputs, Lowering& lowering, int repeat)
+      : node_(node), inputs_(inputs), lowering_(lowering), repeat_(repeat) {}
 
   [[nodiscard]] const Node& node() const { return node_; }
   [[nodiscard]] Builder& builder() const;
+  [[nodiscard]] Lowering& lowering() const { return lowering_; }
+  /// How often the node ran before, in a loop.
+  [[nodiscard]] int repeat() const { return repeat_; }
   [[nodiscard]] int64_t opset() const;
+  [[nodiscard]] DType input_type(size_t index) const;
   [[nodiscard]] DType output_type(size_t index = 0) const;
 
   /// An input that must be there.
@@ -64,6 +69,7 @@ class Call {
   const Node& node_;
   const Values& inputs_;
   Lowering& lowering_;
+  int repeat_;
 };
 
 /// How to lower each operator, by its name.
@@ -90,19 +96,27 @@ class Operators {
 };
 
 void add_activations(Operators& ops);
+void add_attention(Operators& ops);
+void add_containers(Operators& ops);
 void add_control_flow(Operators& ops);
 void add_convolutions(Operators& ops);
 void add_detection(Operators& ops);
 void add_elementwise(Operators& ops);
 void add_generators(Operators& ops);
 void add_indexing(Operators& ops);
+void add_losses(Operators& ops);
 void add_matrices(Operators& ops);
 void add_normalizations(Operators& ops);
+void add_packing(Operators& ops);
+void add_quantization(Operators& ops);
+void add_random(Operators& ops);
 void add_recurrent(Operators& ops);
 void add_reductions(Operators& ops);
+void add_regions(Operators& ops);
 void add_resize(Operators& ops);
 void add_sampling(Operators& ops);
 void add_shapes(Operators& ops);
+void add_signals(Operators& ops);
 
 /// Softmax along `axes`, or its logarithm.
 Value softmax(Value x, const Dims& axes);
@@ -111,6 +125,13 @@ Value log_softmax(Value x, const Dims& axes);
 Value softplus(Value x);
 /// The int64 position of the first (or last) largest (kMax) or smallest (kMin) element. The axis is kept.
 Value position_of_extreme(Scalar op, Value x, int64_t axis, bool last);
+/// The attributes of a convolution or a pool over the call's first input.
+ConvGeometry geometry_of(const Call& call, const Dims& kernel);
+
+/// To a tiny float, or from a float to a tiny integer, a Cast by the call's attributes. Otherwise it leaves `x` as it
+/// is.
+Value saturating_cast(const Call& call, Value x, DType dtype);
+
 /// ONNX's GatherElements.
 Value gather_elements(Value data, Value indices, int64_t axis);
 

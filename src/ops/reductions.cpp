@@ -49,6 +49,18 @@ Value cumulative(const Call& call) {
   return call.flag("reverse") ? flip(x, axis) : x;
 }
 
+/// Each round doubles how many elements every place has taken in, so that no shift has to suit a whole row.
+Value cumulative_log_sum_exp(const Call& call) {
+  const int64_t axis = call.integer("axis", 0);
+  Value x = call[0];
+  for (int64_t reach = 1; reach < x.size(axis); reach *= 2) {
+    const Value earlier =
+        pad(x, axis, reach, -reach, filled(call.builder(), -std::numeric_limits<double>::infinity(), x.dtype()));
+    x = maximum(x, earlier) + apply(Scalar::kLog1p, exp(-abs(select(equal(x, earlier), 0.0, x - earlier))));
+  }
+  return x;
+}
+
 Values top_k(const Call& call) {
   const int64_t axis = call.integer("axis", -1);
   const int64_t count = call.optional(1) ? call.known_int(1) : call.integer("k", 0);
@@ -87,6 +99,7 @@ void add_reductions(Operators& ops) {
   ops.add("ArgMin", arg_extreme<kMin>);
   ops.add("CumSum", cumulative<kAdd>);
   ops.add("CumProd", cumulative<kMul>);
+  ops.add("LogCumSumExp", cumulative_log_sum_exp);
   ops.add("TopK", top_k);
 }
 

@@ -1,16 +1,10 @@
-// GridSample: interpolation at coordinates that are data.
+// Interpolation at coordinates that are data: GridSample, its grids, and DeformConv.
 #include <algorithm>
 
-#include "ops/operators.h"
+#include "ops/taps.h"
 
 namespace halfwise {
 namespace {
-
-/// An input position along one axis, and its weight, for each output place.
-struct Tap {
-  Value index;
-  Value weight;
-};
 
 class Sampler {
  public:
@@ -29,25 +23,10 @@ class Sampler {
     if (axes < 1 || grid.rank() != x.rank() || grid.size(-1) != axes || grid.size(0) != x.size(0)) {
       throw InputError("the grid {} does not fit the input {}", to_string(grid.shape()), to_string(x.shape()));
     }
-    // Each corner of the neighbourhood is a row of x, with the channels last, and a weight.
-    Builder& builder = call_.builder();
-    std::vector<Tap> corners = {{positions(builder, grid.shape(), 0), filled(builder, 1, DType::kF32)}};
-    for (int64_t axis = 0; axis < axes; ++axis) {
-      const auto size = static_cast<double>(x.size(axis + 2));
-      std::vector<Tap> wider;
-      for (const Tap& tap : taps(slice(grid, -1, axes - 1 - axis, 1), size)) {
-        for (const Tap& corner : corners)
-          wider.push_back({corner.index * size + tap.index, corner.weight * tap.weight});
-      }
-      corners = std::move(wider);
-    }
-    const Value rows = reshape(move_axis(x, 1, -1), {x.size() / std::max<int64_t>(x.size(1), 1), x.size(1)});
-    Value total;
-    for (const auto& [index, weight] : corners) {
-      const Value share = select(equal(weight, 0.0), 0.0, gather(rows, 0, squeeze(index, -1))) * weight;
-      total = total ? total + share : share;
-    }
-    return move_axis(total, -1, 1);
+    std::vector<Taps> all;
+    for (int64_t axis = 0; axis < axes; ++axis)
+      all.push_back(taps(slice(grid, -1, axes - 1 - axis, 1), static_cast<double>(x.size(axis + 2))));
+    return move_axis(interpolated(x, positions(call_.builder(), grid.shape(), 0), all), -1, 1);
   }
 
  private:
@@ -64,7 +43,7 @@ class Sampler {
     return {cast(inside, DType::kI64), weight};
   }
 
-  [[nodiscard]] std::vector<Tap> taps(Value coordinate, double size) const {
+  [[nodiscard]] Taps taps(Value coordinate, double size) const {
     Value place = corners_ ? (coordinate + 1.0) * ((size - 1) / 2) : ((coordinate + 1.0) * size - 1.0) * 0.5;
     const bool cubic = mode_.ends_with("cubic");
     if (padding_ == "reflection" && !cubic) place = reflected(place, size);
@@ -88,9 +67,75 @@ class Sampler {
   bool corners_;
 };
 
+Value affine_grid(const Call& call) {
+  const Value theta = call[0];
+  Dims shape = call.known_ints(1);
+  const int64_t axes = rank_of(shape) - 2;
+  if (axes < 1 || theta.shape() != Dims{shape[0], axes, axes + 1})
+    throw InputError("the matrices {} do not fit the size {}", to_string(theta.shape()), to_string(shape));
+  shape.erase(shape.begin() + 1);
+  shape.push_back(axes);
+  Dims column_shape(shape.size(), 1);
+  column_shape.front() = shape.front();
+  column_shape.back() = axes;
+  const auto column = [&](int64_t index) { return reshape(slice(theta, 2, index, 1), column_shape); };
+  Value grid = column(axes);
+  for (int64_t axis = 1; axis <= axes; ++axis) {
+    const auto size = static_cast<double>(element_count({shape[axis]}));
+    const Value twice = cast(positions(call.builder(), shape, axis), compute_type(theta.dtype())) * 2.0;
+    grid = grid + column(axes - axis) *
+                      ((call.flag("align_corners") ? twice / std::max(size - 1, 1.0) : (twice + 1.0) / size) - 1.0);
+  }
+  return grid;
+}
+
+Value deformable_convolution(const Call& call) {
+  Builder& builder = call.builder();
+  const Value x = call[0];
+  const Value weights = call[1];
+  const int64_t axes = x.rank() - 2;
+  const int64_t shifted = call.integer("offset_group", 1);
+  if (axes < 1 || weights.rank() != x.rank() || call[2].rank() != x.rank() || shifted < 1 ||
+      call.integer("group", 1) < 1) {
+    throw InputError("the weights {} or the offsets {} do not fit the input {}", to_string(weights.shape()),
+                     to_string(call[2].shape()), to_string(x.shape()));
+  }
+  const Dims kernel(weights.shape().begin() + 2, weights.shape().end());
+  const Dims sizes(call[2].shape().begin() + 2, call[2].shape().end());
+  const ConvGeometry geometry = geometry_of(call, kernel);
+  const int64_t taps = element_count(kernel);
+  const int64_t places = element_count(sizes);
+
+  // Each group of channels that shares its offsets is an image of its own.
+  Dims images = x.shape();
+  images[0] *= shifted;
+  images[1] /= shifted;
+  const Value offsets = reshape(call[2], {images[0], taps, axes, places, 1});
+  std::vector<Taps> all;
+  for (int64_t axis = 0; axis < axes; ++axis) {
+    const Value tap = reshape(broadcast(positions(builder, kernel, axis), kernel), {taps, 1, 1});
+    const Value place = reshape(broadcast(positions(builder, sizes, axis), sizes), {places, 1});
+    const Value regular = place * static_cast<double>(geometry.strides[axis]) +
+                          tap * static_cast<double>(geometry.dilations[axis]) -
+                          static_cast<double>(geometry.pads_begin[axis]);
+    all.push_back(linear_taps(regular + squeeze(slice(offsets, 2, axis, 1), 2), x.size(axis + 2)));
+  }
+  Value seen = interpolated(reshape(x, images), positions(builder, {images[0], 1, 1, 1}, 0), all);
+  if (call.optional(4)) seen = seen * reshape(call[4], {images[0], taps, places, 1});
+  const int64_t depth = weights.size(1) * taps;
+  const Value columns = reshape(transpose(seen, {0, 3, 1, 2}), {x.size(0), geometry.groups, depth, places});
+  Dims shape = call[2].shape();
+  shape[1] = weights.size(0);
+  const Value y =
+      reshape(matmul(reshape(weights, {geometry.groups, weights.size(0) / geometry.groups, depth}), columns), shape);
+  return call.optional(3) ? y + along(call[3], 1, y.rank()) : y;
+}
+
 }  // namespace
 
 void add_sampling(Operators& ops) {
+  ops.add("AffineGrid", affine_grid);
+  ops.add("DeformConv", deformable_convolution);
   ops.add("GridSample", [](const Call& c) { return Sampler(c).run(); });
 }
 

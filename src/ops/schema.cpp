@@ -29,8 +29,13 @@ bool Schema::allows(int variable, DType type) const {
 }
 
 DType Schema::only_type(int variable) const {
-  return std::has_single_bit(allowed[variable]) ? dtype_from_onnx(std::countr_zero(allowed[variable]))
+  return std::has_single_bit(allowed[variable]) ? static_cast<DType>(std::countr_zero(allowed[variable]))
                                                 : DType::kUndefined;
+}
+
+bool is_random(const Node& node) {
+  return node.is_any(
+      {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial"});
 }
 
 const Schema* find_schema(const Node& node, int64_t opset) {

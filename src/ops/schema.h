@@ -34,4 +34,7 @@ struct Schema {
 /// Null unless `node` is an operator of the default domain at this opset.
 const Schema* find_schema(const Node& node, int64_t opset);
 
+/// Whether the node draws new numbers on each run of a real runtime, and so is never a constant.
+bool is_random(const Node& node);
+
 }  // namespace halfwise

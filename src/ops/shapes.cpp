@@ -196,9 +196,22 @@ Value space_to_depth(const Call& call) {
                  {batch, channels * side * side, height / side, width / side});
 }
 
+Value center_crop_pad(const Call& call) {
+  Value x = call[0];
+  const Dims sizes = call.known_ints(1);
+  const Dims axes = call.ints("axes", sequence(0, x.rank()));
+  if (axes.size() != sizes.size()) throw InputError("it has {} sizes for {} axes", sizes.size(), axes.size());
+  for (size_t index = 0; index < axes.size(); ++index) {
+    const int64_t growth = element_count({sizes[index]}) - x.size(axes[index]);
+    x = pad(x, axes[index], growth / 2, growth - growth / 2, filled(call.builder(), 0, x.dtype()));
+  }
+  return x;
+}
+
 }  // namespace
 
 void add_shapes(Operators& ops) {
+  ops.add("CenterCropPad", center_crop_pad);
   ops.add("Shape", shape_of);
   ops.add("Size", [](const Call& c) { return c.builder().constant(Tensor::of_ints({c[0].size()}, {})); });
   ops.add("Reshape", reshape_to);

@@ -1,7 +1,9 @@
 #include "ops/types.h"
 
 #include <algorithm>
+#include <utility>
 
+#include "ops/foreign.h"
 #include "ops/schema.h"
 #include "tensor/error.h"
 
@@ -12,7 +14,7 @@ using Bindings = std::array<DType, Schema::kMostVariables>;
 
 class Inference {
  public:
-  explicit Inference(int64_t opset) : opset_(opset) {}
+  explicit Inference(const Model& model) : model_(model), opset_(model.opset()) {}
 
   Types run(const Graph& graph) {
     visit(graph);
@@ -37,18 +39,40 @@ class Inference {
   }
 
   void visit(const Node& node) {
-    const Schema* schema = find_schema(node, opset_);
-    const Bindings bindings = schema != nullptr ? bind(node, *schema) : Bindings{};
-    for (const Graph* nested : node.subgraphs()) {
-      // A body's inputs may be untyped. They line up with the node's from the end.
-      for (size_t back = 1; back <= std::min(nested->inputs.size(), node.inputs.size()); ++back) {
-        types_[nested->inputs[nested->inputs.size() - back].name] = types_[node.inputs[node.inputs.size() - back]];
-      }
-      visit(*nested);
+    if (is_foreign(node, opset_)) {
+      std::vector<DType> inputs;
+      for (const std::string& input : node.inputs) inputs.push_back(types_[input]);
+      const std::vector<DType> outputs = foreign_types(node, model_, inputs);
+      for (size_t index = 0; index < outputs.size(); ++index) types_[node.outputs[index]] = outputs[index];
+      return;
     }
+    const Schema& schema = *find_schema(node, opset_);
+    const Bindings bindings = bind(node, schema);
+    if (!node.subgraphs().empty()) return visit_bodies(node);
+    if (visit_container(node)) return;
     for (size_t index = 0; index < node.outputs.size(); ++index) {
-      if (node.outputs[index].empty()) continue;
-      types_[node.outputs[index]] = schema != nullptr ? output_type(node, *schema, bindings, index) : DType::kUndefined;
+      if (!node.outputs[index].empty()) types_[node.outputs[index]] = output_type(node, schema, bindings, index);
+    }
+  }
+
+  /// A body's inputs and outputs, which may be untyped, line up with the node's from the end.
+  void visit_bodies(const Node& node) {
+    const bool maps = node.is("SequenceMap");
+    for (const std::string& output : node.outputs) types_[output] = DType::kUndefined;
+    for (const Graph* body : node.subgraphs()) {
+      for (size_t back = 1; back <= std::min(body->inputs.size(), node.inputs.size()); ++back) {
+        const std::string& inner = (body->inputs.end() - static_cast<ptrdiff_t>(back))->name;
+        inherit(inner, node.inputs[node.inputs.size() - back]);
+        if (maps) types_[inner] = contents_of(inner).elements;
+      }
+      visit(*body);
+      for (size_t back = 1; back <= std::min(body->outputs.size(), node.outputs.size()); ++back) {
+        const std::string& outer = node.outputs[node.outputs.size() - back];
+        // An empty optional in one branch does not tell what the other holds.
+        if (outer.empty() || contents_of(outer).elements != DType::kUndefined) continue;
+        inherit(outer, (body->outputs.end() - static_cast<ptrdiff_t>(back))->name);
+        if (maps) contents_[outer] = {std::exchange(types_[outer], DType::kContainer), true};
+      }
     }
   }
 
@@ -79,34 +103,76 @@ class Inference {
 
   DType output_type(const Node& node, const Schema& schema, const Bindings& bindings, size_t index) {
     const int variable = schema.output_variable(index);
-    if (variable == Schema::kFree) {  // If, Loop and Scan, whose outputs line up with their body's from the end
-      const std::vector<const Graph*> bodies = node.subgraphs();
-      const size_t back = node.outputs.size() - index;
-      if (bodies.empty() || back > bodies[0]->outputs.size()) return DType::kUndefined;
-      return types_.at(bodies[0]->outputs[bodies[0]->outputs.size() - back].name);
-    }
+    if (variable == Schema::kFree) return DType::kUndefined;
     if (bindings[variable] != DType::kUndefined) return bindings[variable];
     if (schema.only_type(variable) != DType::kUndefined) return schema.only_type(variable);
     if (const auto* code = node.find<int64_t>(type_attribute(node))) return dtype_from_onnx(*code);
     if (const auto* value = node.find<Tensor>("value")) return value->dtype();
-    if (node.op.ends_with("Like")) return bindings[0];
+    if (const std::optional<size_t> model = type_source(node)) return types_[node.inputs[*model]];
+    if (node.is_any({"QuantizeLinear", "Pack"})) return DType::kU8;
+    if (node.is("Multinomial")) return DType::kI32;
     const bool read_but_unknown = schema.inputs.find(static_cast<char>('a' + variable)) != std::string_view::npos;
     return read_but_unknown ? DType::kUndefined : DType::kF32;  // ONNX's default for statistics and generators
   }
 
+  /// What a sequence or an optional holds.
+  struct Contents {
+    DType elements = DType::kUndefined;
+    bool are_listed = false;  // it is a sequence, or an optional one
+  };
+
+  Contents contents_of(const std::string& tensor) {
+    return types_[tensor] == DType::kContainer ? contents_[tensor] : Contents{types_[tensor], false};
+  }
+
+  void inherit(const std::string& tensor, const std::string& source) {
+    types_[tensor] = types_[source];
+    if (types_[source] == DType::kContainer) contents_[tensor] = contents_[source];
+  }
+
+  /// False unless the node is one of those that make or open containers.
+  bool visit_container(const Node& node) {
+    const std::string& output = node.outputs[0];
+    const std::string first = node.inputs.empty() ? "" : node.inputs[0];
+    Contents contents = contents_of(first);
+    if (node.is_any({"SequenceAt", "ConcatFromSequence"}) || (node.is("OptionalGetElement") && !contents.are_listed)) {
+      types_[output] = contents.elements;
+      return true;
+    }
+    if (node.is("SequenceEmpty")) contents.elements = dtype_from_onnx(node.get<int64_t>("dtype", 1));
+    if (node.is_any({"SequenceEmpty", "SequenceConstruct", "SplitToSequence", "SequenceInsert", "SequenceErase"})) {
+      contents.are_listed = true;
+    } else if (!node.is_any({"Optional", "OptionalGetElement"}) &&
+               !(node.is("Identity") && types_[first] == DType::kContainer)) {
+      return false;
+    }
+    types_[output] = DType::kContainer;
+    contents_[output] = contents;
+    return true;
+  }
+
+  const Model& model_;
   int64_t opset_;
   Types types_;
+  std::unordered_map<std::string, Contents> contents_;
 };
 
 }  // namespace
 
 std::string_view type_attribute(const Node& node) {
-  for (const std::string_view name : {"to", "dtype", "output_dtype", "output_datatype"}) {
+  for (const std::string_view name : {"to", "dtype", "output_dtype", "output_datatype", "output_type"}) {
     if (node.get<int64_t>(name, 0) != 0) return name;
   }
   return {};
 }
 
-Types infer_types(const Model& model) { return Inference(model.opset()).run(model.graph); }
+std::optional<size_t> type_source(const Node& node) {
+  if (node.is("DequantizeLinear")) return 1;
+  const bool stateless = node.is("LinearAttention") && (node.inputs.size() < 4 || node.inputs[3].empty());
+  if (stateless || node.is_any({"EyeLike", "RandomNormalLike", "RandomUniformLike", "Bernoulli"})) return 0;
+  return std::nullopt;
+}
+
+Types infer_types(const Model& model) { return Inference(model).run(model.graph); }
 
 }  // namespace halfwise

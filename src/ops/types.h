@@ -7,7 +7,7 @@
 
 namespace halfwise {
 
-/// The element type of every tensor, by name. kUndefined where it cannot be known, as after a foreign operator.
+/// The element type of every tensor, by name. kUndefined for a type that halfwise does not have.
 using Types = std::unordered_map<std::string, DType>;
 
 /// Derives the types from the inputs, weights and attributes alone.
@@ -16,5 +16,8 @@ Types infer_types(const Model& model);
 
 /// The attribute by which `node` chooses its output's type, as Cast's "to" does; empty if it has none.
 std::string_view type_attribute(const Node& node);
+
+/// The input whose type an output takes if no attribute chooses one, where the schema does not tie the two.
+std::optional<size_t> type_source(const Node& node);
 
 }  // namespace halfwise

@@ -18,7 +18,8 @@ struct Moved {
   int64_t since;
 };
 
-constexpr std::array<Moved, 15> kMoved = {{{"Clip", "min", 1, 11},
+constexpr std::array<Moved, 16> kMoved = {{{"DFT", "axis", 2, 20},
+                                           {"Clip", "min", 1, 11},
                                            {"Clip", "max", 2, 11},
                                            {"Dropout", "ratio", 1, 12},
                                            {"Pad", "pads", 1, 11},
@@ -48,6 +49,7 @@ class Upgrader {
   Graph rewrite(Graph graph) {
     for (Node& node : std::exchange(graph.nodes, {})) {
       rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
+      if (node.is("DFT") && crosses(20) && node.inputs.size() < 3) node.attributes.emplace("axis", int64_t{1});
       if (node.domain.empty()) {
         move_attributes(node, graph);
         respell(node, graph);
@@ -66,7 +68,8 @@ class Upgrader {
   [[nodiscard]] bool crosses(int64_t opset) const { return from_ < opset && opset <= to_; }
 
   [[nodiscard]] Tensor as_tensor(const Attribute& attribute, const Node& node) const {
-    if (const auto* one = std::get_if<int64_t>(&attribute)) return Tensor::of_ints({*one}, {1});
+    if (const auto* one = std::get_if<int64_t>(&attribute))
+      return Tensor::of_ints({*one}, node.is("DFT") ? Dims{} : Dims{1});
     if (const auto* one = std::get_if<float>(&attribute))
       return Tensor::scalar(*one, types_.contains(node.inputs[0]) ? types_.at(node.inputs[0]) : DType::kF32);
     if (const auto* many = std::get_if<Dims>(&attribute)) return Tensor::of_ints(*many, {std::ssize(*many)});
@@ -99,13 +102,15 @@ class Upgrader {
     if (node.is("Resize") && crosses(13) && node.inputs.size() == 4 && !node.inputs[3].empty()) node.inputs[2].clear();
     if (((node.is("GridSample") && crosses(20)) || node.is("Resize")) && mode.starts_with("bi"))
       node.attributes["mode"] = mode.substr(2);
+    if (node.is("RoiAlign") && crosses(16))
+      node.attributes["coordinate_transformation_mode"] = std::string("output_half_pixel");
     if (node.is("Scatter") && crosses(11)) node.op = "ScatterElements";
     if (node.is("Split") && crosses(18) && (node.inputs.size() < 2 || node.inputs[1].empty())) {
       node.attributes["num_outputs"] = std::ssize(node.outputs);
     }
     if (node.is("BatchNormalization") && crosses(9)) node.attributes.erase("spatial");
     const bool dropped = node.get<std::string>("coordinate_transformation_mode", "") == "tf_half_pixel_for_nn";
-    if ((dropped && crosses(13)) || (node.is("GroupNormalization") && crosses(21))) {
+    if ((dropped && crosses(13)) || (node.is("GroupNormalization") && crosses(21)) || (node.is("Scan") && crosses(9))) {
       throw InputError("opset {} has no equivalent of {}; export the model at that opset, or pass --opset {}", to_,
                        node.label(), from_);
     }

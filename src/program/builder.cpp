@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "tensor/error.h"
+#include "tensor/lists.h"
 
 namespace halfwise {
 
@@ -103,6 +104,16 @@ void Builder::fold(const std::vector<ValueId>& values) {
 }
 
 Tensor Builder::known(Value value) {
+  Tensor result = example(value);
+  if (is_static(value)) return result;
+  append_new(deciders_, origins_.back());
+  append_new(guards_, value.id());
+  return result;
+}
+
+void Builder::assume(Value value, Tensor expected) { assumptions_.emplace_back(value.id(), std::move(expected)); }
+
+Tensor Builder::example(Value value) {
   const ValueId id = value.id();
   if (static_[id]) {
     if (instructions_[id].as<prim::Constant>() == nullptr) fold({id});
@@ -113,11 +124,10 @@ Tensor Builder::known(Value value) {
         "its shapes or its path depend on the data, so the model cannot run on the GPU alone; cut the model before "
         "this node, or use `halfwise run`");
   }
-  if (std::ranges::count(deciders_, origins_.back()) == 0) deciders_.push_back(origins_.back());
+
   if (!computed_.contains(id)) {
     Tensor result = device_(extract({id}, computed_), examples_)[0];
     computed_.emplace(id, std::move(result));
-    guards_.push_back(id);
   }
   return computed_.at(id);
 }
@@ -127,6 +137,7 @@ Trace Builder::finish(const std::vector<Value>& outputs) {
   roots.reserve(outputs.size() + guards_.size());
   for (const Value& output : outputs) roots.push_back(output.id());
   roots.insert(roots.end(), guards_.begin(), guards_.end());
+  for (const auto& [id, expected] : assumptions_) roots.push_back(id);
 
   std::vector<bool> needed(size(), false);
   for (const ValueId root : roots) needed[root] = true;
@@ -143,9 +154,16 @@ Trace Builder::finish(const std::vector<Value>& outputs) {
   }
   fold(to_fold);
 
-  Trace trace{extract(roots, {}), {}, deciders_};
+  Trace trace{extract(roots, {}), {}, assumptions_.size(), deciders_};
   for (const ValueId guard : guards_) trace.guards.push_back(computed_.at(guard));
+  for (const auto& [id, expected] : assumptions_) trace.guards.push_back(expected);
   return trace;
+}
+
+Value on_host(std::function<Tensor(std::span<const Tensor>)> function, const std::vector<Value>& args, DType dtype,
+              Dims shape) {
+  return args[0].builder().emit(prim::Host{std::make_shared<const decltype(function)>(std::move(function))}, args,
+                                dtype, std::move(shape));
 }
 
 }  // namespace halfwise

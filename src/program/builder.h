@@ -46,6 +46,7 @@ using Evaluator = std::function<std::vector<Tensor>(const Program&, std::span<co
 struct Trace {
   Program program;
   std::vector<Tensor> guards;
+  size_t assumptions = 0;  // the last guards, which were not computed while lowering, and so may fail at once
   std::vector<std::string> deciders;  // the nodes that needed them, which the host so takes part in
 };
 
@@ -83,6 +84,11 @@ class Builder {
   /// The value's elements. Unless it is static, they become a guard.
   Tensor known(Value value);
 
+  /// Likewise, but they become no guard. What is learnt from them must be checked with `assume`.
+  Tensor example(Value value);
+  /// Makes it a guard that `value` is `expected`.
+  void assume(Value value, Tensor expected);
+
   /// Computes what is static, and drops what `outputs` and the guards do not need.
   Trace finish(const std::vector<Value>& outputs);
 
@@ -98,6 +104,7 @@ class Builder {
   std::vector<Value> inputs_;
   std::vector<Tensor> examples_;
   std::vector<ValueId> guards_;
+  std::vector<std::pair<ValueId, Tensor>> assumptions_;
   std::vector<std::string> deciders_;
   std::unordered_map<ValueId, Tensor> computed_;  // values that depend on the data
   Evaluator host_;
@@ -105,6 +112,10 @@ class Builder {
   bool half_sums_ = false;
   bool has_data_ = true;
 };
+
+/// See HostFunction. There must be at least one operand.
+Value on_host(std::function<Tensor(std::span<const Tensor>)> function, const std::vector<Value>& args, DType dtype,
+              Dims shape);
 
 inline const Instruction& Value::instruction() const { return (*builder_)[id_]; }
 

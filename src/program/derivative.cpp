@@ -1,6 +1,7 @@
 #include "program/derivative.h"
 
 #include <numbers>
+#include <random>
 
 #include "program/arithmetic.h"
 #include "program/movement.h"
@@ -162,6 +163,24 @@ struct Adjoint {
 
   Value operator()(const prim::ConvTranspose& product) const {
     return index == 0 ? conv(g, args[1], {}, product.geometry) : conv_weights(g, args[0], product.geometry);
+  }
+
+  /// The function can only be run. So it is run again on a slightly changed operand, which tells how large the
+  /// adjoint's elements are on the whole. They get that size and random signs, which is all that independent errors
+  /// feel.
+  Value operator()(const prim::Host& host) const {
+    std::minstd_rand random(g.builder().size());
+    const auto signs = [&] {
+      Tensor tensor(DType::kF32, x().shape());
+      for (float& sign : tensor.elements<float>()) sign = (random() & 1024U) != 0 ? 1 : -1;
+      return g.builder().constant(tensor);
+    };
+    const auto squares = [](Value v) { return reduce_all(Scalar::kAdd, select(abs(v) < INFINITY, square(v), 0.0)); };
+    std::vector<Value> changed = args;
+    changed[index] = cast(x() * (1.0 + signs() * 0x1p-10), x().dtype());
+    const Value cause = squares(changed[index] - x());
+    const Value effect = squares(mul_or_zero(g, g.builder().emit(host, changed, y.dtype(), y.shape()) - y));
+    return signs() * select(cause > 0.0, sqrt(effect / cause), 0.0);
   }
 
   Value operator()(const prim::Input& /*leaf*/) const { return {}; }

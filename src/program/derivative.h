@@ -17,7 +17,8 @@ struct Seed {
 ///
 /// For each float value that the outputs depend on, last first, `visit(value, adjoints)` is given the derivatives of
 /// the sums by that value. Whatever it appends runs right then, so no adjoint need outlive its use. Constants get no
-/// adjoint. Rounding has slope 1; Floor, comparisons and indices have slope 0.
+/// adjoint. Rounding has slope 1; Floor, comparisons and indices have slope 0. The adjoints through a Host
+/// primitive have only the right size.
 void pull_back(Builder& builder, ValueId count, const std::vector<Seed>& seeds,
                const std::function<void(Value, const std::vector<Value>&)>& visit);
 

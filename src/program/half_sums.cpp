@@ -33,19 +33,4 @@ Value matmul_in_half(Value a, Value b) {
   return total;
 }
 
-Value conv_in_half(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape) {
-  const Dims kernel(weights.shape().begin() + 2, weights.shape().end());
-  const int64_t groups = geometry.groups;
-  const int64_t channels = weights.size(1);
-  const int64_t taps = element_count(kernel);
-  const int64_t places = element_count(shape, 2, rank_of(shape));
-  const int64_t filters = weights.size(0) / groups;
-  const Value seen = reshape(patches(x, kernel, geometry, filled(x.builder(), 0, x.dtype())),
-                             {x.size(0), groups, channels, places, taps});
-  const Value rows = reshape(transpose(seen, {1, 0, 3, 4, 2}), {groups, x.size(0) * places, taps * channels});
-  const Value columns = reshape(transpose(reshape(weights, {groups, filters, channels, taps}), {0, 3, 2, 1}),
-                                {groups, taps * channels, filters});
-  return reshape(transpose(reshape(matmul(rows, columns), {groups, x.size(0), places, filters}), {1, 0, 3, 2}), shape);
-}
-
 }  // namespace halfwise

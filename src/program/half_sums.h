@@ -11,7 +11,4 @@ constexpr int64_t kSumBlock = 16;
 /// `axes` are sorted and distinct, and are kept with size 1.
 Value sum_in_half(Value x, const Dims& axes);
 Value matmul_in_half(Value a, Value b);
-/// Without a bias. `shape` is the result's.
-Value conv_in_half(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape);
-
 }  // namespace halfwise

@@ -15,8 +15,23 @@ Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
   return batch;
 }
 
-/// Integers have no tuned kernel, and are rare enough to be multiplied and summed like any other elements.
+/// FP64 and wide integers have no tuned kernel, and are rare enough to be multiplied and summed like any other
+/// elements.
 Value matmul_by_sums(Value a, Value b) { return squeeze(sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2}), -2); }
+
+/// Integers of up to 9 bits with their sign. FP32 sums a run of their products exactly.
+Value matmul_of_bytes(Value a, Value b) {
+  constexpr int64_t kRun = 256;
+  a = cast(a, DType::kF32);
+  b = cast(b, DType::kF32);
+  Value total;
+  for (int64_t first = 0; first < a.size(-1); first += kRun) {
+    const int64_t count = std::min(kRun, a.size(-1) - first);
+    const Value part = cast(matmul(slice(a, -1, first, count), slice(b, -2, first, count)), DType::kI64);
+    total = total ? total + part : part;
+  }
+  return total;
+}
 
 void check_geometry(Value x, Value weights, const ConvGeometry& geometry) {
   const auto axes = static_cast<size_t>(std::max<int64_t>(x.rank() - 2, 0));
@@ -39,11 +54,26 @@ ConvGeometry with_unit_height(ConvGeometry geometry) {
   return geometry;
 }
 
-/// The type in which a convolution reads its operands.
-DType operand_type(Value x, Value weights) {
-  const DType type = common_type(x.dtype(), weights.dtype());
-  if (widened(type) != DType::kF32) throw InputError("a convolution of {} is not supported", name_of(type));
-  return type;
+/// The adjoint of a convolution is one with mirrored weights, over the input with its gaps filled by zeros.
+Value conv_transpose_by_patches(Value y, Value weights, ConvGeometry geometry, const Dims& sizes) {
+  const Value zero = filled(y.builder(), 0, y.dtype());
+  for (int64_t axis = 2; axis < y.rank(); ++axis) {
+    Dims shape = y.shape();
+    shape[axis] *= geometry.strides[axis - 2];
+    y = reshape(pad(unsqueeze(y, axis + 1), axis + 1, 0, geometry.strides[axis - 2] - 1, zero), shape);
+    const int64_t reach = (weights.size(axis) - 1) * geometry.dilations[axis - 2];
+    const int64_t before = reach - geometry.pads_begin[axis - 2];
+    y = pad(y, axis, before, sizes[axis] + reach - before - shape[axis], zero);
+    weights = flip(weights, axis);
+    geometry.strides[axis - 2] = 1;
+    geometry.pads_begin[axis - 2] = geometry.pads_end[axis - 2] = 0;
+  }
+  Dims shape = weights.shape();
+  const Value grouped =
+      reshape(weights, {geometry.groups, shape[0] / geometry.groups, shape[1], element_count(shape, 2, y.rank())});
+  shape[1] = shape[0] / geometry.groups;
+  shape[0] = sizes[1];
+  return conv_by_patches(y, reshape(transpose(grouped, {0, 2, 1, 3}), shape), geometry, sizes);
 }
 
 }  // namespace
@@ -57,6 +87,7 @@ Value matmul(Value a, Value b) {
     throw InputError("cannot multiply matrices of shapes {} and {}", to_string(a.shape()), to_string(b.shape()));
   }
   const DType type = common_type(a.dtype(), b.dtype());
+  if (type == DType::kI16 && a.size(-1) > 0) return matmul_of_bytes(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
   if (a.builder().half_sums() && a.size(-1) > kSumBlock) return matmul_in_half(a, b);
   const Dims batch =
@@ -84,11 +115,13 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
     }
     shape.push_back((padded - span) / geometry.strides[axis] + 1);
   }
-  if (x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0) {
-    const Value product = conv_in_half(x, weights, geometry, shape);
+  DType type = common_type(x.dtype(), weights.dtype());
+  if (widened(type) != DType::kF32 ||
+      (x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0)) {
+    const Value product = conv_by_patches(x, weights, geometry, shape);
     return bias ? product + along(bias, 1, x.rank()) : product;
   }
-  const DType type = bias ? common_type(operand_type(x, weights), bias.dtype()) : operand_type(x, weights);
+  if (bias) type = common_type(type, bias.dtype());
   std::vector<Value> args = {cast(x, type), cast(weights, type)};
   if (bias) args.push_back(cast(bias, type));
   return x.builder().emit(prim::Conv{std::move(geometry)}, args, DType::kF32, shape);
@@ -104,9 +137,25 @@ Value conv_transpose(Value y, Value weights, ConvGeometry geometry, Dims sizes) 
                    2);
   }
   sizes.insert(sizes.begin(), {y.size(0), weights.size(1) * geometry.groups});
-  const DType type = operand_type(y, weights);
+  const DType type = common_type(y.dtype(), weights.dtype());
+  if (widened(type) != DType::kF32) return conv_transpose_by_patches(y, weights, std::move(geometry), sizes);
   const std::vector<Value> args = {cast(y, type), cast(weights, type)};
   return y.builder().emit(prim::ConvTranspose{std::move(geometry)}, args, DType::kF32, std::move(sizes));
+}
+
+Value conv_by_patches(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape) {
+  const Dims kernel(weights.shape().begin() + 2, weights.shape().end());
+  const int64_t groups = geometry.groups;
+  const int64_t channels = weights.size(1);
+  const int64_t taps = element_count(kernel);
+  const int64_t places = element_count(shape, 2, rank_of(shape));
+  const int64_t filters = weights.size(0) / groups;
+  const Value seen = reshape(patches(x, kernel, geometry, filled(x.builder(), 0, x.dtype())),
+                             {x.size(0), groups, channels, places, taps});
+  const Value rows = reshape(transpose(seen, {1, 0, 3, 4, 2}), {groups, x.size(0) * places, taps * channels});
+  const Value columns = reshape(transpose(reshape(weights, {groups, filters, channels, taps}), {0, 3, 2, 1}),
+                                {groups, taps * channels, filters});
+  return reshape(transpose(reshape(matmul(rows, columns), {groups, x.size(0), places, filters}), {1, 0, 3, 2}), shape);
 }
 
 Value patches(Value x, const Dims& kernel, const ConvGeometry& geometry, Value filler) {

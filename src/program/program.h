@@ -1,6 +1,7 @@
 // What is run: a straight line of primitives on concrete shapes.
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <variant>
@@ -24,6 +25,9 @@ struct ConvGeometry {
 
   bool operator==(const ConvGeometry&) const = default;
 };
+
+/// Work that only the host can do, on whole tensors. A back end may hand it 16-bit values as FP32.
+using HostFunction = std::shared_ptr<const std::function<Tensor(std::span<const Tensor>)>>;
 
 namespace prim {
 
@@ -96,11 +100,15 @@ struct ConvTranspose {
   ConvGeometry geometry;
 };
 
+struct Host {
+  HostFunction function;
+};
+
 }  // namespace prim
 
 using Primitive = std::variant<prim::Input, prim::Constant, prim::Elementwise, prim::Reduce, prim::Scan, prim::Sort,
                                prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window, prim::Concat,
-                               prim::Gather, prim::Scatter, prim::MatMul, prim::Conv, prim::ConvTranspose>;
+                               prim::Gather, prim::Scatter, prim::MatMul, prim::Conv, prim::ConvTranspose, prim::Host>;
 
 /// A 16-bit `dtype` says that every element is a value of that format. How it is stored is up to the back end.
 struct Instruction {

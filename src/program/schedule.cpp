@@ -72,6 +72,7 @@ class Scheduler {
       return place_product(program_[first], instruction.dtype);
     if (const auto* reduce = instruction.as<prim::Reduce>()) return place_reduce(instruction, *reduce);
     if (instruction.as<prim::Concat>() != nullptr) return place_concat(instruction);
+    if (const auto* host = instruction.as<prim::Host>()) return place_host(instruction, *host);
     if (instruction.as<prim::Elementwise>() == nullptr) return place_axis_kernel(instruction);
     Expression expression = express(current_);
     View output = allocate(instruction.dtype, instruction.shape, expression.natural_order(rank_of(instruction.shape)));
@@ -219,6 +220,15 @@ class Scheduler {
     return output;
   }
 
+  View place_host(const Instruction& instruction, const prim::Host& host) {
+    std::vector<View> inputs;
+    for (const ValueId arg : instruction.args)
+      inputs.push_back(dense(views_[arg], sequence(0, rank_of(views_[arg].shape))));
+    View output = allocate(instruction.dtype, instruction.shape, sequence(0, rank_of(instruction.shape)));
+    add_step(kernel::Host{host.function}, std::move(inputs), output);
+    return output;
+  }
+
   View place_axis_kernel(const Instruction& instruction) {
     const View& data = views_[instruction.args[0]];
     const auto* scatter = instruction.as<prim::Scatter>();
@@ -288,6 +298,16 @@ class Scheduler {
 };
 
 }  // namespace
+
+void run_on_host(const Step& step, std::span<const std::byte* const> inputs, std::byte* output) {
+  std::vector<Tensor> tensors;
+  for (const View& view : step.inputs) {
+    const std::shared_ptr<std::byte> borrowed(const_cast<std::byte*>(inputs[tensors.size()]), [](std::byte*) {});
+    tensors.emplace_back(view.dtype, view.shape, borrowed);
+  }
+  const Tensor result = (*std::get<kernel::Host>(step.kernel).function)(tensors);
+  convert_elements(result.bytes(), result.dtype(), output, step.output.dtype, step.output.size());
+}
 
 int64_t multiply_adds(const Step& step) {
   if (std::holds_alternative<kernel::MatMul>(step.kernel)) return step.output.size() * step.inputs[0].shape.back();

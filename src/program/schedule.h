@@ -72,10 +72,15 @@ struct Conv {
   bool operator==(const Conv&) const = default;
 };
 
+/// The inputs and the output are dense and row-major.
+struct Host {
+  HostFunction function;
+};
+
 }  // namespace kernel
 
 using Kernel = std::variant<kernel::Map, kernel::Gather, kernel::Scatter, kernel::Scan, kernel::Sort, kernel::MatMul,
-                            kernel::Conv>;
+                            kernel::Conv, kernel::Host>;
 
 struct Step {
   Kernel kernel;
@@ -83,6 +88,9 @@ struct Step {
   View output;
   int origin = 0;  // index into Schedule::origins
 };
+
+/// Runs a Host step on memory of the host.
+void run_on_host(const Step& step, std::span<const std::byte* const> inputs, std::byte* output);
 
 /// 0 unless the step is a product.
 int64_t multiply_adds(const Step& step);

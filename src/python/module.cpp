@@ -2,11 +2,13 @@
 #include <nanobind/stl/vector.h>
 
 #include "cli/cli.h"
+#include "python/foreign_runtime.h"
 
 namespace nb = nanobind;
 
 NB_MODULE(_core, module) {
   module.attr("version") = HALFWISE_VERSION;
+  module.def("use_foreign_runtime", &halfwise::use_foreign_runtime);
   // Arguments are bytes, since a path need not be UTF-8.
   module.def("run_cli", [](const std::vector<nb::bytes>& arguments) {
     std::vector<std::string> words;

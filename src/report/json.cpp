@@ -25,6 +25,7 @@ Json describe(const Coverage& coverage) {
     ranges[input.name] = {input.lowest, input.highest};
   }
   return {{"samples", coverage.samples},
+          {"generated", coverage.generated},
           {"shapes", shapes},
           {"ranges", ranges},
           {"device", coverage.device},
@@ -173,6 +174,7 @@ Json document(const char* command, const Verdict& verdict) {
   json["half_macs"] = verdict.shares.of_multiply_adds();
   json["half_elements"] = verdict.shares.of_elements();
   json["checked"] = describe(verdict.coverage);
+  json["fallback_ops"] = verdict.coverage.fallback_ops;
   json["outputs"] = describe_each(verdict.outputs);
   json["metrics"] = describe_each(verdict.metrics);
   return json;
@@ -183,7 +185,7 @@ Json document(const char* command, const Verdict& verdict) {
 std::string to_json(const RunResult& result) {
   Json json = document("run", true);
   json["checked"] = describe(result.coverage);
-  json["fallback_ops"] = Json::array();  // an operator that halfwise lacks is an error, so no other runtime has run
+  json["fallback_ops"] = result.coverage.fallback_ops;
   json.update(describe(result.notes));
   for (const RunResult::Output& output : result.outputs) {
     json["outputs"].push_back({{"name", output.name},

@@ -89,12 +89,15 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   }
   if (groups.size() > kMostShown) inputs.emplace_back("and more");
   const bool emulated = coverage.device == "cpu";
-  return fmt::format("{} {} ({}), {} {}{}{}{}; not run on TensorRT.\n", verb,
-                     counted(static_cast<int64_t>(coverage.samples), "sample"),
+  const std::string foreign = fmt::format("Computed by ONNX Runtime on the CPU, and never narrowed: {}.\n",
+                                          fmt::join(coverage.fallback_ops, ", "));
+  return fmt::format("{} {} ({}), {} {}{}{}{}; not run on TensorRT.\n{}", verb,
+                     counted(static_cast<int64_t>(coverage.samples), coverage.generated ? "random sample" : "sample"),
                      inputs.empty() ? "no inputs" : fmt::to_string(fmt::join(inputs, "; ")),
                      emulated ? "emulated on" : "run by halfwise on", coverage.device_name,
                      coverage.numerics.tf32 ? " with TF32" : "", coverage.numerics.half_sums ? " with FP16 sums" : "",
-                     emulated || coverage.numerics.exact ? "" : ", fused");
+                     emulated || coverage.numerics.exact ? "" : ", fused",
+                     coverage.fallback_ops.empty() ? "" : foreign);
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {

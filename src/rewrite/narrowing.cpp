@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/foreign.h"
 #include "ops/schema.h"
 
 namespace halfwise {
@@ -12,9 +13,13 @@ Narrowings find_narrowings(const Model& model, const Types& types, const HalfCho
   Narrowings narrowings;
   for_each_node(model.graph, [&](const Node& node) {
     const Schema* schema = find_schema(node, model.opset());
-    const bool copies_input_type = node.op.ends_with("Like") && !node.is("CastLike");
-    if (schema == nullptr || reads_any_type(node) || copies_input_type || !node.subgraphs().empty()) return;
-
+    const auto is_container = [&](const std::string& name) {
+      return !name.empty() && types.at(name) == DType::kContainer;
+    };
+    const bool keeps_types = reads_any_type(node) || type_source(node) || node.is_any({"BitCast", "Multinomial"}) ||
+                             std::ranges::any_of(node.inputs, is_container) ||
+                             std::ranges::any_of(node.outputs, is_container);
+    if (is_foreign(node, model.opset()) || keeps_types || !node.subgraphs().empty()) return;
     const DType half = choose(node);
     if (half == DType::kUndefined) return;
     std::vector<int> narrowed;  // type variables

@@ -23,6 +23,7 @@ using Narrowings = std::unordered_map<std::string, Narrowing>;
 using HalfChoice = std::function<DType(const Node&)>;
 
 /// The model's own Casts keep their target, and If, Loop and Scan keep their types: only the nodes inside them change.
+/// Foreign nodes and sequences stay FP32.
 Narrowings find_narrowings(const Model& model, const Types& types, const HalfChoice& choose);
 
 /// Whether the node takes its input in whatever type it comes, with the same result: a Cast, Shape or Size.

@@ -1,6 +1,7 @@
 // Clears away what hides patterns and weights from the other repairs. No value changes.
 #include <algorithm>
 
+#include "ops/schema.h"
 #include "rewrite/editor.h"
 
 namespace halfwise {
@@ -21,8 +22,8 @@ bool is_foldable(const Editor& editor, const Node& node) {
     if (!editor.fact(output).is_fp32 || editor.escapes(output)) return false;
     added += element_count(editor.fact(output).shape);
   }
-  return added <= freed + kSmall && !node.inputs.empty() && !node.op.starts_with("Random") &&
-         !node.is_any({"Bernoulli", "DequantizeLinear"});
+  return added <= freed + kSmall && !node.inputs.empty() && !is_random(node) &&
+         !node.is_any({"DequantizeLinear", "DequantizePacked"});
 }
 
 }  // namespace

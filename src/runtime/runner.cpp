@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <optional>
 
+#include "tensor/lists.h"
+
 namespace halfwise {
 namespace {
 
@@ -32,6 +34,7 @@ Runner::Runner(Model model, const Devices& devices, Backend& backend, Numerics n
       backend_(backend),
       numerics_(numerics),
       instrument_(std::move(instrument)) {
+  numerics_.exact = numerics_.exact || backend.kind() == "cpu";
   check_operators(model_);
   types_ = infer_types(model_);
 }
@@ -41,10 +44,9 @@ Runner::Compiled Runner::compile(std::span<const Tensor> inputs, bool has_data) 
   if (!has_data) builder->forbid_guards();
   Lowering lowering(model_, types_, *builder, numerics_);
   Trace trace = builder->finish(instrument_(lowering));
-  for (const std::string& node : trace.deciders) {
-    if (std::ranges::count(host_nodes_, node) == 0) host_nodes_.push_back(node);
-  }
-  Compiled compiled{shapes_of(inputs), {}, backend_.compile(trace.program, numerics_), std::move(trace.guards)};
+  for (const std::string& node : trace.deciders) append_new(host_nodes_, node);
+  Compiled compiled{
+      shapes_of(inputs), {}, backend_.compile(trace.program, numerics_), std::move(trace.guards), trace.assumptions};
   for (const ValueId output : trace.program.outputs) compiled.output_shapes.push_back(trace.program[output].shape);
   return compiled;
 }
@@ -88,10 +90,21 @@ std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) {
     if (auto results = speculate(*cached->executable, cached->guards, typed)) return std::move(*results);
     cache_.pop_front();
   }
-  remember(compile(typed));
-  std::vector<Tensor> results = cache_.front().executable->run(typed);
-  results.resize(results.size() - cache_.front().guards.size());
-  return results;
+  // An assumption that fails is not made again, so only a node whose shapes are a matter of chance keeps this going.
+  constexpr int kMostTries = 64;
+  for (int tries = 0; tries < kMostTries; ++tries, cache_.pop_front()) {
+    remember(compile(typed));
+    const Compiled& compiled = cache_.front();
+    std::vector<Tensor> results = compiled.executable->run(typed);
+    const auto count = static_cast<ptrdiff_t>(compiled.assumptions);
+    if (!std::equal(results.end() - count, results.end(), compiled.guards.end() - count,
+                    std::mem_fn(&Tensor::identical)))
+      continue;
+    results.resize(results.size() - compiled.guards.size());
+    return results;
+  }
+  throw InputError(
+      "a node that ONNX Runtime computes gives other shapes each time that it is run; cut the model before it");
 }
 
 }  // namespace halfwise

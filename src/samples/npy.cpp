@@ -105,7 +105,8 @@ Tensor parse_npy(std::string_view bytes, const std::string& source) {
 }
 
 std::string serialize_npy(const Tensor& tensor) {
-  if (tensor.dtype() == DType::kBF16) return serialize_npy(tensor.converted(DType::kF32));
+  if (tensor.dtype() == DType::kBF16 || is_tiny(tensor.dtype()))
+    return serialize_npy(tensor.converted(is_float(tensor.dtype()) ? DType::kF32 : DType::kI8));
   const auto* code = std::ranges::find_if(kCodes, [&](const auto& entry) { return entry.second == tensor.dtype(); });
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code->first,
                                    fmt::join(tensor.shape(), ", "), tensor.shape().size() == 1 ? "," : "");

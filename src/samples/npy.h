@@ -11,7 +11,7 @@ namespace halfwise {
 /// Reads either byte order and either memory order. Throws InputError, with `source` naming the array.
 Tensor parse_npy(std::string_view bytes, const std::string& source);
 
-/// NumPy has no bfloat16, so that is written as float32, which holds it exactly.
+/// A type that NumPy lacks is written as float32 or int8, which holds it exactly.
 std::string serialize_npy(const Tensor& tensor);
 
 }  // namespace halfwise

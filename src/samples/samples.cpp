@@ -80,7 +80,7 @@ std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const st
                                 const std::string& source) {
   std::vector<Tensor> bound;
   for (const Port& input : inputs) {
-    if (input.dtype == DType::kUndefined) {
+    if (bits_of(input.dtype) == 0) {
       throw InputError("the model's input '{}' is not a tensor of numbers, so halfwise cannot feed it", input.name);
     }
     const Tensor& given = find_array(arrays, input, inputs.size() == 1, source);

@@ -29,7 +29,7 @@ std::pair<std::string, Dims> parse_entry(const std::string& entry) {
 }  // namespace
 
 std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::string& shapes,
-                                 const std::vector<Dims>& otherwise) {
+                                 const std::vector<Dims>& otherwise, bool batch_of_one) {
   std::vector<std::optional<Dims>> wanted(inputs.size());
   std::map<std::string, int64_t> named_axes;
   for (const std::string& entry : shapes.empty() ? std::vector<std::string>() : split(shapes, ',')) {
@@ -69,6 +69,7 @@ std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::str
       const auto grown = named_axes.find((*port.shape)[axis].name);
       if (grown != named_axes.end()) shape[axis] = grown->second;
     }
+    if (batch_of_one && !shape.empty() && shape[0] == -1) shape[0] = 1;
     if (otherwise.empty() && (!port.shape || std::ranges::count(shape, -1) > 0)) {
       throw InputError(
           "the input '{}' has the dynamic shape {}; give its sizes as in --shapes {}:1x3x224x224, or give --inputs",

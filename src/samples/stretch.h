@@ -9,9 +9,10 @@ namespace halfwise {
 
 /// A shape for each input, from `shapes` in trtexec's grammar: "image:1x3x1024x1024,'a:b':scalar", with * in a name for
 /// any text. An axis that has the same name in another input has that size there too. The rest is as in `otherwise`,
-/// or if that is empty, as declared. Throws InputError if the shapes do not fit `inputs`, or leave an axis open.
+/// or if that is empty, as declared. Throws InputError if the shapes do not fit `inputs`, or leave an axis open;
+/// with `batch_of_one`, an open first axis is 1.
 std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::string& shapes,
-                                 const std::vector<Dims>& otherwise);
+                                 const std::vector<Dims>& otherwise, bool batch_of_one = false);
 
 /// `sample` repeated along its dynamic axes until it has `shapes`.
 Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes);

@@ -119,7 +119,7 @@ class Fixer {
           fmt::format("With {}, the margin for other inputs is a guess; give {} or more different ones.",
                       counted(static_cast<int64_t>(count), "distinct sample"), kFewSamples));
     }
-    if (looks_random(job_.samples))
+    if (job_.has_generated_samples() || looks_random(job_.samples))
       result_.warnings.emplace_back(
           "The samples look like random data. Real inputs have other ranges and errors, so this proves little for "
           "them.");

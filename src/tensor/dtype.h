@@ -22,6 +22,21 @@ enum class DType : uint8_t {
   kU32 = 12,
   kU64 = 13,
   kBF16 = 16,
+  // Each element of these takes one byte in memory, whatever it takes in a file. See tiny.h.
+  kF8E4M3 = 17,
+  kF8E4M3Fnuz = 18,
+  kF8E5M2 = 19,
+  kF8E5M2Fnuz = 20,
+  kU4 = 21,
+  kI4 = 22,
+  kF4E2M1 = 23,
+  kF8E8M0 = 24,
+  kU2 = 25,
+  kI2 = 26,
+  kF6E2M3 = 27,
+  kF6E3M2 = 28,
+  /// A sequence or an optional. Graphs have this type, and tensors never.
+  kContainer = 31,
 };
 
 /// The type that ONNX numbers `code`; kUndefined if halfwise does not have it.
@@ -30,9 +45,21 @@ DType dtype_from_onnx(int64_t code);
 /// NumPy's name: "float16", "int64", "bool".
 std::string_view name_of(DType type);
 size_t size_of(DType type);
+/// The bits that an element takes in an ONNX file.
+int bits_of(DType type);
 
 constexpr bool is_half(DType type) { return type == DType::kF16 || type == DType::kBF16; }
-constexpr bool is_float(DType type) { return is_half(type) || type == DType::kF32 || type == DType::kF64; }
+constexpr bool is_tiny(DType type) { return type >= DType::kF8E4M3 && type <= DType::kF6E3M2; }
+constexpr bool is_tiny_integer(DType type) {
+  return type == DType::kU4 || type == DType::kI4 || type == DType::kU2 || type == DType::kI2;
+}
+constexpr bool is_float(DType type) {
+  return is_half(type) || type == DType::kF32 || type == DType::kF64 || (is_tiny(type) && !is_tiny_integer(type));
+}
+constexpr bool is_signed_integer(DType type) {
+  using enum DType;
+  return type == kI2 || type == kI4 || type == kI8 || type == kI16 || type == kI32 || type == kI64;
+}
 
 /// FP32 for the 16-bit floats, otherwise `type` itself.
 constexpr DType widened(DType type) { return is_half(type) ? DType::kF32 : type; }

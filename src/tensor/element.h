@@ -12,7 +12,7 @@
 
 namespace halfwise {
 
-/// Calls `visit(T{})`, where T stores one element of `type`.
+/// Calls `visit(T{})`, where T stores one element of `type`. For a tiny type, that is its code.
 template <class Visitor>
 decltype(auto) visit_dtype(DType type, Visitor&& visit) {
   switch (type) {
@@ -29,8 +29,9 @@ decltype(auto) visit_dtype(DType type, Visitor&& visit) {
     case DType::kU16: return visit(uint16_t{});
     case DType::kU32: return visit(uint32_t{});
     case DType::kU64: return visit(uint64_t{});
-    case DType::kUndefined: break;
+    default: break;
   }
+  if (is_tiny(type)) return visit(uint8_t{});
   throw InternalError("a tensor has no element type");
 }
 

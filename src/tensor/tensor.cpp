@@ -3,12 +3,14 @@
 #include <sys/mman.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "tensor/element.h"
 #include "tensor/error.h"
+#include "tensor/tiny.h"
 
 namespace halfwise {
 namespace {
@@ -21,6 +23,26 @@ Tensor copy_of(const std::vector<T>& values, DType dtype, Dims shape) {
   }
   std::ranges::copy(values, result.elements<T>().begin());
   return result;
+}
+
+/// By way of FP32, which holds each tiny value. An integer is first cut to its low byte, so that it wraps exactly.
+void convert_tiny(const std::byte* source, DType from, std::byte* target, DType to, int64_t count) {
+  constexpr int64_t kChunk = 256;
+  std::array<float, kChunk> values = {};
+  std::array<uint8_t, kChunk> low_bytes = {};
+  for (int64_t at = 0; at < count; at += kChunk) {
+    const int64_t run = std::min(kChunk, count - at);
+    if (is_tiny(from)) {
+      for (int64_t i = 0; i < run; ++i) values[i] = decode_tiny(from, static_cast<uint8_t>(source[at + i]));
+    } else if (is_tiny_integer(to)) {
+      convert_elements(source + at * size_of(from), from, low_bytes.data(), DType::kU8, run);
+      std::ranges::copy(low_bytes, values.begin());
+    } else {
+      convert_elements(source + at * size_of(from), from, values.data(), DType::kF32, run);
+    }
+    if (!is_tiny(to)) convert_elements(values.data(), DType::kF32, target + at * size_of(to), to, run);
+    for (int64_t i = 0; i < run && is_tiny(to); ++i) target[at + i] = std::byte{encode_tiny(to, values[i])};
+  }
 }
 
 }  // namespace
@@ -44,7 +66,7 @@ std::byte* Scratch::get(size_t bytes) {
   if (bytes > bytes_) {
     memory_.reset();
     bytes_ = 0;
-    memory_ = allocate_(bytes);
+    memory_ = allocate_bytes(bytes);
     bytes_ = bytes;
   }
   return memory_.get();
@@ -55,6 +77,8 @@ void convert_elements(const void* source, DType from, void* target, DType to, in
     if (count > 0) std::memcpy(target, source, count * size_of(to));
     return;
   }
+  if (is_tiny(from) || is_tiny(to))
+    return convert_tiny(static_cast<const std::byte*>(source), from, static_cast<std::byte*>(target), to, count);
   visit_dtype(from, [&]<class From>(From) {
     visit_dtype(to, [&]<class To>(To) {
       const auto* in = static_cast<const From*>(source);
@@ -82,6 +106,12 @@ Tensor Tensor::of_doubles(const std::vector<double>& values, Dims shape) {
 }
 
 Tensor Tensor::scalar(double value, DType dtype) { return of_doubles({value}, {}).converted(dtype); }
+
+Tensor Tensor::zeros(DType dtype, Dims shape) {
+  Tensor result(dtype, std::move(shape));
+  std::memset(result.bytes(), 0, result.byte_size());
+  return result;
+}
 
 Tensor Tensor::reshaped(Dims shape) const {
   if (element_count(shape) != size_) {

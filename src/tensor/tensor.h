@@ -24,6 +24,7 @@ class Tensor {
   static Tensor of_floats(const std::vector<float>& values, Dims shape);
   static Tensor of_doubles(const std::vector<double>& values, Dims shape);
   static Tensor scalar(double value, DType dtype);
+  static Tensor zeros(DType dtype, Dims shape);
 
   [[nodiscard]] DType dtype() const { return dtype_; }
   [[nodiscard]] const Dims& shape() const { return shape_; }
@@ -71,14 +72,10 @@ std::shared_ptr<std::byte> allocate_bytes(size_t count);
 /// Working memory that only grows.
 class Scratch {
  public:
-  using Allocator = std::shared_ptr<std::byte> (*)(size_t);
-  explicit Scratch(Allocator allocate) : allocate_(allocate) {}
-
   /// At least `bytes`, valid until the next call.
   std::byte* get(size_t bytes);
 
  private:
-  Allocator allocate_;
   std::shared_ptr<std::byte> memory_;
   size_t bytes_ = 0;
 };

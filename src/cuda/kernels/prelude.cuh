@@ -32,6 +32,46 @@ struct bf16 {
   FN explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
+// The types of tensor/tiny.h.
+template <int kBits, int kFraction, int kBias, unsigned kLargest, unsigned kOverflow, unsigned kNan>
+struct tiny_float {
+  static constexpr unsigned kSign = 1u << (kBits - 1), kOne = 1u << kFraction;
+  u8 code;
+  tiny_float() = default;
+  FN explicit tiny_float(float x) {
+    const float size = fabs(x);
+    unsigned found =
+        (__float_as_uint(drop_bits<23 - kFraction>(size)) >> (23 - kFraction)) - ((127 - kBias) << kFraction);
+    if (size < ldexpf(1, 1 - kBias)) found = __float2int_rn(ldexpf(size, kBias - 1 + kFraction));
+    found = x != x ? kNan : found > kLargest ? kOverflow : found;
+    code = signbit(x) && (found != 0 || kNan != kSign) ? found | kSign : found;
+  }
+  FN explicit operator float() const {
+    const unsigned size = code & (kSign - 1);
+    float x = ldexpf(size < kOne ? size : kOne + size % kOne, max(int(size >> kFraction), 1) - kBias - kFraction);
+    if (size > kLargest || (code == kSign && kNan == kSign))
+      x = __uint_as_float(size == kOverflow && kOverflow != kNan ? 0x7f800000 : 0x7fc00000);
+    return code & kSign ? -x : x;
+  }
+};
+
+struct power_of_two {
+  u8 code;
+  power_of_two() = default;
+  FN explicit power_of_two(float x) : code(x >= 0x1p-127f ? __float_as_uint(x) >> 23 : 255) {}
+  FN explicit operator float() const {
+    return __uint_as_float(code == 255 ? 0x7fc00000 : code == 0 ? 0x400000 : code << 23);
+  }
+};
+
+template <int kBits, bool kSigned>
+struct tiny_int {
+  u8 code;
+  tiny_int() = default;
+  FN explicit tiny_int(i64 x) : code(x & ((1 << kBits) - 1)) {}
+  FN explicit operator i64() const { return kSigned && code >> (kBits - 1) ? code - (1 << kBits) : code; }
+};
+
 /// Rounds two values into one word, the first into its lower half.
 template <class Half>
 FN unsigned pair_of(float low, float high) {

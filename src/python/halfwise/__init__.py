@@ -3,7 +3,9 @@
 The interface is the `halfwise` command, which is also `python -m halfwise`.
 """
 
-from halfwise import _core
+from halfwise import _core, _foreign
+
+_foreign.install()
 
 __version__: str = _core.version
 __all__ = ["__version__"]

@@ -1,3 +1,6 @@
+from halfwise._foreign import Runtime
+
 version: str
 
 def run_cli(arguments: list[bytes], /) -> int: ...
+def use_foreign_runtime(runtime: Runtime, /) -> None: ...

@@ -1,0 +1,124 @@
+// To and from the types of quantized models, and products of their integers.
+#include <limits>
+
+#include "ops/operators.h"
+#include "tensor/tiny.h"
+
+namespace halfwise {
+namespace {
+
+/// A scale or a zero point, shaped to broadcast against `x`.
+Value spread(const Call& call, Value parameter, Value x) {
+  if (parameter.size() == 1) return reshape(parameter, {});
+  const int64_t axis = x.rank() == 1 ? 0 : normalize_axis(call.integer("axis", 1), x.rank());
+  const int64_t block = call.integer("block_size", 0);
+  if (block <= 0) return along(parameter, axis, x.rank());
+  Dims shape = parameter.shape();
+  Dims blocks = unsqueeze(parameter, axis + 1).shape();
+  blocks[axis + 1] = std::min(block, x.size(axis));
+  shape[axis] *= blocks[axis + 1];
+  return slice(reshape(broadcast(unsqueeze(parameter, axis + 1), blocks), shape), axis, 0, x.size(axis));
+}
+
+/// `steps` is in units of the scale. `zero` may be omitted.
+Value to_integers(Value steps, Value zero, DType dtype) {
+  const auto [low, high] = range_of(dtype);
+  steps = apply(Scalar::kRound, steps);
+  return cast(clamp(zero ? steps + zero : steps, low, high), dtype);
+}
+
+Value quantize_linear(const Call& call) {
+  const DType precision = call.flag("precision") ? dtype_from_onnx(call.integer("precision", 0)) : call.input_type(1);
+  const auto rounded = [&](Value x) {
+    return cast(x, is_half(precision) || precision == DType::kF64 ? precision : DType::kF32);
+  };
+  const Value steps = rounded(rounded(call[0]) / rounded(spread(call, call[1], call[0])));
+  const Value zero = call.optional(2) ? cast(spread(call, call[2], call[0]), DType::kF32) : Value();
+  if (!is_float(call.output_type())) return to_integers(steps, zero, call.output_type());
+  return saturating_cast(call, zero ? select(equal(zero, 0.0), steps, steps + zero) : steps, call.output_type());
+}
+
+Value dequantize_linear(const Call& call) {
+  Value x = cast(call[0], DType::kF32);
+  if (call.optional(2)) x = x - cast(spread(call, call[2], x), DType::kF32);
+  return x * fit(spread(call, call[1], x), DType::kF32);
+}
+
+Values quantize_dynamically(const Call& call) {
+  const Value low = minimum(reduce_all(Scalar::kMin, call[0]), 0.0);
+  const Value high = maximum(reduce_all(Scalar::kMax, call[0]), 0.0);
+  const Value scale = select(equal(high, low), 1.0, (high - low) / range_of(DType::kU8).second);
+  const Value zero = to_integers(-low / scale, {}, DType::kU8);
+  return {to_integers(call[0] / scale, zero, DType::kU8), scale, zero};
+}
+
+/// A parameter of one value, or of one for each place along `axis` of a tensor of `rank` axes.
+Value per_channel(Value parameter, int64_t axis, int64_t rank) {
+  if (!parameter || parameter.rank() > 1) return parameter;
+  return parameter.size() == 1 ? reshape(parameter, {}) : along(parameter, axis, rank);
+}
+
+/// `x` less its zero point, in the type that products take it in.
+Value centered(Value x, Value zero, int64_t axis) {
+  const DType type = is_float(x.dtype()) ? DType::kF32 : DType::kI16;
+  return zero ? cast(cast(x, DType::kF32) - cast(per_channel(zero, axis, x.rank()), DType::kF32), type) : cast(x, type);
+}
+
+Value integer_convolution(const Call& call, Value weights, Value input_zero, Value weight_zero) {
+  const Dims kernel(weights.shape().begin() + std::min<int64_t>(2, weights.rank()), weights.shape().end());
+  return conv(centered(call[0], input_zero, 1), centered(weights, weight_zero, 0), {}, geometry_of(call, kernel));
+}
+
+/// The end of QLinearMatMul and QLinearConv. `scale` is that of `total`.
+Value requantized(const Call& call, Value total, Value scale, int64_t axis) {
+  const Value steps = cast(total, DType::kF32) * (scale / per_channel(call[6], axis, total.rank()));
+  const Value zero = cast(per_channel(call[7], axis, total.rank()), DType::kF32);
+  return is_float(call.output_type()) ? saturating_cast(call, steps + zero, call.output_type())
+                                      : to_integers(steps, zero, call.output_type());
+}
+
+Value quantized_matmul(const Call& call) {
+  const Value total = matmul(centered(call[0], call[2], -2), centered(call[3], call[5], -1));
+  return requantized(call, total, per_channel(call[1], -2, 2) * per_channel(call[4], -1, 2), -2);
+}
+
+Value quantized_convolution(const Call& call) {
+  Value total = integer_convolution(call, call[3], call[2], call[5]);
+  if (call.optional(8)) total = total + along(call[8], 1, total.rank());
+  return requantized(call, total, reshape(call[1], {}) * per_channel(call[4], 1, total.rank()), 1);
+}
+
+/// The cast itself rounds down, so what is to round up is doubled first.
+Value to_power_of_two(const Call& call, Value x) {
+  const std::string mode = call.text("round_mode", "up");
+  if (mode != "up" && mode != "down" && mode != "nearest") throw call.unknown("round_mode");
+  const auto [least, greatest] = range_of(DType::kF8E8M0);
+  x = abs(cast(x, DType::kF32));
+  const Value inside = clamp(x, least, greatest);
+  x = call.flag("saturate", true) ? inside : select(equal(x, inside), x, std::numeric_limits<double>::quiet_NaN());
+  const Value below = cast(cast(x, DType::kF8E8M0), DType::kF32);
+  if (mode != "down") x = select(mode == "up" ? x > below : x >= below * 1.5, below * 2.0, x);
+  return cast(x, DType::kF8E8M0);
+}
+
+}  // namespace
+
+Value saturating_cast(const Call& call, Value x, DType dtype) {
+  if (!is_tiny(dtype) || !(is_float(dtype) || is_float(x.dtype())) || x.dtype() == dtype) return x;
+  if (dtype == DType::kF8E8M0) return to_power_of_two(call, x);
+  const auto [low, high] = range_of(dtype);
+  return cast(call.flag("saturate", true) ? clamp(cast(x, DType::kF32), low, high) : x, dtype);
+}
+
+void add_quantization(Operators& ops) {
+  ops.add("QuantizeLinear", quantize_linear);
+  ops.add("DequantizeLinear", dequantize_linear);
+  ops.add("DynamicQuantizeLinear", quantize_dynamically);
+  ops.add("MatMulInteger",
+          [](const Call& c) { return matmul(centered(c[0], c.optional(2), -2), centered(c[1], c.optional(3), -1)); });
+  ops.add("ConvInteger", [](const Call& c) { return integer_convolution(c, c[1], c.optional(2), c.optional(3)); });
+  ops.add("QLinearMatMul", quantized_matmul);
+  ops.add("QLinearConv", quantized_convolution);
+}
+
+}  // namespace halfwise

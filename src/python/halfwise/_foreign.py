@@ -1,0 +1,71 @@
+"""Runs the operators that halfwise lacks in ONNX Runtime, which is imported only if a model has one."""
+
+import importlib.util
+import os
+from pathlib import Path
+from typing import Any
+
+from halfwise import _core
+
+# By ONNX's numbers.
+DTYPES = {
+    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
+    11: "float64", 12: "uint32", 13: "uint64",
+}  # fmt: skip
+RUNTIME_NAMES = {"float32": "float", "float64": "double"}
+CODES = {f"tensor({RUNTIME_NAMES.get(name, name)})": code for code, name in DTYPES.items()}
+FATAL_ONLY = 4  # errors are raised, and would otherwise be printed as well
+
+
+class Session:
+    """Tensors come and go as flat arrays of bytes."""
+
+    def __init__(self, session: Any) -> None:
+        self.session = session
+        for port in (*session.get_inputs(), *session.get_outputs()):
+            if port.type not in CODES:
+                raise TypeError(f"halfwise cannot exchange a {port.type} with it")
+
+    def output_types(self) -> list[int]:
+        return [CODES[port.type] for port in self.session.get_outputs()]
+
+    def run(self, inputs: list[tuple[int, list[int], Any]]) -> list[tuple[tuple[int, ...], Any]]:
+        feed = {str(place): data.view(DTYPES[code]).reshape(shape) for place, (code, shape, data) in enumerate(inputs)}
+        return [(output.shape, output.ravel().view("uint8")) for output in self.session.run(None, feed)]
+
+
+class Runtime:
+    def __init__(self) -> None:
+        self.libraries: list[str] = []
+
+    def options(self, *more_libraries: str) -> Any:
+        import onnxruntime
+
+        options = onnxruntime.SessionOptions()
+        options.log_severity_level = FATAL_ONLY
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+        # There is a session for each distinct node, and each would keep threads and memory of its own.
+        options.intra_op_num_threads = 1
+        options.enable_cpu_mem_arena = False
+        for library in (*self.libraries, *more_libraries):
+            options.register_custom_ops_library(library)
+        return options
+
+    def load_library(self, path: bytes) -> None:
+        library = str(Path(os.fsdecode(path)).absolute())
+        try:
+            self.options(library)
+        except Exception as error:
+            advice = "give a library that exports RegisterCustomOps"
+            raise OSError(f"ONNX Runtime cannot load --custom-ops '{library}'; {advice}. It says: {error}") from error
+        self.libraries.append(library)
+
+    def open(self, model: bytes) -> Session:
+        import onnxruntime
+
+        return Session(onnxruntime.InferenceSession(model, self.options(), providers=["CPUExecutionProvider"]))
+
+
+def install() -> None:
+    if importlib.util.find_spec("onnxruntime") is not None:
+        _core.use_foreign_runtime(Runtime())
