@@ -48,7 +48,7 @@ def main() -> None:
     parser.add_argument("folders", type=Path, nargs="+")
     parser.add_argument("--program", default="halfwise")
     parser.add_argument("--threads", type=int, default=os.cpu_count())
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=5)
     args = parser.parse_args()
     print("| Model | ONNX Runtime | halfwise, FP32 | Over ONNX Runtime | FP16, over FP32 | FP16 sums, over FP32 |")
     print("|---" * 6 + "|")

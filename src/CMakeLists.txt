@@ -42,8 +42,8 @@ halfwise_layer(report halfwise_search nlohmann_json::nlohmann_json)
 halfwise_layer(cli halfwise_report CLI11::CLI11)
 
 
-# Highway includes the first again for each instruction set. The second has a header that takes as long as a folder.
-set_source_files_properties(cpu/vector_lanes.cpp cuda/convolution.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes the first two again for each instruction set. The third has a header that takes as long as a folder.
+set_source_files_properties(cpu/panels.cpp cpu/vector_lanes.cpp cuda/convolution.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 # Only the kernels repay the compile time of -O3.
 foreach(layer onnx graph samples program ops cuda runtime rewrite explain search report cli)

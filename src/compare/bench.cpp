@@ -20,8 +20,6 @@ BenchResult bench(const JobOptions& options, bool profile) {
   const auto start = std::chrono::steady_clock::now();
   Job job(options, Job::Needs::kShapes);
   GpuBackend* gpu = job.devices.gpu();
-  if (profile && gpu == nullptr)
-    throw InputError("--profile lists a GPU's kernels; use --device cuda, or leave it out");
   Execution execution(job);
   if (gpu != nullptr && !job.engine) gpu->set_picking({.times = true});
   const Sample& sample = job.samples[0];

@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <span>
 
 #include "program/scalar.h"
 #include "tensor/dtype.h"
@@ -29,5 +30,9 @@ Lanewise find_rounding(DType half);
 /// Null for the rare functions that are left to the C library.
 Lanewise find_vector_function(Scalar op);
 Folder find_vector_folder(Scalar op);
+/// out[i] = the largest (kMax) or smallest (kMin) of data[offset + i] over the offsets, for `count` elements.
+using WindowFolder = void (*)(const float* data, std::span<const int64_t> offsets, float* out, size_t count);
+WindowFolder find_window_folder(Scalar op);
+void widen_halves(const uint16_t* halves, DType dtype, float* out, size_t count);
 
 }  // namespace halfwise::cpu

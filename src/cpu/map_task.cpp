@@ -30,6 +30,38 @@ Task elementwise_task(const kernel::Map& map, const Step& step) {
   };
 }
 
+Dims element_offsets(const View& view) {
+  Dims offsets = {0};
+  for (size_t axis = 0; axis < view.shape.size(); ++axis) {
+    Dims longer;
+    for (const int64_t offset : offsets) {
+      for (int64_t index = 0; index < view.shape[axis]; ++index) longer.push_back(offset + index * view.strides[axis]);
+    }
+    offsets = std::move(longer);
+  }
+  return offsets;
+}
+
+/// The extremes of short windows over stored channels, as in a max pool. Empty if the fold is not such.
+Task window_task(const kernel::Map& map, const Step& step) {
+  constexpr int64_t kLongestWindow = 256;
+  const AxisSplit split = map.split;
+  if (!is_exact(*map.fold) || map.terms.size() > 1 || step.inputs.empty() || step.output.dtype != DType::kF32 ||
+      split.length > kLongestWindow)
+    return {};
+  const std::optional<std::vector<View>> runs = step.inputs[0].factored({split.outer, split.length, split.inner});
+  if (!runs || (*runs)[2].strides != Dims{1}) return {};
+  return [split, starts = element_offsets((*runs)[0]), offsets = element_offsets((*runs)[1]),
+          fold = find_window_folder(*map.fold)](std::span<const std::byte* const> inputs, std::byte* output) {
+#pragma omp parallel for if (split.outer * split.length * split.inner > kParallelElements)
+    for (int64_t row = 0; row < split.outer; ++row) {
+      fold(reinterpret_cast<const float*>(inputs[0]) + starts[row], offsets,
+           reinterpret_cast<float*>(output) + row * split.inner, split.inner);
+    }
+    return true;
+  };
+}
+
 /// A reduction. How the work is divided depends on the sizes alone, so the result does not depend on the threads.
 class FoldTask {
  public:
@@ -133,7 +165,9 @@ class FoldTask {
 }  // namespace
 
 Task make_task(const kernel::Map& map, const Step& step) {
-  return map.fold ? Task(FoldTask(map, *map.fold, step)) : elementwise_task(map, step);
+  if (!map.fold) return elementwise_task(map, step);
+  const Task windows = window_task(map, step);
+  return windows ? windows : FoldTask(map, *map.fold, step);
 }
 
 }  // namespace halfwise::cpu

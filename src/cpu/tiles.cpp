@@ -22,6 +22,33 @@ bool same_in_every_row(const View& view) {
   return std::all_of(view.strides.begin(), view.strides.end() - 1, [](int64_t stride) { return stride == 0; });
 }
 
+/// Between `rows` of `run` elements that lie `row_step` and `step` apart, and as many consecutive ones.
+template <class T, bool kStoring>
+void copy_block(T* strided, T* packed, int64_t rows, int64_t row_step, int64_t run, int64_t step) {
+  const auto move = [&](int64_t row, int64_t i) {
+    T& far = strided[row * row_step + i * step];
+    T& near = packed[row * run + i];
+    (kStoring ? far : near) = kStoring ? near : far;
+  };
+  constexpr int64_t kShortRun = 8;
+  if (run < kShortRun) {
+    for (int64_t i = 0; i < run; ++i) {
+      for (int64_t row = 0; row < rows; ++row) move(row, i);
+    }
+    return;
+  }
+  for (int64_t row = 0; row < rows; ++row) {
+    T* const start = strided + row * row_step;
+    if (step == 1) {
+      std::memcpy(kStoring ? start : packed + row * run, kStoring ? packed + row * run : start, run * sizeof(T));
+    } else if (step == 0 && !kStoring) {
+      std::fill_n(packed + row * run, run, *start);
+    } else {
+      for (int64_t i = 0; i < run; ++i) move(row, i);
+    }
+  }
+}
+
 }  // namespace
 
 TileProgram::TileProgram(std::vector<Term> terms, std::vector<View> loads, Dims shape)
@@ -117,28 +144,22 @@ void TileCursor::copy_runs(const View& view, T* strided, T* packed) {
   const size_t last = index.size() - 1;
   const int64_t row = view.shape[last];
   const int64_t step = view.strides[last];
-  int64_t column = index[last];
-  strided -= column * step;
-  for (int64_t left = count_; left > 0; column = 0) {
-    const int64_t run = std::min(left, row - column);
-    T* const start = strided + column * step;
-    if (step == 1) {
-      std::memcpy(kStoring ? start : packed, kStoring ? packed : start, run * sizeof(T));
-    } else if (step == 0 && !kStoring) {
-      std::fill_n(packed, run, *start);
-    } else {
-      for (int64_t i = 0; i < run; ++i)
-        (kStoring ? start[i * step] : packed[i]) = kStoring ? packed[i] : start[i * step];
-    }
-    packed += run;
-    left -= run;
-    for (size_t axis = last; axis-- > 0;) {
-      strided += view.strides[axis];
-      if (++index[axis] < view.shape[axis]) break;
+  // A tile is part of one row, or starts at the start of a row.
+  if (count_ <= row - index[last]) return copy_block<T, kStoring>(strided, packed, 1, 0, count_, step);
+  int64_t rows_left = count_ / row;
+  while (rows_left > 0) {
+    int64_t rows = std::min(rows_left, view.shape[last - 1] - index[last - 1]);
+    copy_block<T, kStoring>(strided, packed, rows, view.strides[last - 1], row, step);
+    packed += rows * row;
+    rows_left -= rows;
+    for (size_t axis = last; axis-- > 0; rows = 1) {
+      strided += rows * view.strides[axis];
+      if ((index[axis] += rows) < view.shape[axis]) break;
       strided -= view.strides[axis] * index[axis];
       index[axis] = 0;
     }
   }
+  if (count_ % row != 0) copy_block<T, kStoring>(strided, packed, 1, 0, count_ % row, step);
 }
 
 template <bool kStoring>

@@ -9,6 +9,7 @@
 
 #include "cpu/lanes.h"
 #include "tensor/rounding.h"
+#include "tensor/tensor.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "cpu/vector_lanes.cpp"
@@ -40,9 +41,13 @@ HWY_INLINE V within(V x, float low, float high) {
 }
 HWY_INLINE V truth(hn::Mask<decltype(kFloats)> mask) { return hn::IfThenElseZero(mask, all(1)); }
 
+constexpr bool kHasF16c = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
+constexpr hn::Rebind<hwy::float16_t, decltype(kFloats)> kHalves;
+
 /// round_to() of rounding.h, on vectors.
 template <const Format& kFormat>
 HWY_INLINE V round_to_format(V x) {
+  if constexpr (kHasF16c && &kFormat == &kFp16) return hn::PromoteTo(kFloats, hn::DemoteTo(kHalves, x));
   constexpr int kDropped = 23 - kFormat.fraction_bits;
   const V magnitude = hn::Abs(x);
   const auto bits = hn::BitCast(kInts, at_most(magnitude, kInfinity));
@@ -198,6 +203,22 @@ void fold_into_one(const void* values, size_t count, void* total) {
 }
 
 template <Scalar kOp>
+void fold_window(const float* data, std::span<const int64_t> offsets, float* out, size_t count) {
+  const size_t lanes = hn::Lanes(kFloats);
+  for (size_t next = 0; count >= lanes && next < count; next += lanes) {
+    const size_t at = std::min(next, count - lanes);
+    V best = hn::LoadU(kFloats, data + offsets[0] + at);
+    for (const int64_t offset : offsets.subspan(1))
+      best = evaluate<kOp>(hn::LoadU(kFloats, data + offset + at), best, best);
+    hn::StoreU(best, kFloats, out + at);
+  }
+  for (size_t at = 0; count < lanes && at < count; ++at) {
+    out[at] = data[offsets[0] + at];
+    for (const int64_t offset : offsets.subspan(1)) out[at] = combine<kOp>(out[at], data[offset + at]);
+  }
+}
+
+template <Scalar kOp>
 constexpr Folder kFolder = {fold_into_one<kOp>, fold_into_each<kOp>};
 
 Lanewise function_for(Scalar op) {
@@ -208,6 +229,19 @@ Lanewise function_for(Scalar op) {
 
 Lanewise rounding_for(DType half) {
   return half == DType::kF16 ? &apply_all<rounding<kFp16>, 1> : &apply_all<rounding<kBf16>, 1>;
+}
+
+void widen_all(const uint16_t* halves, DType dtype, float* out, size_t count) {
+  size_t at = 0;
+  for (; kHasF16c && dtype == DType::kF16 && at + hn::Lanes(kFloats) <= count; at += hn::Lanes(kFloats)) {
+    hn::StoreU(hn::PromoteTo(kFloats, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(halves + at))),
+               kFloats, out + at);
+  }
+  convert_elements(halves + at, dtype, out + at, DType::kF32, static_cast<int64_t>(count - at));
+}
+
+WindowFolder window_folder_for(Scalar op) {
+  return op == Scalar::kMax ? fold_window<Scalar::kMax> : fold_window<Scalar::kMin>;
 }
 
 Folder folder_for(Scalar op) {
@@ -227,10 +261,16 @@ namespace halfwise::cpu {
 HWY_EXPORT(function_for);
 HWY_EXPORT(rounding_for);
 HWY_EXPORT(folder_for);
+HWY_EXPORT(window_folder_for);
+HWY_EXPORT(widen_all);
 
 Lanewise find_vector_function(Scalar op) { return HWY_DYNAMIC_DISPATCH(function_for)(op); }
 Lanewise find_rounding(DType half) { return HWY_DYNAMIC_DISPATCH(rounding_for)(half); }
 Folder find_vector_folder(Scalar op) { return HWY_DYNAMIC_DISPATCH(folder_for)(op); }
+WindowFolder find_window_folder(Scalar op) { return HWY_DYNAMIC_DISPATCH(window_folder_for)(op); }
+void widen_halves(const uint16_t* halves, DType dtype, float* out, size_t count) {
+  HWY_DYNAMIC_DISPATCH(widen_all)(halves, dtype, out, count);
+}
 
 }  // namespace halfwise::cpu
 #endif

@@ -1,5 +1,5 @@
 // Sums with an FP16 accumulator, as tensor cores do them: each block of 16 terms is summed exactly, and the running
-// total is rounded after each block. They are spelled with ordinary primitives, so every back end has them.
+// total is rounded after each block. These spell them with ordinary primitives, which every back end has.
 #pragma once
 
 #include "program/builder.h"

@@ -7,6 +7,25 @@
 
 namespace halfwise {
 
+namespace {
+
+/// Nothing unless the indices are static, in range, and evenly spaced.
+Value gather_as_slice(Value data, int64_t axis, Value indices) {
+  if (indices.size() == 0 || !data.builder().is_static(indices)) return {};
+  const Tensor known = data.builder().known(indices);
+  const std::span<const int64_t> places = known.elements<const int64_t>();
+  const int64_t size = data.size(axis);
+  if (std::ranges::any_of(places, [&](int64_t place) { return place < -size || place >= size; })) return {};
+  const auto at = [&](int64_t index) { return (places[index] + size) % size; };
+  const int64_t step = places.size() > 1 ? at(1) - at(0) : 1;
+  for (int64_t index = 1; index < indices.size(); ++index) {
+    if (step == 0 || at(index) - at(index - 1) != step) return {};
+  }
+  return slice(data, axis, at(0), indices.size(), step);
+}
+
+}  // namespace
+
 Value reshape(Value x, const Dims& shape) {
   if (shape == x.shape()) return x;
   if (element_count(shape) != x.size()) {
@@ -146,7 +165,8 @@ Value gather(Value data, int64_t axis, Value indices) {
   flat_shape[axis] = indices.size();
   if (data.size(axis) == 0 && element_count(flat_shape) > 0) throw InputError("cannot gather from an empty axis");
   const Value flat_indices = reshape(cast(indices, DType::kI64), {indices.size()});
-  const Value flat = data.builder().emit(prim::Gather{axis}, {data, flat_indices}, data.dtype(), flat_shape);
+  Value flat = gather_as_slice(data, axis, flat_indices);
+  if (!flat) flat = data.builder().emit(prim::Gather{axis}, {data, flat_indices}, data.dtype(), flat_shape);
   Dims shape = data.shape();
   shape.insert(shape.erase(shape.begin() + axis), indices.shape().begin(), indices.shape().end());
   return reshape(flat, shape);

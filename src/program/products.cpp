@@ -89,14 +89,16 @@ Value matmul(Value a, Value b) {
   const DType type = common_type(a.dtype(), b.dtype());
   if (type == DType::kI16 && a.size(-1) > 0) return matmul_of_bytes(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
-  if (a.builder().half_sums() && a.size(-1) > kSumBlock) return matmul_in_half(a, b);
+  const bool half_sums = a.builder().half_sums() && a.size(-1) > kSumBlock;
+  if (half_sums && !a.builder().has_half_sum_products()) return matmul_in_half(a, b);
   const Dims batch =
       broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const bool one_matrix = element_count(b.shape(), 0, b.rank() - 2) == 1;
   const Value left = broadcast(cast(a, type), with_matrix(batch, a.size(-2), a.size(-1)));
   const Value right = one_matrix ? reshape(cast(b, type), {b.size(-2), b.size(-1)})
                                  : broadcast(cast(b, type), with_matrix(batch, b.size(-2), b.size(-1)));
-  return a.builder().emit(prim::MatMul{}, {left, right}, DType::kF32, with_matrix(batch, a.size(-2), b.size(-1)));
+  return a.builder().emit(prim::MatMul{half_sums}, {left, right}, DType::kF32,
+                          with_matrix(batch, a.size(-2), b.size(-1)));
 }
 
 Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
@@ -116,15 +118,16 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
     shape.push_back((padded - span) / geometry.strides[axis] + 1);
   }
   DType type = common_type(x.dtype(), weights.dtype());
-  if (widened(type) != DType::kF32 ||
-      (x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0)) {
+  const bool half_sums = x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0;
+  if (half_sums && bias) return conv(x, weights, {}, geometry) + along(bias, 1, x.rank());
+  if (widened(type) != DType::kF32 || (half_sums && !x.builder().has_half_sum_products())) {
     const Value product = conv_by_patches(x, weights, geometry, shape);
     return bias ? product + along(bias, 1, x.rank()) : product;
   }
   if (bias) type = common_type(type, bias.dtype());
   std::vector<Value> args = {cast(x, type), cast(weights, type)};
   if (bias) args.push_back(cast(bias, type));
-  return x.builder().emit(prim::Conv{std::move(geometry)}, args, DType::kF32, shape);
+  return x.builder().emit(prim::Conv{std::move(geometry), half_sums}, args, DType::kF32, shape);
 }
 
 Value conv_transpose(Value y, Value weights, ConvGeometry geometry, Dims sizes) {

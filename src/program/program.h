@@ -90,10 +90,13 @@ struct Scatter {
 
 // Products read operands of one type, and sum in its compute_type.
 /// [.., M, K] by [.., K, N] with the same leading axes, or by [K, N].
-struct MatMul {};
+struct MatMul {
+  bool half_sums = false;  // see half_sums.h
+};
 /// (x, weights[, bias]) in ONNX's axis order, with two or three spatial axes.
 struct Conv {
   ConvGeometry geometry;
+  bool half_sums = false;  // over the taps, and within each over the channels; there is then no bias
 };
 /// (y, weights): the adjoint of the Conv with these weights that maps the result's shape to y's.
 struct ConvTranspose {

@@ -270,10 +270,10 @@ class Scheduler {
     const View& data = views_[product.args[0]];
     const View& weights = views_[product.args[1]];
     const int64_t rank = rank_of(product.shape);
-    if (product.as<prim::MatMul>() != nullptr) {
+    if (const auto* matmul = product.as<prim::MatMul>()) {
       const int64_t batch = element_count(weights.shape, 0, rank_of(weights.shape) - 2);
       View output = allocate(dtype, product.shape, sequence(0, rank));
-      add_step(kernel::MatMul{},
+      add_step(kernel::MatMul{matmul->half_sums},
                {matrices(data, batch, data.shape.back()), matrices(weights, batch, weights.shape.back())},
                matrices(output, batch, output.shape.back()));
       return output;
@@ -285,7 +285,8 @@ class Scheduler {
     const auto* forward = product.as<prim::Conv>();
     const ConvGeometry& geometry = forward != nullptr ? forward->geometry : product.as<prim::ConvTranspose>()->geometry;
     View output = allocate(dtype, product.shape, channels_last(rank));
-    add_step(kernel::Conv{geometry, forward == nullptr}, std::move(inputs), output);
+    add_step(kernel::Conv{geometry, forward == nullptr, forward != nullptr && forward->half_sums}, std::move(inputs),
+             output);
     return output;
   }
 

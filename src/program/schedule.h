@@ -61,13 +61,16 @@ struct Sort {
 };
 
 /// [B, M, K] by [B, K, N] into a dense output. In each operand, the rows have stride 1 or else the columns have.
-struct MatMul {};
+struct MatMul {
+  bool half_sums = false;
+};
 
 /// The images are dense and channels-last. See Target for the weights. If `transposed`, the first input is the
 /// convolution's small side and the output its large one.
 struct Conv {
   ConvGeometry geometry;
   bool transposed;
+  bool half_sums = false;
 
   bool operator==(const Conv&) const = default;
 };

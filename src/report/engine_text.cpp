@@ -45,9 +45,9 @@ std::string profile_text(const std::vector<KernelTime>& kernels) {
     name_width = std::max(name_width, kernel.kernel.size());
     types_width = std::max(types_width, kernel.types.size());
   }
-  std::string text = fmt::format("\n{}, each timed alone, take {} in all:\n{:>9}  {:<{}}  {:<{}}  Nodes\n",
-                                 counted(std::ssize(kernels), "kernel"), milliseconds(total), "us", "Kernel",
-                                 name_width, "Types", types_width);
+  std::string text =
+      fmt::format("\n{} take {} in all:\n{:>9}  {:<{}}  {:<{}}  Nodes\n", counted(std::ssize(kernels), "kernel"),
+                  milliseconds(total), "us", "Kernel", name_width, "Types", types_width);
   for (const KernelTime& kernel : kernels) {
     text += fmt::format("{:9.1f}  {:<{}}  {:<{}}  {}\n", kernel.seconds * 1e6, kernel.kernel, name_width, kernel.types,
                         types_width, fmt::join(kernel.nodes, ", "));

@@ -207,8 +207,11 @@ std::string to_json(const BenchResult& result) {
   json.update(describe(result.notes));
   json["kernels"] = Json::array();
   for (const KernelTime& kernel : result.kernels)
-    json["kernels"].push_back(
-        {{"kernel", kernel.kernel}, {"ms", kernel.seconds * 1000}, {"types", kernel.types}, {"nodes", kernel.nodes}});
+    json["kernels"].push_back({{"kernel", kernel.kernel},
+                               {"ms", kernel.seconds * 1000},
+                               {"types", kernel.types},
+                               {"nodes", kernel.nodes},
+                               {"multiply_adds", kernel.multiply_adds}});
   return dump(json);
 }
 

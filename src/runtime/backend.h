@@ -45,8 +45,8 @@ class Executable {
   /// The seconds that each of many runs takes, ascending, for about `seconds` in all. A GPU copies the inputs and
   /// outputs, from and to pinned memory, only with `transfers`.
   virtual std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool transfers) = 0;
-  /// Each kernel, or each that has products, timed alone. Empty unless this runs on a GPU.
-  virtual std::vector<KernelTime> profile(std::span<const Tensor> /*inputs*/, bool /*only_products*/) { return {}; }
+  /// The time of each kernel. With `only_products`, the others may be left out.
+  virtual std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_products) = 0;
 };
 
 /// Executables of one back end share its weights and working memory, so one runs at a time.

@@ -25,7 +25,9 @@ Devices::Devices(DeviceChoice choice, int threads) : cpu_(make_cpu_backend(threa
 }
 
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
-  return std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
+  auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
+  builder->allow_half_sum_products(backend.kind() == "cpu");
+  return builder;
 }
 
 }  // namespace halfwise

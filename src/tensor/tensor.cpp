@@ -48,17 +48,16 @@ void convert_tiny(const std::byte* source, DType from, std::byte* target, DType 
 }  // namespace
 
 std::shared_ptr<std::byte> allocate_bytes(size_t count) {
-  constexpr size_t kAlignment = 64;
-  void* memory = std::aligned_alloc(kAlignment, (count / kAlignment + 1) * kAlignment);
+  // Weights and arenas are touched from end to end, which in small pages is a tenth of a search's time.
+  constexpr size_t kHugePage = size_t{2} << 20;
+  constexpr size_t kLine = 64;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, count >= kHugePage ? kHugePage : kLine, (count / kLine + 1) * kLine) != 0)
+    memory = nullptr;
   if (memory == nullptr) {
     throw InputError("out of memory: {} MiB more are needed; use smaller samples or a larger machine", count >> 20);
   }
-  // Weights and arenas are touched once from end to end, which in small pages is a tenth of a search's time.
-  constexpr size_t kHugePage = size_t{2} << 20;
-  void* pages = memory;
-  size_t room = count;
-  if (std::align(kHugePage, kHugePage, pages, room) != nullptr)
-    madvise(pages, room / kHugePage * kHugePage, MADV_HUGEPAGE);
+  if (count >= kHugePage) madvise(memory, count / kHugePage * kHugePage, MADV_HUGEPAGE);
   return {static_cast<std::byte*>(memory), std::free};
 }
 

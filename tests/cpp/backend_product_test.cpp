@@ -163,6 +163,45 @@ TEST_P(BackendTest, ConvAddsItsBiasAndRoundsOnce) {
   }
 }
 
+TEST_P(BackendTest, ProductsOfManyBlocksReachTheirEpilogues) {
+  const std::vector<std::pair<Dims, Dims>> problems = {
+      {{1, 301, 530}, {1, 530, 150}}, {{3, 70, 20}, {3, 20, 131}}, {{1, 700, 9}, {1, 9, 200}}};
+  for (const auto& [left, right] : problems) {
+    const Tensor a = random_tensor(left, 1);
+    const Tensor b = random_tensor(right, 2).converted(DType::kF16);
+    const Tensor by_row = random_tensor({left[1], 1}, 3);
+    std::vector<double> expected = naive_matmul(a, b);
+    for (size_t at = 0; at < expected.size(); ++at)
+      expected[at] = std::max<double>(expected[at], by_row.elements<float>()[at / right[2] % left[1]]);
+    const Tensor wide = b.converted(DType::kF32);
+    for (const bool constant : {true, false}) {
+      const auto product = [&](const Values& x) {
+        return maximum(matmul(x[0], constant ? x[0].builder().constant(wide) : x[1]), x[2]);
+      };
+      EXPECT_TRUE(matches(run({a, wide, by_row}, product), expected, 1e-6, 1e-4)) << to_string(left);
+    }
+  }
+}
+
+/// Whole numbers make each block's sum exact, so that only the roundings of the total are compared.
+TEST(CpuProducts, SumInFp16AsTheSpelledOutFormDoes) {
+  const auto whole = [](const Dims& shape, int seed) {
+    return random_tensor(shape, seed, -30, 30).converted(DType::kI32).converted(DType::kF16);
+  };
+  for (const ConvProblem& problem : kConvProblems) {
+    const auto with = [&](bool spelled_out) {
+      return evaluate(cpu_devices().cpu(), {whole(problem.image, 1), whole(problem.weights, 2)}, [&](const Values& x) {
+        const Dims shape = conv(x[0], x[1], {}, problem.geometry).shape();
+        x[0].builder().set_half_sums(true);
+        if (!spelled_out) return conv(x[0], x[1], {}, problem.geometry);
+        x[0].builder().allow_half_sum_products(false);
+        return cast(conv_by_patches(x[0], x[1], problem.geometry, shape), DType::kF32);
+      });
+    };
+    EXPECT_TRUE(matches(with(false), with(true).to_doubles())) << to_string(problem.weights);
+  }
+}
+
 TEST_P(BackendTest, ConvTransposeIsTheAdjointOfConv) {
   for (const DType dtype : kFloatTypes) {
     for (const ConvProblem& problem : kConvProblems) {

@@ -2,7 +2,7 @@
 
 HALFWISE_PROGRAM names the program; by default it is the `halfwise` on the path.
 HALFWISE_MODELS names a folder of models, each a folder with model.onnx, samples/ and unseen/.
-HALFWISE_ENCODERS names a folder of exported text encoders; see docs/development.md.
+HALFWISE_ENCODERS names a folder of exported text encoders, and HALFWISE_ZOO one of other models; see docs/development.md.
 """
 
 import os
@@ -38,3 +38,8 @@ def models():
 @pytest.fixture
 def encoders():
     return folder_from("HALFWISE_ENCODERS")
+
+
+@pytest.fixture
+def zoo():
+    return folder_from("HALFWISE_ZOO")

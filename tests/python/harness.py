@@ -115,13 +115,15 @@ class Workspace:
         self.job("run", *words, "--save-outputs", "outputs", **options)
         return strict_check.load_samples(self / "outputs")
 
-    def fix(self, atol, *words, measured=False, **options):
+    def fix(self, atol, *words, measured=False, original=None, **options):
         """Runs `fix`, and returns the independent judge's verdict on what it wrote, which must be a pass."""
         if options.get("device") == "cuda" and not measured:
             words = ("--gpu", "h100", *words)  # so that the plan does not depend on how busy the GPU is
         outcome = self.job("fix", "--atol", atol, "-o", "mixed.onnx", "--save-plan", "plan.json", *words, **options)
         assert outcome.status == 0, outcome.stdout
-        verdict = strict_check.judge(onnx.load(self / "model.onnx"), self.mixed(), self.samples(), atol, 1e-5)
+        verdict = strict_check.judge(
+            original or onnx.load(self / "model.onnx"), self.mixed(), self.samples(), atol, 1e-5
+        )
         assert verdict["passed"], verdict
         return verdict | {"outcome": outcome}
 
