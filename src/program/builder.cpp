@@ -44,6 +44,7 @@ Value Builder::emit(Primitive primitive, const std::vector<Value>& args, DType d
       is_static = is_static && static_[arg.id()];
     }
   }
+  if (!is_static && instruction.as<prim::Host>() != nullptr) append_new(deciders_, origins_.back());
   instructions_.push_back(std::move(instruction));
   static_.push_back(is_static);
   return {this, size() - 1};

@@ -22,9 +22,10 @@ std::string notes_text(const Execution::Notes& notes) {
     text +=
         "The engine was not tuned for this GPU and release, so that was done first; build it here to save the wait.\n";
   if (!notes.cpu_nodes.empty()) {
-    text +=
-        fmt::format("On the CPU, because a shape or the path depends on the data: {}. A time leaves that work out.\n",
-                    some_of(notes.cpu_nodes, 5));
+    text += fmt::format(
+        "On the CPU, for want of a GPU kernel or because a shape or the path depends on the data: {}. A time leaves "
+        "out the work on shapes and paths.\n",
+        some_of(notes.cpu_nodes, 5));
   }
   return text;
 }

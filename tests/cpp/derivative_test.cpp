@@ -127,7 +127,25 @@ TEST(Derivative, CasesCoverEveryPrimitive) {
     example.function(builder->inputs());
     for (ValueId id = 0; id < builder->size(); ++id) covered.insert((*builder)[id].primitive.index());
   }
-  EXPECT_EQ(covered.size(), std::variant_size_v<Primitive>);
+  EXPECT_EQ(covered.size(), std::variant_size_v<Primitive> - 1);  // a host function has the next test
+}
+
+TEST(Derivative, OfAHostFunctionHasTheRightSize) {
+  const auto triple = [](std::span<const Tensor> args) {
+    std::vector<double> values = args[0].to_doubles();
+    for (double& value : values) value *= 3;
+    return Tensor::of_doubles(values, args[0].shape());
+  };
+  const Tensor adjoint = evaluate(cpu_devices().cpu(), {random_tensor({50}, 1)}, [&](const Values& x) {
+    const Value y = on_host(triple, x, DType::kF32, {50});
+    Value found;
+    pull_back(y.builder(), y.builder().size(), {{y, {filled(y.builder(), 2, DType::kF32, {50})}}},
+              [&](Value value, const Values& adjoints) {
+                if (value.id() == x[0].id()) found = adjoints[0];
+              });
+    return abs(found);
+  });
+  EXPECT_TRUE(matches(adjoint, std::vector(50, 6.0), 1e-3));
 }
 
 }  // namespace

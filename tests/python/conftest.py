@@ -2,7 +2,8 @@
 
 HALFWISE_PROGRAM names the program; by default it is the `halfwise` on the path.
 HALFWISE_MODELS names a folder of models, each a folder with model.onnx, samples/ and unseen/.
-HALFWISE_ENCODERS names a folder of exported text encoders, and HALFWISE_ZOO one of other models; see docs/development.md.
+HALFWISE_ENCODERS names a folder of exported text encoders, and HALFWISE_ZOO one of other models.
+See docs/development.md.
 """
 
 import os

@@ -14,7 +14,8 @@ import onnx
 import onnx_cases
 from harness import ROOT, Workspace, gpu_absence
 
-FLOATS = {onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16, onnx.TensorProto.DOUBLE}
+# The host computes these. For other operators, it at most reads a value that decides a shape or a branch.
+ON_HOST = {"BitCast", "Compress", "NonMaxSuppression", "NonZero", "Pack", "Unique", "Unpack"}
 
 
 def result_on(work, case, device):
@@ -25,18 +26,21 @@ def result_on(work, case, device):
         onnx_cases.check(case, np.load(work / "y.npz"))
     except onnx_cases.WrongValuesError:
         return "differs"
-    return "host" if outcome.report.get("cpu_nodes") else "passes"
+    if device == "cuda" and ON_HOST & {op[1:] for op in onnx_cases.operators_of(case.model.graph)}:
+        return "host"
+    return "reads" if outcome.report.get("cpu_nodes") else "passes"
 
 
 def results_of(case):
-    """On the CPU, on the GPU, and whether `explain` takes floats back from its outputs to its inputs."""
     with tempfile.TemporaryDirectory() as folder:
-        work = Workspace(Path(folder))
-        cpu, gpu = (result_on(work, case, device) for device in ("cpu", "cuda"))
-        sides = (case.model.graph.input, case.model.graph.output)
-        smooth = all(any(port.type.tensor_type.elem_type in FLOATS for port in ports) for ports in sides)
-        explained = smooth and work.call("explain", "model.onnx", "--inputs", "samples", "--device", "cpu").status < 2
-    return cpu, gpu, explained
+        return [result_on(Workspace(Path(folder)), case, device) for device in ("cpu", "cuda")]
+
+
+def has_derivative(op):
+    """Every primitive has one, so this is whether floats can pass through the operator."""
+    schema = onnx.defs.get_schema(op)
+    takes, gives = (any("(float)" in str(port.types) for port in ports) for ports in (schema.inputs, schema.outputs))
+    return gives and (takes or op == "If")
 
 
 def table(cases, results):
@@ -48,15 +52,15 @@ def table(cases, results):
     lines = ["| Operator | Cases | CPU | GPU | Derivative |", "|---|---|---|---|---|"]
     for op, found in sorted(rows.items()):
         cpu, gpu = (Counter(result[side] for result in found) for side in (0, 1))
-        on_gpu = f"{gpu['passes']}" + (f", and {gpu['host']} with the host" if gpu["host"] else "")
-        lines.append(
-            f"| {op} | {len(found)} | {cpu['passes']} | {on_gpu} | {'yes' if any(r[2] for r in found) else ''} |"
-        )
+        on_gpu = f"{gpu['host']}, on the host" if gpu["host"] else gpu["passes"] + gpu["reads"]
+        lines.append(f"| {op} | {len(found)} | {cpu['passes']} | {on_gpu} | {'yes' if has_derivative(op) else ''} |")
     cpu, gpu = (Counter(result[side] for result in results) for side in (0, 1))
+    own = gpu["passes"] + gpu["reads"]
     summary = (
         f"Of the {len(cases):,} cases of onnx {onnx.__version__}, {cpu['passes']:,} ({cpu['passes'] / len(cases):.1%}) "
-        f"pass on the CPU with no fallback.\nOn the GPU, {gpu['passes']:,} ({gpu['passes'] / len(cases):.1%}) pass on "
-        f"its own kernels alone, and {gpu['host']} more with the host's help."
+        f"pass on the CPU with no fallback. On the GPU, {own:,} ({own / len(cases):.1%}) pass with its\nown kernels, "
+        f"and {gpu['host']} more with a node on the host. In {gpu['reads']} of the former, the host reads a value that "
+        "decides a shape or a\nbranch, such as the sizes that a case feeds to Reshape as an input."
     )
     return "\n".join([summary, "", *lines])
 

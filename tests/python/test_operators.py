@@ -42,7 +42,8 @@ def sequence_in_a_loop():
         rows = SplitToSequence(x)
         count = SequenceLength(rows)
         none = SequenceEmpty()
-        all = Loop(count, "", none) <body = b (int64 i, bool go, seq(float[1,4]) so_far) => (bool on, seq(float[1,4]) more) {
+        all = Loop(count, "", none) <body = b (int64 i, bool go, seq(float[1,4]) so_far)
+            => (bool on, seq(float[1,4]) more) {
             on = Identity(go)
             row = SequenceAt(rows, i)
             grown = Exp(row)
@@ -128,4 +129,4 @@ def test_fix_keeps_sequences_valid(work):
     body += " less = SequenceErase(more, first) t = ConcatFromSequence<axis=1>(less)"
     model = between_products(body, half=np.int64(128), last=np.int64(-1), first=np.int64(0))
     work.put(model, [{"x": normal(128, 256)}])
-    assert work.fix(0.02)["casts"] > 0
+    assert work.fix(0.02)["half_macs"] > 0
