@@ -77,6 +77,10 @@ class Weigher {
       : reference_(reference), model_(model), graph_(model.graph), format_(format) {}
 
   void weigh(std::span<WeightRisk*> risks) {
+    constexpr int64_t kMostCopied = 1 << 28;  // elements
+    int64_t elements = 0;
+    for (const WeightRisk* risk : risks) elements += risk->census.elements;
+    if (elements > kMostCopied && risks.size() > 1) return weigh_halves(risks);
     std::map<std::string, Tensor> changed;
     for (const WeightRisk* risk : risks) {
       Tensor tensor = with_tiny_values_rounded(*risk);
@@ -100,11 +104,15 @@ class Weigher {
       risks[0]->fails_alone = excess > 1;
       return;
     }
+    weigh_halves(risks);
+  }
+
+ private:
+  void weigh_halves(std::span<WeightRisk*> risks) {
     weigh(risks.first(risks.size() / 2));
     weigh(risks.subspan(risks.size() / 2));
   }
 
- private:
   [[nodiscard]] Tensor with_tiny_values_rounded(const WeightRisk& risk) const {
     const Weight& weight = *graph_.weight(risk.name);
     return mapped(weight.tensor, risk.folded ? folded_scales(graph_, weight) : std::vector{1.0},

@@ -1,3 +1,5 @@
+#include <google/protobuf/io/zero_copy_stream_impl_lite.h>
+
 #include <algorithm>
 
 #include "graph/onnx_file.h"
@@ -131,7 +133,34 @@ size_t weight_bytes(const Model& model) {
   return bytes;
 }
 
-std::string serialize(const Model& model, GraphWriter writer) {
+/// Lets protobuf write to the file, with no copy of the whole message.
+class FileStream : public google::protobuf::io::CopyingOutputStream {
+ public:
+  explicit FileStream(PendingFile& file) : file_(file) {}
+
+  bool Write(const void* bytes, int size) override {
+    try {
+      if (!failure_) file_.write({static_cast<const char*>(bytes), static_cast<size_t>(size)});
+    } catch (const InputError&) {
+      failure_ = std::current_exception();
+    }
+    return !failure_;
+  }
+
+  void write_all(const onnx::ModelProto& proto) {
+    constexpr int kBlock = 1 << 20;
+    google::protobuf::io::CopyingOutputStreamAdaptor stream(this, kBlock);
+    const bool whole = proto.SerializeToZeroCopyStream(&stream) && stream.Flush();
+    if (failure_) std::rethrow_exception(failure_);
+    if (!whole) throw InternalError("the model does not fit into one protobuf message");
+  }
+
+ private:
+  PendingFile& file_;
+  std::exception_ptr failure_;
+};
+
+onnx::ModelProto proto_of(const Model& model, GraphWriter writer) {
   onnx::ModelProto proto;
   proto.ParseFromString(model.extras);
   constexpr int64_t kWeightsNeedNotBeInputs = 4;
@@ -142,9 +171,7 @@ std::string serialize(const Model& model, GraphWriter writer) {
     opset.set_version(version);
   }
   writer.write(model.graph, *proto.mutable_graph());
-  std::string bytes;
-  if (!proto.SerializeToString(&bytes)) throw InternalError("the model does not fit into one protobuf message");
-  return bytes;
+  return proto;
 }
 
 }  // namespace
@@ -154,7 +181,7 @@ void save_model(const Model& model, const std::filesystem::path& path, size_t mo
   std::optional<PendingFile> data;
   if (weight_bytes(model) > most_inline_bytes) data.emplace(path.parent_path() / location);
   PendingFile file(path);
-  file.write(serialize(model, GraphWriter(data ? &*data : nullptr, location)));
+  FileStream(file).write_all(proto_of(model, GraphWriter(data ? &*data : nullptr, location)));
   if (data) data->commit();
   file.commit();
 }
@@ -165,7 +192,10 @@ std::string serialize_model(const Model& model) {
         "the weights take {} MiB, and an engine holds up to {}; give the ONNX file itself to `run` and `bench`",
         weight_bytes(model) >> 20, kMostInlineBytes >> 20);
   }
-  return serialize(model, GraphWriter(nullptr, ""));
+  std::string bytes;
+  if (!proto_of(model, GraphWriter(nullptr, "")).SerializeToString(&bytes))
+    throw InternalError("the model does not fit into one protobuf message");
+  return bytes;
 }
 
 }  // namespace halfwise

@@ -1,6 +1,7 @@
 #include "program/builder.h"
 
 #include <algorithm>
+#include <queue>
 #include <utility>
 
 #include "tensor/error.h"
@@ -67,31 +68,36 @@ int64_t Builder::multiply_adds(ValueId begin, ValueId end) const {
 }
 
 Program Builder::extract(const std::vector<ValueId>& roots, const std::unordered_map<ValueId, Tensor>& given) const {
-  std::unordered_map<ValueId, ValueId> renumbered;
+  // Largest first, so that the copies of a value leave the heap together.
+  std::priority_queue<ValueId> wanted(roots.begin(), roots.end());
   std::vector<ValueId> needed;
-  const auto need = [&](ValueId id) {
-    if (renumbered.emplace(id, 0).second) needed.push_back(id);
-  };
-  std::ranges::for_each(roots, need);
-  for (size_t next = 0; next < needed.size(); ++next) {  // NOLINT(modernize-loop-convert): the loop appends
-    if (!given.contains(needed[next])) std::ranges::for_each(instructions_[needed[next]].args, need);
+  while (!wanted.empty()) {
+    const ValueId id = wanted.top();
+    wanted.pop();
+    if (!needed.empty() && needed.back() == id) continue;
+    needed.push_back(id);
+    if (given.contains(id)) continue;
+    for (const ValueId arg : instructions_[id].args) wanted.push(arg);
   }
-  std::ranges::sort(needed);
+  std::ranges::reverse(needed);
+  const auto renumbered = [&](ValueId id) {
+    return static_cast<ValueId>(std::ranges::lower_bound(needed, id) - needed.begin());
+  };
 
   Program program;
+  program.instructions.reserve(needed.size());
   int last_origin = 0;
   for (const ValueId id : needed) {
-    renumbered[id] = program.size();
     Instruction& copy = program.instructions.emplace_back(instructions_[id]);
     if (const auto found = given.find(id); found != given.end()) {
       copy.primitive = prim::Constant{found->second};
       copy.args.clear();
     }
-    for (ValueId& arg : copy.args) arg = renumbered[arg];
+    for (ValueId& arg : copy.args) arg = renumbered(arg);
     if (copy.origin != last_origin) program.origins.push_back(origins_[copy.origin]);
     last_origin = std::exchange(copy.origin, static_cast<int>(program.origins.size()) - 1);
   }
-  for (const ValueId root : roots) program.outputs.push_back(renumbered[root]);
+  for (const ValueId root : roots) program.outputs.push_back(renumbered(root));
   return program;
 }
 

@@ -33,6 +33,9 @@ Value matmul_of_bytes(Value a, Value b) {
   return total;
 }
 
+/// An operand of a product in `type`. Where it may stay narrower, that saves a wide copy of every weight.
+Value as_factor(Value x, DType type) { return x.builder().has_half_sum_products() ? fit(x, type) : cast(x, type); }
+
 void check_geometry(Value x, Value weights, const ConvGeometry& geometry) {
   const auto axes = static_cast<size_t>(std::max<int64_t>(x.rank() - 2, 0));
   if (axes < 1 || axes > 3 || weights.rank() != x.rank() || weights.size() == 0) {
@@ -95,8 +98,8 @@ Value matmul(Value a, Value b) {
       broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const bool one_matrix = element_count(b.shape(), 0, b.rank() - 2) == 1;
   const Value left = broadcast(cast(a, type), with_matrix(batch, a.size(-2), a.size(-1)));
-  const Value right = one_matrix ? reshape(cast(b, type), {b.size(-2), b.size(-1)})
-                                 : broadcast(cast(b, type), with_matrix(batch, b.size(-2), b.size(-1)));
+  const Value right = one_matrix ? reshape(as_factor(b, type), {b.size(-2), b.size(-1)})
+                                 : broadcast(as_factor(b, type), with_matrix(batch, b.size(-2), b.size(-1)));
   return a.builder().emit(prim::MatMul{half_sums}, {left, right}, DType::kF32,
                           with_matrix(batch, a.size(-2), b.size(-1)));
 }
@@ -125,7 +128,7 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
     return bias ? product + along(bias, 1, x.rank()) : product;
   }
   if (bias) type = common_type(type, bias.dtype());
-  std::vector<Value> args = {cast(x, type), cast(weights, type)};
+  std::vector<Value> args = {cast(x, type), as_factor(weights, type)};
   if (bias) args.push_back(cast(bias, type));
   return x.builder().emit(prim::Conv{std::move(geometry), half_sums}, args, DType::kF32, shape);
 }
@@ -142,7 +145,7 @@ Value conv_transpose(Value y, Value weights, ConvGeometry geometry, Dims sizes) 
   sizes.insert(sizes.begin(), {y.size(0), weights.size(1) * geometry.groups});
   const DType type = common_type(y.dtype(), weights.dtype());
   if (widened(type) != DType::kF32) return conv_transpose_by_patches(y, weights, std::move(geometry), sizes);
-  const std::vector<Value> args = {cast(y, type), cast(weights, type)};
+  const std::vector<Value> args = {cast(y, type), as_factor(weights, type)};
   return y.builder().emit(prim::ConvTranspose{std::move(geometry)}, args, DType::kF32, std::move(sizes));
 }
 

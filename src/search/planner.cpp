@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 #include <unordered_set>
 #include <utility>
 
@@ -261,11 +262,14 @@ Candidate Planner::within(double price, int effort) const {
         prices[when.narrow] += amount;
     }
     // A quarter of what is over at a time, which leaves the cut to choose what goes with it.
-    for (double removed = 0; removed < (over.price - price) / 4;) {
-      const auto dearest = std::ranges::max_element(prices);
-      if (*dearest == 0) break;
-      pinned[dearest - prices.begin()] = true;
-      removed += std::exchange(*dearest, 0);
+    std::vector<int> order(vertices_);
+    std::iota(order.begin(), order.end(), 0);
+    std::ranges::stable_sort(order, std::greater{}, [&](int vertex) { return prices[vertex]; });
+    double removed = 0;
+    for (const int dearest : order) {
+      if (removed >= (over.price - price) / 4 || prices[dearest] == 0) break;
+      pinned[dearest] = true;
+      removed += prices[dearest];
     }
   }
   return best;
