@@ -28,6 +28,7 @@ endif()
 include(cmake/dependencies.cmake)
 include(cmake/onnx.cmake)
 include(cmake/cuda.cmake)
+include(cmake/embed.cmake)
 add_subdirectory(src)
 
 if(HALFWISE_TESTS)

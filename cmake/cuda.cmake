@@ -17,20 +17,3 @@ if(HALFWISE_CUDA)
   endforeach()
   list(REMOVE_DUPLICATES cuda_includes)
 endif()
-
-# Makes the text of each FOLDER/NAME.cuh, which is compiled at run time, the constant kernels::NAME in kernels/NAME.h.
-function(halfwise_embed_kernels target folder)
-  file(GLOB files CONFIGURE_DEPENDS ${folder}/*.cuh)
-  set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${files})
-  foreach(file ${files})
-    cmake_path(GET file STEM name)
-    file(READ ${file} text)
-    file(CONFIGURE OUTPUT ${PROJECT_BINARY_DIR}/embedded/kernels/${name}.h @ONLY CONTENT [[#pragma once
-#include <string_view>
-namespace halfwise::cuda::kernels {
-constexpr std::string_view @name@ = R"cuda(@text@)cuda";
-}
-]])
-  endforeach()
-  target_include_directories(${target} SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/embedded)
-endfunction()

@@ -17,6 +17,7 @@ function(halfwise_find_library name header)
 endfunction()
 halfwise_find_library(dnnl oneapi/dnnl/dnnl.hpp)
 halfwise_find_library(zip zip.h)
+halfwise_find_library(stb stb/stb_image.h)
 find_path(xxhash_INCLUDE_DIR xxhash.h REQUIRED)  # used as a header alone
 
 # Python is needed only while building, for the packages that hold ONNX's schema and NVIDIA's headers.

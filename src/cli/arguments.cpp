@@ -1,9 +1,12 @@
 #include "cli/arguments.h"
 
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <cmath>
 
 #include "cli/criteria_flags.h"
+#include "cli/sample_flags.h"
+#include "cli/version.h"
 
 namespace halfwise {
 namespace {
@@ -12,7 +15,7 @@ namespace {
 struct Typed {
   std::string model;
   std::string other;
-  std::string inputs;
+  SampleFlags samples;
   std::string output;
   std::string json;
   std::string precision;
@@ -32,8 +35,14 @@ struct Typed {
   bool no_repair = false;
   bool exact = false;
   bool profile = false;
-  std::string shapes;
-  std::vector<std::string> value_ranges;
+  std::string html;
+  std::string load_outputs;
+  std::string layer_info;
+  std::string bundle;
+  RuntimeChoice runtime;
+  std::vector<std::string> input_types;
+  bool validate = false;
+  bool dump_outputs = false;
   std::vector<std::string> custom_ops;
   RangeFlags range;
   FixOptions fix;
@@ -48,16 +57,6 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("model", typed.model, takes_engines ? "The ONNX file, or an engine" : "The ONNX file")
       ->required()
       ->type_name("MODEL");
-  command
-      .add_option("--inputs", typed.inputs,
-                  "An .npz file keyed by input name, or a folder of them; random data by default")
-      ->type_name("PATH");
-  if (command.get_name() != "build")
-    command.add_option("--shapes", typed.shapes, "The shapes of generated inputs, as in image:1x3x224x224")
-        ->type_name("SHAPES");
-  command.add_option("--val-range", typed.value_ranges, "The values of generated inputs, as in [0,1] or image:[0,255]")
-      ->allow_extra_args(false)
-      ->type_name("RANGE");
   command.add_option("--custom-ops", typed.custom_ops, "A library of operators for ONNX Runtime")
       ->allow_extra_args(false)
       ->type_name("LIB");
@@ -66,9 +65,12 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
       ->type_name("NAME");
   command.add_flag("--exact", typed.exact,
                    "On a GPU, make every rounding and fuse less; fix, explain and compare do so anyway");
-  command.add_option("--device", typed.device, "auto (a GPU if there is one), cpu or cuda")->type_name("NAME");
+  command.add_option("--device", typed.device, "auto (a GPU if there is one), cpu, cuda, or a GPU's number")
+      ->type_name("NAME");
   command.add_option("--threads", typed.threads, "CPU threads; all cores by default")->type_name("N");
   command.add_option("--json", typed.json, "Also write the result as JSON")->type_name("FILE");
+  command.add_option("--html", typed.html, "Also write it as one page to look at")->type_name("FILE");
+  add_sample_flags(command, typed.samples);
   return command;
 }
 
@@ -121,7 +123,7 @@ void add_fix_options(CLI::App& command, Typed& typed) {
   safety.add("--margin", fix.margin, "X", "The factor to stay below the limit by; by default from the samples' spread");
   safety.add("--headroom", fix.headroom, "X", "The factor to stay below overflow by; 2 by default");
   safety.add("--maxShapes", fix.max_shapes, "SHAPES", "Also hold at these shapes, as in image:1x3x1024x1024");
-  safety.add("--observed", typed.observed, "PATH", "A deployment's outputs, to size the margin by");
+  safety.add("--observed,--load-outputs", typed.observed, "PATH", "A deployment's outputs, to size the margin by");
   safety.add("--observed-model", typed.observed_model, "FILE",
              "The file that gave them; by default MODEL in plain --precision");
   safety.add("--check", typed.check, "COMMAND", "A shell command that must pass too, with {model} for the file");
@@ -145,7 +147,9 @@ void add_commands(CLI::App& app, Typed& typed) {
 
   CLI::App& explain = add_command(app, typed, "explain", "Name the causes of the error in FP16",
                                   "model.onnx --inputs samples/ --atol 0.01");
-  explain.add_option("--observed", typed.observed, "A deployment's outputs, as `run --save-outputs` writes them")
+  explain
+      .add_option("--observed,--load-outputs", typed.observed,
+                  "A deployment's outputs: .npz, or Polygraphy's or trtexec's JSON")
       ->type_name("PATH");
   explain.add_option("--observed-inputs", typed.observed_inputs, "The inputs that the deployment really gets")
       ->type_name("PATH");
@@ -163,15 +167,33 @@ void add_commands(CLI::App& app, Typed& typed) {
                      command == &compare ? "A second ONNX file or an engine, which is run in its own types"
                                          : "A second ONNX file, which is run in its own types")
         ->type_name("OTHER");
-  for (CLI::App* command : {&fix, &explain, &compare}) add_criteria(*command, typed.criteria);
+  compare
+      .add_option("--load-outputs", typed.load_outputs,
+                  "Saved outputs to take as the reference. MODEL and OTHER may be such files too")
+      ->type_name("PATH");
+
+  CLI::App& verify =
+      add_command(app, typed, "verify", "Run a model under your own trtexec or ONNX Runtime, and judge its outputs",
+                  "model.onnx mixed.onnx --inputs samples/ --atol 0.01");
+  verify.add_option("other", typed.other, "The ONNX file to run; by default MODEL")->type_name("OTHER");
+  const Group runtime{verify, "Runtime"};
+  runtime.add("--trtexec", typed.runtime.trtexec, "PROGRAM", "By default the one on the path");
+  runtime.add("--provider", typed.runtime.provider, "NAME", "Use ONNX Runtime, as with CUDAExecutionProvider");
+  verify.add_flag("--noTF32", typed.runtime.no_tf32, "Turn off the runtime's TF32")->group(runtime.title);
+  runtime.add("--bundle", typed.bundle, "DIR", "Write a folder to run on another machine; once it has run, judge it");
+  for (CLI::App* command : {&fix, &explain, &compare, &verify}) add_criteria(*command, typed.criteria);
 
   CLI::App& run = add_command(app, typed, "run", "Run the model in its own types, or in plain --precision",
                               "mixed.onnx --inputs sample.npz --save-outputs outputs.npz");
-  run.add_option("--save-outputs", typed.output, "An .npz file, or a folder if there are several samples")
+  run.add_option("--save-outputs", typed.output,
+                 "Polygraphy's .json; or an .npz file, or a folder if there are several samples")
       ->type_name("PATH");
   run.add_option("--save-tensors", typed.save_tensors, "Save the inner tensors that match too; * is any text")
       ->allow_extra_args(false)
       ->type_name("PATTERN");
+
+  run.add_flag("--dump-outputs", typed.dump_outputs, "Print the last sample's values");
+  run.add_flag("--validate", typed.validate, "Fail if an output has NaN or an infinity");
 
   CLI::App& build = add_command(
       app, typed, "build", "Tune the model for this GPU, and save it as an engine",
@@ -179,7 +201,7 @@ void add_commands(CLI::App& app, Typed& typed) {
   build.add_option("-o,--output", typed.output, "The engine to write")->required()->type_name("FILE");
   const Group range{build, "Shapes, as in image:1x3x224x224,mask:1x224 (by default those of --inputs)"};
   range.add("--minShapes", typed.range.least, "SHAPES", "The smallest that the engine serves");
-  range.add("--optShapes,--shapes", typed.shapes, "SHAPES", "Those to tune for");
+  range.add("--optShapes,--shapes", typed.samples.shapes, "SHAPES", "Those to tune for");
   range.add("--maxShapes", typed.range.most, "SHAPES", "The largest");
 
   CLI::App& bench =
@@ -191,6 +213,22 @@ void add_commands(CLI::App& app, Typed& typed) {
       add_command(app, typed, "inspect", "Show the inputs, outputs, types, casts and weights at risk", "model.onnx");
   inspect.add_option("--tensor", typed.tensor, "Show one tensor's range and error on --inputs instead")
       ->type_name("NAME");
+  inspect
+      .add_option("--layer-info", typed.layer_info,
+                  "List the nodes that TensorRT ran in another precision, by trtexec's --exportLayerInfo")
+      ->type_name("FILE");
+  inspect.add_option("--plan", typed.plan, "For --layer-info, the plan whose types were asked for")->type_name("FILE");
+
+  for (CLI::App* command : {&explain, &compare, &run, &build, &bench}) {
+    const Group choices{*command, "Changes to plain --precision"};
+    choices.add("--keep-fp32", typed.fix.overrides.keep_fp32, "PATTERN",
+                "An operator, a name with *, or both: 'Softmax:/decoder/*'");
+    choices.add("--force-low", typed.fix.overrides.force_low, "PATTERN", "Likewise, for nodes that must be 16-bit");
+    choices.add("--input-types", typed.input_types, "TYPES",
+                "How the inputs arrive, in order or one for all, as in fp16,int32");
+    command->get_option("--input-types")->delimiter(',');
+  }
+  fix.add_option("--input-types", typed.input_types)->group("");
 }
 
 bool names_both(const std::string& precision) { return precision == "fp16,bf16" || precision == "bf16,fp16"; }
@@ -223,28 +261,59 @@ std::optional<Precision> precision_named(const std::string& name) {
   throw InputError("this version of halfwise has no --precision '{}'; use fp16, bf16 or tf32", name);
 }
 
-DeviceChoice device_named(const std::string& name) {
-  if (name == "auto") return DeviceChoice::kAuto;
-  if (name == "cpu") return DeviceChoice::kCpu;
-  if (name == "cuda") return DeviceChoice::kCuda;
-  throw InputError("there is no --device '{}'; use auto, cpu or cuda", name);
+/// Of "1" or "cuda:1".
+std::optional<int> gpu_number_in(std::string_view name) {
+  if (name.starts_with("cuda:")) name.remove_prefix(name.find(':') + 1);
+  int number = -1;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  return end == name.data() + name.size() && number >= 0 ? std::optional(number) : std::nullopt;
 }
 
-void check_sample_flags(const Typed& typed, const std::string& command) {
-  if (typed.inputs.empty()) {
-    if (!typed.observed.empty() || !typed.criteria.labels.empty() ||
-        (command == "fix" && typed.check.find("{inputs}") != std::string::npos))
-      throw InputError(
-          "--observed, --labels and a --check with {{inputs}} belong to real samples; give those as --inputs");
-  } else if (!typed.value_ranges.empty() || (!typed.shapes.empty() && command != "build" && command != "bench")) {
-    throw InputError("--shapes and --val-range describe generated samples; leave them out, or leave out --inputs");
+DeviceChoice device_named(const std::string& name) {
+  if (name == "auto" || name == "0") return DeviceChoice::kAuto;
+  if (name == "cpu") return DeviceChoice::kCpu;
+  if (name == "cuda" || gpu_number_in(name)) return DeviceChoice::kCuda;
+  throw InputError("there is no --device '{}'; use auto, cpu or cuda, or a GPU's number", name);
+}
+
+void check_combinations(const Typed& typed, const std::string& command) {
+  const bool needs_samples = !typed.observed.empty() || !typed.load_outputs.empty() ||
+                             (!typed.criteria.labels.empty() && !names_arrays(typed.model)) ||
+                             (command == "fix" && typed.check.find("{inputs}") != std::string::npos);
+  if (typed.samples.are_generated() && needs_samples)
+    throw InputError(
+        "--observed, --load-outputs, --labels and a --check with {{inputs}} belong to real samples; give those as "
+        "--inputs");
+  if (!typed.load_outputs.empty() && !typed.other.empty())
+    throw InputError("--load-outputs is the reference for one model; leave out the other");
+  if (command == "inspect" && !typed.plan.empty() && typed.layer_info.empty())
+    throw InputError("inspect reads --plan for --layer-info; give that too");
+  if (command == "fix" && !typed.input_types.empty())
+    throw InputError(
+        "the model that fix writes keeps its input types; leave out --input-types or --inputIOFormats, and feed it as "
+        "the original");
+}
+
+PlainChoices plain_choices(const Typed& typed, const std::string& command) {
+  if (command == "fix") return {};
+  PlainChoices choices{typed.fix.overrides, {}};
+  const std::string half = typed.precision == "bf16" ? "bf16" : "fp16";
+  for (const std::string& type : typed.input_types) {
+    if (type != half && type != "fp32" && type != "bool" && type.find("int") == std::string::npos)
+      throw InputError("--input-types has '{}'; use fp32, {} as --precision has it, or the input's own integer type",
+                       type, half);
+    choices.half_inputs.push_back(type == half);
   }
+  if (!choices.empty() && typed.precision.empty() && command != "explain" &&
+      (command != "compare" || !typed.load_outputs.empty()))
+    throw InputError("--keep-fp32, --force-low and --input-types change a plain precision; add --precision fp16");
+  return choices;
 }
 
 Arguments checked(const Typed& typed, const std::string& command) {
   if (command == "explain" && !typed.check.empty() && typed.repro.empty())
     throw InputError("explain uses --check to shrink the model; add --repro DIR");
-  check_sample_flags(typed, command);
+  check_combinations(typed, command);
   if (typed.accumulate != "fp32" && typed.accumulate != "fp16")
     throw InputError("there is no --accumulate '{}'; use fp32 or fp16", typed.accumulate);
   constexpr int kMostThreads = 1024;
@@ -252,15 +321,15 @@ Arguments checked(const Typed& typed, const std::string& command) {
     throw InputError("--threads is {}; give a number from 1 to {}, or leave it out", typed.threads, kMostThreads);
   }
   JobOptions job{typed.model,
-                 typed.inputs,
+                 {},
                  checked(typed.criteria),
                  precision_named(command == "fix" && names_both(typed.precision) ? "fp16" : typed.precision),
                  typed.accumulate == "fp16",
                  device_named(typed.device),
                  typed.threads};
   job.exact = typed.exact;
-  job.shapes = typed.shapes;
-  job.value_ranges = typed.value_ranges;
+  job.choices = plain_choices(typed, command);
+  apply_sample_flags(typed.samples, job);
   return {command,
           std::move(job),
           typed.other,
@@ -274,7 +343,15 @@ Arguments checked(const Typed& typed, const std::string& command) {
           typed.tensor,
           typed.range,
           typed.profile,
-          typed.custom_ops};
+          typed.custom_ops,
+          typed.html,
+          typed.load_outputs,
+          typed.layer_info,
+          typed.samples.script,
+          gpu_number_in(typed.device),
+          {typed.runtime, typed.bundle},
+          typed.validate,
+          typed.dump_outputs};
 }
 
 }  // namespace
@@ -282,7 +359,7 @@ Arguments checked(const Typed& typed, const std::string& command) {
 std::optional<Arguments> parse_arguments(std::vector<std::string> words) {
   Typed typed;
   CLI::App app("Finds why an ONNX model fails in FP16, and writes a mixed-precision model that passes.", "halfwise");
-  app.set_version_flag("--version", "halfwise " HALFWISE_VERSION);
+  app.set_version_flag("--version", version_text, "Show the version, and the back ends that were found");
   app.footer("Exit status: 0 within the tolerance, 1 not within it, 2 bad usage or input, 3 a fault in halfwise.");
   app.require_subcommand(0, 1);
 

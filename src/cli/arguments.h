@@ -7,6 +7,7 @@
 
 #include "compare/build.h"
 #include "explain/explain.h"
+#include "explain/verify.h"
 #include "search/fix.h"
 
 namespace halfwise {
@@ -26,6 +27,14 @@ struct Arguments {
   RangeFlags range;
   bool profile = false;
   std::vector<std::string> custom_ops;
+  std::filesystem::path html = {};
+  std::filesystem::path load_outputs = {};
+  std::filesystem::path layer_info = {};
+  std::string loader_script = {};
+  std::optional<int> gpu_number = {};
+  VerifyOptions verify = {};
+  bool validate = false;
+  bool dump_outputs = false;
 };
 
 /// Nothing if the help or the version was asked for, and has been printed. Throws InputError on bad usage.

@@ -150,7 +150,8 @@ Criteria checked(const CriteriaFlags& flags) {
 }
 
 std::vector<std::string> with_flags_repeated(const std::vector<std::string>& words) {
-  constexpr std::array kFlags = {"--atol", "--rtol", "--error-quantile", "--val-range", "--check-error-stat"};
+  constexpr std::array kFlags = {"--atol", "--rtol", "--error-quantile",  "--val-range",
+                                 "--mean", "--std",  "--check-error-stat"};
   std::vector<std::string> result;
   for (const std::string& word : words) {
     const std::string flag = result.size() >= 2 ? result[result.size() - 2] : "";
@@ -158,7 +159,8 @@ std::vector<std::string> with_flags_repeated(const std::vector<std::string>& wor
     const bool is_value = flag == kFlags.back()   ? std::ranges::count(kStatisticNames, value) > 0
                           : flag == "--val-range" ? word.ends_with(']')
                                                   : number_in(value).has_value();
-    if (std::ranges::count(kFlags, flag) > 0 && is_value && !word.starts_with('-')) result.push_back(flag);
+    if (std::ranges::count(kFlags, flag) > 0 && is_value && (!word.starts_with('-') || flag == "--mean"))
+      result.push_back(flag);
     result.push_back(word);
   }
   return result;

@@ -7,7 +7,6 @@
 #include "rewrite/retype.h"
 #include "rewrite/widen.h"
 #include "runtime/tuning.h"
-#include "samples/npz.h"
 #include "tensor/files.h"
 #include "tensor/words.h"
 
@@ -27,22 +26,7 @@ void summarize(const Tensor& tensor, RunResult::Output& summary) {
   }
 }
 
-bool same_file(const fs::path& left, const fs::path& right) {
-  std::error_code missing;
-  return fs::equivalent(left, right, missing);
-}
-
 }  // namespace
-
-Model in_precision(const Model& model, const Model& wide, Precision precision) {
-  if (precision == Precision::kTf32) return model;
-  Retyper retyper(wide, model.graph, dtype_of(precision));
-  return retyper.apply(retyper.plain_plan());
-}
-
-std::string plain(Precision precision) {
-  return precision == Precision::kTf32 ? "TF32" : fmt::format("plain {}", name_of(precision));
-}
 
 Model exposing(Model model, const std::vector<std::string>& tensors) {
   const Types types = infer_types(model);
@@ -70,17 +54,8 @@ std::vector<std::string> tensors_matching(const Graph& graph, const std::vector<
   return found;
 }
 
-void check_destination(const JobOptions& options, const fs::path& output) {
-  const bool among_samples =
-      output.extension() == ".npz" && same_file(fs::absolute(output).parent_path(), options.inputs);
-  if (same_file(output, options.model) || same_file(output, options.inputs) || among_samples) {
-    throw InputError("'{}' is among the files that this command reads; write to another path", output.string());
-  }
-  check_writable(output);
-}
-
 Comparison compare(const JobOptions& options, const fs::path& other) {
-  if (!other.empty() && options.precision && options.precision != Precision::kTf32) {
+  if (!other.empty() && ((options.precision && options.precision != Precision::kTf32) || !options.choices.empty())) {
     throw InputError("'{}' is run in its own types; leave out --precision, or leave out the second model",
                      other.string());
   }
@@ -100,47 +75,48 @@ Comparison compare(const JobOptions& options, const fs::path& other) {
   }
   Reference reference(job);
   const Precision precision = options.precision.value_or(Precision::kFp16);
-  if (!typed) typed = in_precision(job.model, reference.model(), precision);
-  const std::string subject = other.empty() ? plain(precision) : other.string();
+  if (!typed) typed = in_precision(job.model, reference.model(), precision, options.choices);
+  const std::string subject = other.empty() ? plain(precision, options.choices) : other.string();
   return {subject, reference.judge(std::move(*typed), {subject, numerics})};
 }
 
-RunResult run(const JobOptions& options, const fs::path& destination, const std::vector<std::string>& patterns) {
+bool RunResult::passed() const {
+  return !validates || std::ranges::all_of(outputs, [](const Output& output) { return output.non_finite == 0; });
+}
+
+RunResult run(const JobOptions& options, const fs::path& destination, const std::vector<std::string>& patterns,
+              bool dumps) {
   if (!patterns.empty() && destination.empty())
     throw InputError("--save-tensors needs a place to save to; add --save-outputs PATH");
   Job job(options, Job::Needs::kSamples);
-  const bool to_folder = !destination.empty() && (job.samples.size() > 1 || fs::is_directory(destination));
-  if (!destination.empty() && (!to_folder || same_file(destination, options.inputs)))
+  std::error_code missing;
+  const bool to_folder =
+      fs::is_directory(destination, missing) || (job.samples.size() > 1 && !has_extension(destination, {".json"}));
+  if (!destination.empty() && (!to_folder || fs::equivalent(destination, options.inputs, missing)))
     check_destination(options, destination);
 
   Execution execution(job, tensors_matching(job.model.graph, patterns));
   Runner& runner = execution.runner;
   RunResult result{execution.subject, job.coverage(job.samples, execution.numerics), {}, destination, {}};
-  std::vector<std::vector<NamedTensor>> saved;
+  std::vector<ArraySet> saved;
   for (const Sample& sample : job.samples) {
     options.progress(fmt::format("sample {} of {}", saved.size() + 1, job.samples.size()));
     const std::vector<Tensor> outputs = run_sample(runner, sample);
-    saved.emplace_back();
+    saved.push_back({sample.name, sample.name, {}});
+    result.dumped.clear();
     for (size_t index = 0; index < outputs.size(); ++index) {
       const std::string& name = runner.model().graph.outputs[index].name;
       if (saved.size() == 1) result.outputs.push_back({name, outputs[index].dtype(), outputs[index].shape(), NAN, NAN});
       summarize(outputs[index], result.outputs[index]);
-      if (!destination.empty()) saved.back().push_back({name, outputs[index]});
+      if (!destination.empty()) saved.back().arrays.push_back({name, outputs[index]});
+      if (dumps) result.dumped.push_back({name, outputs[index]});
     }
   }
 
   result.notes = execution.notes();
-  std::error_code error;
-  if (to_folder && !fs::create_directories(destination, error) && error) {
-    throw InputError("cannot make the folder '{}' for the samples' outputs: {}; choose another path",
-                     destination.string(), error.message());
-  }
-  for (size_t index = 0; index < saved.size() && !destination.empty(); ++index) {
-    const fs::path file =
-        to_folder ? destination / fs::path(job.samples[index].name).replace_extension(".npz") : destination;
-    check_destination(options, file);
-    save_npz(saved[index], file);
-  }
+  if (!destination.empty())
+    save_array_sets(saved, destination, Side::kOutputs,
+                    [&](const fs::path& file) { check_destination(options, file); });
   return result;
 }
 

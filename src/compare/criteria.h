@@ -2,6 +2,7 @@
 #pragma once
 
 #include <filesystem>
+#include <functional>
 #include <map>
 #include <optional>
 #include <string>
@@ -16,12 +17,15 @@ template <class T>
 using ByOutput = std::map<std::string, T>;
 
 struct Metric {
-  enum class Kind : uint8_t { kCosine, kPsnr, kTopK, kIou, kMap50, kMap };
+  enum class Kind : uint8_t { kCosine, kPsnr, kTopK, kIou, kMap50, kMap, kFunction };
   Kind kind = Kind::kCosine;
   int64_t k = 1;
   std::string output = {};  // empty for every output that the kind suits
   /// The score to reach or, if there are labels, the part of FP32's score to keep.
   double least = 0;
+  /// For kFunction: scores the outputs of all samples, given the reference's. Higher is better.
+  using Runs = std::vector<std::vector<NamedTensor>>;
+  std::function<double(const Runs& outputs, const Runs& reference)> function = {};
 
   /// As it is typed: "top5".
   [[nodiscard]] std::string name() const;

@@ -8,7 +8,8 @@ namespace halfwise {
 namespace {
 
 Model typed_model(const Job& job) {
-  return job.options.precision ? in_precision(job.model, widen(job.model), *job.options.precision) : job.model;
+  return job.options.precision ? in_precision(job.model, widen(job.model), *job.options.precision, job.options.choices)
+                               : job.model;
 }
 
 Numerics numerics_of(const Job& job, bool watches) {
@@ -23,7 +24,7 @@ Numerics numerics_of(const Job& job, bool watches) {
 
 Execution::Execution(Job& job, const std::vector<std::string>& watched)
     : devices(job.devices),
-      subject(job.options.precision ? plain(*job.options.precision) : job.options.model.string()),
+      subject(job.options.precision ? plain(*job.options.precision, job.options.choices) : job.options.model.string()),
       numerics(numerics_of(job, !watched.empty())),
       runner(exposing(typed_model(job), watched), job.devices, job.devices.chosen(), numerics) {
   if (!job.engine || devices.gpu() == nullptr) return;

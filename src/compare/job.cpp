@@ -7,6 +7,7 @@
 #include "ops/lowering.h"
 #include "samples/generate.h"
 #include "samples/stretch.h"
+#include "tensor/files.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -31,7 +32,7 @@ Model load_runnable_model(const std::filesystem::path& path) {
 }
 
 void JobOptions::refuse_other_types_for_engine() const {
-  if (precision || half_sums)
+  if (precision || half_sums || !choices.empty())
     throw InputError("an engine has its own types; leave out --precision and --accumulate, or build another");
 }
 
@@ -41,25 +42,63 @@ Job::Job(JobOptions given, Needs needs)
       engine(needs != Needs::kModel && is_engine_file(options.model) ? std::optional(load_engine(options.model))
                                                                      : std::nullopt),
       model(engine ? engine->model : load_runnable_model(options.model)) {
-  const std::vector<Port>& inputs = model.graph.inputs;
   if (engine) options.refuse_other_types_for_engine();
+  if (needs == Needs::kNoSamples) return;
+  samples = make_samples(needs);
+  for (size_t index = 0; engine && index < (needs == Needs::kShapes ? 1 : samples.size()); ++index)
+    engine->range.check(model.graph.inputs, shapes_of(samples[index].inputs));
+  if (options.save_inputs.empty()) return;
+  save_array_sets(as_array_sets(samples, model.graph.inputs), options.save_inputs, Side::kInputs,
+                  [this](const std::filesystem::path& file) { check_destination(options, file); });
+}
+
+Job::Job(JobOptions given, const std::vector<ArraySet>& reference)
+    : options(std::move(given)), devices(DeviceChoice::kCpu, options.threads) {
+  for (const auto& [name, tensor] : reference[0].arrays) model.graph.inputs.push_back({name, tensor.dtype()});
+  if (model.graph.inputs.empty()) throw InputError("'{}' holds no array; save the outputs again", reference[0].source);
+  model.graph.outputs = model.graph.inputs;
+  for (const ArraySet& set : reference)
+    samples.push_back({set.name, bind_inputs(set.arrays, model.graph.inputs, set.source)});
+  options.inputs = reference[0].source;
+}
+
+std::vector<Sample> Job::make_samples(Needs needs) const {
+  const std::vector<Port>& inputs = model.graph.inputs;
   if (options.inputs.empty()) {
     const std::vector<Dims> shapes = resolve_shapes(
         inputs, options.shapes, engine ? engine->range.usual : std::vector<Dims>(), needs != Needs::kShapes);
     if (engine) engine->range.check(inputs, shapes);
-    samples = generate_samples(model.graph, shapes, options.value_ranges,
-                               needs == Needs::kModel && !inputs.empty() ? kGeneratedSamples : 1);
     if (has_generated_samples() && needs != Needs::kShapes) {
       options.warn(
           "there are no --inputs, so the samples are random. Real data has other ranges and errors, so a verdict or a "
           "plan from these proves little");
     }
-    return;
+    return generate_samples(model.graph, shapes, options.value_ranges,
+                            needs == Needs::kModel && !inputs.empty() ? kGeneratedSamples : 1);
   }
-  samples = load_samples(options.inputs, inputs);
-  if (!options.shapes.empty()) samples.insert(samples.begin(), stretched(samples[0], inputs, options.shapes));
-  for (size_t index = 0; engine && index < (needs == Needs::kShapes ? 1 : samples.size()); ++index)
-    engine->range.check(inputs, shapes_of(samples[index].inputs));
+  SampleSource source{options.more_inputs, options.shapes, options.images};
+  source.paths.insert(source.paths.begin(), options.inputs);
+  const bool stretches = !options.shapes.empty() && !source.takes_shapes();
+  if (stretches && needs != Needs::kShapes)
+    throw InputError(
+        "--shapes describe generated samples, images and raw files, and these --inputs have their own; leave it out");
+  std::vector<Sample> loaded = load_samples(source, inputs);
+  if (stretches) loaded.insert(loaded.begin(), stretched(loaded[0], inputs, options.shapes));
+  return loaded;
+}
+
+void check_destination(const JobOptions& options, const std::filesystem::path& output) {
+  const auto same = [](const std::filesystem::path& left, const std::filesystem::path& right) {
+    std::error_code missing;
+    return equivalent(left, right, missing);
+  };
+  const auto reads = [&](const std::filesystem::path& inputs) {
+    return same(output, inputs) || (output.extension() == ".npz" && same(absolute(output).parent_path(), inputs));
+  };
+  if (same(output, options.model) || reads(options.inputs) || std::ranges::any_of(options.more_inputs, reads)) {
+    throw InputError("'{}' is among the files that this command reads; write to another path", output.string());
+  }
+  check_writable(output);
 }
 
 Coverage Job::coverage(const std::vector<Sample>& of, Numerics numerics) const {

@@ -6,6 +6,7 @@
 #include <string>
 
 #include "compare/verdict.h"
+#include "rewrite/overrides.h"
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
 #include "samples/samples.h"
@@ -21,6 +22,17 @@ constexpr DType dtype_of(Precision precision) { return precision == Precision::k
 
 /// Is told, in one line, what a long job is doing.
 using Progress = std::function<void(const std::string&)>;
+
+/// What the user changes in a plain precision.
+struct PlainChoices {
+  Overrides overrides;
+  /// For each input, or one for all: whether it arrives in 16 bits.
+  std::vector<bool> half_inputs;
+
+  [[nodiscard]] bool empty() const {
+    return overrides.keep_fp32.empty() && overrides.force_low.empty() && half_inputs.empty();
+  }
+};
 
 /// What every command is given.
 struct JobOptions {
@@ -38,6 +50,11 @@ struct JobOptions {
   std::vector<std::string> value_ranges = {};  // of generated samples
   std::function<void(const std::string&)> warn = [](const std::string&) {};
 
+  std::vector<std::filesystem::path> more_inputs = {};
+  ImageOptions images = {};
+  std::filesystem::path save_inputs = {};
+  PlainChoices choices = {};
+
   /// With every rounding, as a diagnosis and a search need.
   [[nodiscard]] Numerics numerics() const { return {.tf32 = precision == Precision::kTf32, .half_sums = half_sums}; }
   void refuse_other_types_for_engine() const;
@@ -46,12 +63,16 @@ struct JobOptions {
 /// A model that can be run, its samples, and the devices to run it on.
 struct Job {
   enum class Needs : uint8_t {
-    kModel,    // an ONNX file, and samples to judge it by
-    kSamples,  // an engine will do too
-    kShapes,   // and the samples' values do not matter
+    kModel,      // an ONNX file, and samples to judge it by
+    kSamples,    // an engine will do too
+    kShapes,     // and the samples' values do not matter
+    kNoSamples,  // a model or an engine alone
   };
   /// Throws InputError for whatever is wrong with any of them.
   explicit Job(JobOptions given, Needs needs = Needs::kModel);
+
+  /// A job on outputs that were saved: its model hands its inputs on, and its samples are `reference`.
+  Job(JobOptions given, const std::vector<ArraySet>& reference);
 
   [[nodiscard]] bool has_generated_samples() const { return options.inputs.empty() && !model.graph.inputs.empty(); }
   /// `of` on the chosen device.
@@ -62,7 +83,13 @@ struct Job {
   std::optional<EngineFile> engine;
   Model model;
   std::vector<Sample> samples;
+
+ private:
+  [[nodiscard]] std::vector<Sample> make_samples(Needs needs) const;
 };
+
+/// Throws InputError if `output` cannot be written, or is one of the files that the job reads.
+void check_destination(const JobOptions& options, const std::filesystem::path& output);
 
 /// Reads a model, drops what its outputs do not need, and checks that the rest can be run.
 Model load_runnable_model(const std::filesystem::path& path);

@@ -55,7 +55,7 @@ double turning_point(const std::function<bool(double)>& passes) {
 }  // namespace
 
 std::string Metric::name() const {
-  constexpr std::array kNames = {"cosine", "psnr", "top", "iou", "map50", "map"};
+  constexpr std::array kNames = {"cosine", "psnr", "top", "iou", "map50", "map", "your metric"};
   return kNames[static_cast<size_t>(kind)] + (kind == Kind::kTopK ? std::to_string(k) : "");
 }
 
@@ -71,6 +71,9 @@ Metrics::Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs refe
         if (!part->output.empty() && std::ranges::count(use.outputs, place_of(part->output)) == 0)
           use.outputs.push_back(place_of(part->output));
       }
+    } else if (metric.kind == Kind::kFunction) {
+      Use& use = uses_.emplace_back(Use{metric, std::vector<size_t>(ports.size())});
+      std::iota(use.outputs.begin(), use.outputs.end(), 0);
     } else if (!metric.output.empty()) {
       uses_.push_back({metric, {place_of(metric.output)}});
     } else {
@@ -81,7 +84,11 @@ Metrics::Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs refe
   }
   for (const Use& use : uses_) {
     const auto [value, items] = score(use, reference_);
-    if (items > 0 && value > 0) continue;
+    if (use.metric.kind == Kind::kFunction && !(value >= use.metric.least))
+      throw InputError(
+          "FP32 itself scores {} by your metric, which is below the least of {}; a higher score must be the better one",
+          value, use.metric.least);
+    if (use.metric.kind == Kind::kFunction || (items > 0 && value > 0)) continue;
     throw InputError("FP32 itself scores {} by {} on '{}', over {} items, so that metric can tell nothing; check {}",
                      items > 0 ? value : 0, use.metric.name(), names_[use.outputs[0]], items,
                      labels_.empty() ? "the samples, --score-format and --score-threshold" : "the labels");
@@ -154,6 +161,17 @@ Metrics::Score Metrics::score_detections(const Metric& metric, const Outputs& ou
 Metrics::Score Metrics::score(const Use& use, const Outputs& outputs) const {
   const Metric& metric = use.metric;
   if (metric.is_of_detections()) return score_detections(metric, outputs);
+  if (metric.kind == Kind::kFunction) {
+    const auto named = [this](const Outputs& of) {
+      Metric::Runs runs(of.size());
+      for (size_t sample = 0; sample < of.size(); ++sample) {
+        for (size_t index = 0; index < names_.size(); ++index)
+          runs[sample].push_back({names_[index], of[sample][index].converted(reference_[sample][index].dtype())});
+      }
+      return runs;
+    };
+    return {metric.function(named(outputs), named(reference_)), std::ssize(outputs)};
+  }
   const size_t output = use.outputs[0];
   const auto require = [&](size_t count, size_t labels) {
     if (count == labels) return;
@@ -228,7 +246,7 @@ std::vector<MetricScore> Metrics::judge(const Outputs& outputs) const {
     MetricScore& result =
         scores.emplace_back(MetricScore{use.metric.name(), {}, NAN, reference, least, items, kUnbounded});
     constexpr double kCoarsest = 30;
-    if (use.metric.kind != Kind::kCosine && use.metric.kind != Kind::kPsnr)
+    if (use.metric.kind != Kind::kCosine && use.metric.kind != Kind::kPsnr && use.metric.kind != Kind::kFunction)
       result.coarseness = std::clamp(1 / (static_cast<double>(items) * (reference - least)), 1.0, kCoarsest);
     bool usable = true;
     for (const size_t output : use.outputs) {

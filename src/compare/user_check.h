@@ -4,6 +4,7 @@
 #include <string>
 
 #include "graph/graph.h"
+#include "tensor/shell.h"
 
 namespace halfwise {
 
@@ -13,9 +14,6 @@ class UserCheck {
  public:
   /// Throws InputError if the command has no {model}.
   explicit UserCheck(std::string command);
-  ~UserCheck();
-  UserCheck(const UserCheck&) = delete;
-  UserCheck& operator=(const UserCheck&) = delete;
 
   /// Throws InputError if the command cannot be started, or is interrupted.
   [[nodiscard]] bool passes(const std::filesystem::path& model, const std::filesystem::path& inputs) const;
@@ -24,7 +22,7 @@ class UserCheck {
 
  private:
   std::string command_;
-  std::filesystem::path folder_;  // for the files that the command is given
+  TemporaryFolder folder_;  // for the files that the command is given
 };
 
 }  // namespace halfwise

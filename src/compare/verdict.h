@@ -41,6 +41,7 @@ struct Coverage {
   Numerics numerics;
   bool generated = false;                      // the samples are random
   std::vector<std::string> fallback_ops = {};  // the operators that ONNX Runtime computed
+  std::string elsewhere = {};  // where the outputs came from, if halfwise did not compute them: "run by trtexec"
 };
 
 /// A typed graph, judged against the reference.

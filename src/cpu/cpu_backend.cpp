@@ -1,5 +1,6 @@
 #include "cpu/cpu_backend.h"
 
+#include <hwy/targets.h>
 #include <omp.h>
 
 #include <algorithm>
@@ -261,6 +262,8 @@ std::unique_ptr<Executable> CpuBackend::compile(const Program& program, Numerics
 }
 
 }  // namespace
+
+std::string cpu_instruction_set() { return hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()); }
 
 std::unique_ptr<Backend> make_cpu_backend(int threads) {
   if (threads > 0) omp_set_num_threads(threads);

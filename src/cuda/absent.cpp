@@ -3,6 +3,8 @@
 
 namespace halfwise {
 
+std::vector<std::string> cuda::describe_libraries() { return {}; }
+
 std::unique_ptr<GpuBackend> make_cuda_backend() {
   throw InputError("this halfwise was built without CUDA's headers; install it with pip, which fetches them");
 }

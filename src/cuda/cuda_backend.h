@@ -10,4 +10,9 @@ namespace halfwise {
 /// used.
 std::unique_ptr<GpuBackend> make_cuda_backend();
 
+namespace cuda {
+/// For each of NVIDIA's libraries, where it was found or how to get it.
+std::vector<std::string> describe_libraries();
+}  // namespace cuda
+
 }  // namespace halfwise

@@ -60,7 +60,7 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
   require_same_ports(job.model, deployed);
   const bool converted = !paths.other.empty() || has_half_types(deployed);
   const std::string file = (paths.other.empty() ? options.model : paths.other).string();
-  if (converted && options.precision && options.precision != Precision::kTf32)
+  if (converted && ((options.precision && options.precision != Precision::kTf32) || !options.choices.empty()))
     throw InputError("'{}' is run in its own types; leave out --precision", file);
   Reference reference(job);
   reference.require_no_nan();
@@ -78,9 +78,10 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
     arithmetic.half_sums = observation.half_sums;
   }
   const bool as_typed = result.observation ? has_half_types(deployed) : converted;
-  Subject subject = as_typed ? typed_subject(file, deployed, reference.model(), arithmetic.numerics())
-                             : plain_subject(deployed, paths.other.empty() ? reference.model() : widen(deployed),
-                                             arithmetic.precision.value_or(Precision::kFp16), arithmetic.half_sums);
+  Subject subject =
+      as_typed ? typed_subject(file, deployed, reference.model(), arithmetic.numerics())
+               : plain_subject(deployed, paths.other.empty() ? reference.model() : widen(deployed),
+                               arithmetic.precision.value_or(Precision::kFp16), arithmetic.half_sums, options.choices);
   if (!result.observation) result.subject = subject.label;
   if (result.observation && !result.observation->precision) {
     result.repro = write_repro(reference, subject, UserCheck(paths.check),

@@ -54,7 +54,8 @@ Inspection::Watched watch(const JobOptions& options, const std::string& tensor, 
 
 }  // namespace
 
-Inspection inspect(const JobOptions& options, const std::string& tensor) {
+Inspection inspect(const JobOptions& options, const std::string& tensor, const std::filesystem::path& layer_info,
+                   const std::map<std::string, DType>& planned) {
   const Model model = load_model(options.model);
   const Types types = infer_types(model);
   const Format& format =
@@ -83,6 +84,7 @@ Inspection inspect(const JobOptions& options, const std::string& tensor) {
         ++result.casts[fmt::format("{} to {}", type_of(node.inputs[0]), type_of(node.id()))];
     }
   });
+  if (!layer_info.empty()) result.layers = check_layers(model, types, layer_info, planned);
   if (!tensor.empty()) result.watched = watch(options, tensor, format);
   return result;
 }

@@ -8,6 +8,7 @@
 
 #include "compare/job.h"
 #include "explain/cause.h"
+#include "explain/layer_info.h"
 #include "explain/weights.h"
 
 namespace halfwise {
@@ -36,9 +37,12 @@ struct Inspection {
   std::map<std::string, int64_t> casts;         // by "float32 to float16"
   std::vector<WeightRisk> weights;              // not weighed
   std::optional<Watched> watched;
+  std::optional<std::vector<LayerCheck>> layers = {};
 };
 
 /// Needs no samples, unless `tensor` names a tensor to watch.
-Inspection inspect(const JobOptions& options, const std::string& tensor);
+/// `layer_info` may name a file for check_layers.
+Inspection inspect(const JobOptions& options, const std::string& tensor, const std::filesystem::path& layer_info,
+                   const std::map<std::string, DType>& planned);
 
 }  // namespace halfwise

@@ -32,7 +32,7 @@ class Inquiry {
       recording_ = load_recording(outputs, job_.samples);
       observed_ = outputs_in(recording_, reference_, outputs);
     }
-    if (!inputs.empty()) compare_inputs(load_recording(inputs, job_.samples), inputs);
+    if (!inputs.empty()) compare_inputs(load_recording(inputs, job_.samples, Side::kInputs), inputs);
     if (outputs.empty() && observed_.empty()) {
       for (size_t sample = 0; sample < job_.samples.size(); ++sample) observed_.push_back(reference_.outputs(sample));
     }

@@ -37,13 +37,13 @@ bool has_half_types(const Model& model) {
   return std::ranges::any_of(infer_types(model), [](const auto& entry) { return is_half(entry.second); });
 }
 
-Subject plain_subject(const Model& model, const Model& wide, Precision precision, bool half_sums) {
-  Subject subject{plain(precision),
-                  Retyper(wide, model.graph, dtype_of(precision)),
-                  {},
-                  {precision == Precision::kTf32, half_sums}};
-  if (precision != Precision::kTf32) subject.plan = subject.retyper.plain_plan();
-  return subject;
+Subject plain_subject(const Model& model, const Model& wide, Precision precision, bool half_sums,
+                      const PlainChoices& choices) {
+  PlainTyping typing = plain_typing(model, wide, precision, choices);
+  return {plain(precision, choices),
+          std::move(typing.retyper),
+          std::move(typing.plan),
+          {precision == Precision::kTf32, half_sums}};
 }
 
 Subject typed_subject(std::string label, const Model& typed, const Model& original, Numerics numerics) {

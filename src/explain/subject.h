@@ -30,7 +30,8 @@ struct Subject {
 bool has_half_types(const Model& model);
 
 /// `model`, of which `wide` is the widened form, in plain `precision`.
-Subject plain_subject(const Model& model, const Model& wide, Precision precision, bool half_sums);
+Subject plain_subject(const Model& model, const Model& wide, Precision precision, bool half_sums,
+                      const PlainChoices& choices = {});
 
 /// A model in its own types. Its weights get their digits back from the same-named ones of `original`, wherever
 /// rounding those gives its own.

@@ -13,6 +13,9 @@ Model load_model(const std::filesystem::path& path);
 /// Likewise, from the bytes of a file at `path`.
 Model parse_model(std::string_view bytes, const std::filesystem::path& path);
 
+/// A file that holds one TensorProto, as those of ONNX's test data sets do.
+NamedTensor load_tensor(const std::filesystem::path& path);
+
 /// What the file of an engine starts with, which is not ONNX.
 constexpr std::string_view kEngineMagic = "halfwise-engine ";
 

@@ -135,6 +135,16 @@ onnx::ModelProto parse(std::string_view bytes, const std::filesystem::path& path
 
 }  // namespace
 
+NamedTensor load_tensor(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path, "the tensor");
+  onnx::TensorProto proto;
+  if (file.size > std::numeric_limits<int>::max() ||
+      !proto.ParseFromArray(file.bytes.get(), static_cast<int>(file.size)) || proto.data_type() == 0)
+    throw InputError("'{}' is not an ONNX tensor; write it with onnx.save_tensor", path.string());
+  std::string name = proto.name();
+  return {std::move(name), TensorReader(path.parent_path()).read(proto)};
+}
+
 Model load_model(const std::filesystem::path& path) { return parse_model(map_file(path, "the model").text(), path); }
 
 Model parse_model(std::string_view bytes, const std::filesystem::path& path) {

@@ -67,9 +67,10 @@ class Builder {
   /// While this is set, sums and products that are built have an FP16 accumulator.
   void set_half_sums(bool half_sums) { half_sums_ = half_sums; }
   [[nodiscard]] bool half_sums() const { return half_sums_; }
-  /// Says that the back end's products can have such an accumulator. Otherwise it is spelled out.
-  void allow_half_sum_products(bool allowed) { half_sum_products_ = allowed; }
-  [[nodiscard]] bool has_half_sum_products() const { return half_sum_products_; }
+  /// Says that the back end's products can have such an accumulator, and take 16-bit weights beside FP32 data.
+  /// Otherwise both are spelled out.
+  void allow_flexible_products(bool allowed) { flexible_products_ = allowed; }
+  [[nodiscard]] bool has_flexible_products() const { return flexible_products_; }
 
   /// Names the node that the next instructions come from.
   void set_origin(std::string label);
@@ -113,7 +114,7 @@ class Builder {
   Evaluator host_;
   Evaluator device_;
   bool half_sums_ = false;
-  bool half_sum_products_ = false;
+  bool flexible_products_ = false;
   bool has_data_ = true;
 };
 

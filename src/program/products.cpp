@@ -34,7 +34,7 @@ Value matmul_of_bytes(Value a, Value b) {
 }
 
 /// An operand of a product in `type`. Where it may stay narrower, that saves a wide copy of every weight.
-Value as_factor(Value x, DType type) { return x.builder().has_half_sum_products() ? fit(x, type) : cast(x, type); }
+Value as_factor(Value x, DType type) { return x.builder().has_flexible_products() ? fit(x, type) : cast(x, type); }
 
 void check_geometry(Value x, Value weights, const ConvGeometry& geometry) {
   const auto axes = static_cast<size_t>(std::max<int64_t>(x.rank() - 2, 0));
@@ -93,7 +93,7 @@ Value matmul(Value a, Value b) {
   if (type == DType::kI16 && a.size(-1) > 0) return matmul_of_bytes(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
   const bool half_sums = a.builder().half_sums() && a.size(-1) > kSumBlock;
-  if (half_sums && !a.builder().has_half_sum_products()) return matmul_in_half(a, b);
+  if (half_sums && !a.builder().has_flexible_products()) return matmul_in_half(a, b);
   const Dims batch =
       broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const bool one_matrix = element_count(b.shape(), 0, b.rank() - 2) == 1;
@@ -123,7 +123,7 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
   DType type = common_type(x.dtype(), weights.dtype());
   const bool half_sums = x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0;
   if (half_sums && bias) return conv(x, weights, {}, geometry) + along(bias, 1, x.rank());
-  if (widened(type) != DType::kF32 || (half_sums && !x.builder().has_half_sum_products())) {
+  if (widened(type) != DType::kF32 || (half_sums && !x.builder().has_flexible_products())) {
     const Value product = conv_by_patches(x, weights, geometry, shape);
     return bias ? product + along(bias, 1, x.rank()) : product;
   }

@@ -88,7 +88,7 @@ struct Scatter {
   Scalar op;
 };
 
-// Products read operands of one type, and sum in its compute_type.
+// Products read operands of one type (but see Builder::allow_flexible_products), and sum in its compute_type.
 /// [.., M, K] by [.., K, N] with the same leading axes, or by [K, N].
 struct MatMul {
   bool half_sums = false;  // see half_sums.h

@@ -1,19 +1,15 @@
 #include "python/foreign_runtime.h"
 
-#include <nanobind/ndarray.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
-#include <cstring>
-
 #include "ops/foreign.h"
+#include "python/arrays.h"
 
 namespace halfwise {
 namespace {
 
 namespace nb = nanobind;
-using Bytes = nb::ndarray<nb::numpy, const uint8_t, nb::ndim<1>, nb::c_contig>;
 
 /// Runs `work` under the GIL. What Python raises is the user's to mend.
 void in_python(const std::function<void()>& work) {
@@ -38,16 +34,8 @@ class PythonSession : public ForeignSession {
     std::vector<Tensor> outputs;
     in_python([&] {
       nb::list given;
-      for (const Tensor& input : inputs) {
-        const nb::object data = Bytes(input.bytes(), {input.byte_size()}).cast(nb::rv_policy::reference);
-        given.append(nb::make_tuple(static_cast<int>(input.dtype()), input.shape(), data));
-      }
-      for (const auto& [shape, data] : nb::cast<std::vector<std::tuple<Dims, Bytes>>>(session_.attr("run")(given))) {
-        const Tensor& output = outputs.emplace_back(types_.at(outputs.size()), shape);
-        if (output.byte_size() != data.size())
-          throw InternalError("a foreign output has another type than it declared");
-        if (data.size() > 0) std::memcpy(output.bytes(), data.data(), data.size());
-      }
+      for (const Tensor& input : inputs) given.append(to_python(input));
+      for (const nb::handle output : session_.attr("run")(given)) outputs.push_back(from_python(output));
     });
     return outputs;
   }

@@ -59,13 +59,20 @@ std::string profile_text(const std::vector<KernelTime>& kernels) {
 }  // namespace
 
 std::string to_text(const RunResult& result) {
-  std::string text =
-      coverage_line(fmt::format("Ran {} on", result.subject), result.coverage) + notes_text(result.notes);
+  std::string text;
+  if (result.validates)
+    text = result.passed() ? "PASSED: every output is finite.\n" : "FAILED: an output has NaN or an infinity.\n";
+  text += coverage_line(fmt::format("Ran {} on", result.subject), result.coverage) + notes_text(result.notes);
   for (const RunResult::Output& output : result.outputs) {
     text += fmt::format("  {}: {} {}", output.name, name_of(output.dtype), to_string(output.shape));
     if (output.lowest <= output.highest)
       text += fmt::format(", from {} to {}", number(output.lowest), number(output.highest));
     text += output.non_finite > 0 ? fmt::format(", with {} NaN or infinite\n", grouped(output.non_finite)) : "\n";
+  }
+  for (const auto& [name, tensor] : result.dumped) {
+    text += fmt::format("{}: ({})\n{}\n", name, fmt::join(tensor.shape(), "x"),
+                        is_float(tensor.dtype()) ? fmt::format("{:g}", fmt::join(tensor.to_doubles(), " "))
+                                                 : fmt::to_string(fmt::join(tensor.to_ints(), " ")));
   }
   return result.saved_to.empty() ? text : text + fmt::format("The outputs are in {}.\n", result.saved_to.string());
 }

@@ -120,7 +120,44 @@ std::string watched_text(const Inspection::Watched& watched, const std::string& 
   return text;
 }
 
+std::string layers_text(const std::vector<LayerCheck>& checks) {
+  using Status = LayerCheck::Status;
+  const auto count = [&](Status status) { return std::ranges::count(checks, status, &LayerCheck::status); };
+  std::string text = fmt::format("Of {}, {} ran in another precision than was asked for, {} obeyed, and {} unknown.\n",
+                                 counted(std::ssize(checks), "node"), count(Status::kDiffers), count(Status::kObeyed),
+                                 count(Status::kUnknown));
+  std::map<std::string, int64_t> unknown;
+  for (const LayerCheck& check : checks) {
+    if (check.status == Status::kUnknown) ++unknown[check.layer];
+    if (check.status == Status::kDiffers)
+      text += fmt::format("  {} '{}': asked for {}, ran in {}, in the layer '{}'\n", check.op, check.node,
+                          name_of(check.asked), check.ran, check.layer);
+  }
+  for (const auto& [layer, nodes] : unknown) {
+    text += fmt::format("  unknown: {} {}\n", counted(nodes, "node"),
+                        layer.empty() ? "that no layer names, as in a fused block"
+                                      : fmt::format("in '{}', which is opaque or has several types", layer));
+  }
+  if (count(Status::kUnknown) == std::ssize(checks))
+    text += "Layers have types only if the engine was built with --profilingVerbosity=detailed.\n";
+  return text;
+}
+
 }  // namespace
+
+std::string to_text(const Verification& verification) {
+  if (!verification.comparison) {
+    return fmt::format(
+        "NOT VERIFIED YET: {0} now holds the model, the inputs and a script.\nCopy it to the machine that has the "
+        "runtime, run `sh {1}` there, copy it back, and repeat this command.\n",
+        verification.bundle.string(), shell_word((verification.bundle / "run.sh").string()));
+  }
+  std::string text = to_text(*verification.comparison);
+  for (const std::string& warning : verification.warnings) text += "\n" + warning + "\n";
+  if (!verification.explanation) return text;
+  const std::string explained = to_text(*verification.explanation);
+  return text + "\n" + explained.substr(explained.find('\n') + 1);  // its verdict is the same
+}
 
 std::string to_text(const Explanation& explanation) {
   const Verdict& verdict = explanation.verdict;
@@ -141,6 +178,7 @@ std::string to_text(const Explanation& explanation) {
 }
 
 std::string to_text(const Inspection& inspection) {
+  if (inspection.layers) return layers_text(*inspection.layers);
   if (inspection.watched) return watched_text(*inspection.watched, inspection.format);
   std::string text = fmt::format("{}: opset {}\n", inspection.file, inspection.opset);
   for (const auto& [label, ports] : {std::pair("Input", &inspection.inputs), {"Output", &inspection.outputs}}) {

@@ -26,6 +26,7 @@ Json describe(const Coverage& coverage) {
   }
   return {{"samples", coverage.samples},
           {"generated", coverage.generated},
+          {"elsewhere", coverage.elsewhere.empty() ? Json(nullptr) : Json(coverage.elsewhere)},
           {"shapes", shapes},
           {"ranges", ranges},
           {"device", coverage.device},
@@ -152,6 +153,16 @@ Json describe(const Execution::Notes& notes) {
       {"cpu_nodes", notes.cpu_nodes}, {"compiled_kernels", notes.compiled_kernels}, {"tuned_again", notes.tuned_again}};
 }
 
+Json describe(const LayerCheck& check) {
+  constexpr std::array kStatuses = {"obeyed", "differs", "unknown"};
+  return {{"node", check.node},
+          {"op", check.op},
+          {"asked", name_of(check.asked)},
+          {"status", kStatuses[static_cast<size_t>(check.status)]},
+          {"ran", check.ran},
+          {"layer", check.layer}};
+}
+
 Json describe(const TradeOff& offer) {
   return {
       {"tolerance", offer.tolerance}, {"estimated_speedup", offer.speedup}, {"half_macs", offer.half_multiply_adds}};
@@ -183,7 +194,7 @@ Json document(const char* command, const Verdict& verdict) {
 }  // namespace
 
 std::string to_json(const RunResult& result) {
-  Json json = document("run", true);
+  Json json = document("run", result.passed());
   json["checked"] = describe(result.coverage);
   json["fallback_ops"] = result.coverage.fallback_ops;
   json.update(describe(result.notes));
@@ -265,6 +276,16 @@ std::string to_json(const Explanation& explanation) {
   return dump(json);
 }
 
+std::string to_json(const Verification& verification) {
+  Json json = verification.comparison ? document("verify", verification.comparison->verdict) : document("verify", true);
+  json["verified"] = verification.comparison.has_value();
+  json["bundle"] = text_or_null(verification.bundle.string());
+  json["warnings"] = verification.warnings;
+  json["causes"] = verification.explanation ? describe(verification.explanation->diagnosis.findings) : Json::array();
+  json["explanation"] = verification.explanation ? Json::parse(to_json(*verification.explanation)) : Json(nullptr);
+  return dump(json);
+}
+
 std::string to_json(const Inspection& inspection) {
   Json json = document("inspect", true);
   json.update(Json{{"opset", inspection.opset},
@@ -275,6 +296,7 @@ std::string to_json(const Inspection& inspection) {
                    {"casts", inspection.casts},
                    {"weight_bytes", inspection.weight_bytes},
                    {"weights", describe_each(inspection.weights)}});
+  if (inspection.layers) json["layers"] = describe_each(*inspection.layers);
   if (const auto& watched = inspection.watched) {
     json["tensor"] = {{"name", watched->place.tensor},
                       {"op", watched->place.op},

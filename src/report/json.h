@@ -8,6 +8,7 @@
 #include "compare/compare.h"
 #include "explain/explain.h"
 #include "explain/inspect.h"
+#include "explain/verify.h"
 #include "search/fix.h"
 
 namespace halfwise {
@@ -19,5 +20,6 @@ std::string to_json(const Comparison& comparison);
 std::string to_json(const FixResult& result);
 std::string to_json(const Explanation& explanation);
 std::string to_json(const Inspection& inspection);
+std::string to_json(const Verification& verification);
 
 }  // namespace halfwise

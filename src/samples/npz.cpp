@@ -32,19 +32,22 @@ std::string read_member(zip_t* archive, zip_uint64_t index, const std::string& s
 }  // namespace
 
 std::vector<NamedTensor> load_npz(const std::filesystem::path& path) {
-  const MappedFile file = map_file(path, "the sample");
-  zip_source_t* source = zip_source_buffer_create(file.bytes.get(), file.size, 0, nullptr);
-  const Archive archive(file.size > 0 ? zip_open_from_source(source, ZIP_RDONLY, nullptr) : nullptr, zip_discard);
+  return parse_npz(map_file(path, "the sample").text(), fmt::format("'{}'", path.string()));
+}
+
+std::vector<NamedTensor> parse_npz(std::string_view bytes, const std::string& source) {
+  zip_source_t* buffer = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
+  const Archive archive(bytes.empty() ? nullptr : zip_open_from_source(buffer, ZIP_RDONLY, nullptr), zip_discard);
   if (!archive) {
-    zip_source_free(source);
-    throw InputError("'{}' is not an .npz file; save the inputs with numpy.savez(file, **inputs)", path.string());
+    zip_source_free(buffer);
+    throw InputError("{} is not an .npz file; save the inputs with numpy.savez(file, **inputs)", source);
   }
   std::vector<NamedTensor> arrays;
   for (zip_int64_t index = 0; index < zip_get_num_entries(archive.get(), 0); ++index) {
     const char* member = zip_get_name(archive.get(), index, ZIP_FL_ENC_RAW);
     std::string name = member != nullptr ? member : "";
     if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
-    const std::string label = fmt::format("'{}' in '{}'", name, path.string());
+    const std::string label = fmt::format("'{}' in {}", name, source);
     arrays.push_back({name, parse_npy(read_member(archive.get(), index, label), label)});
   }
   return arrays;

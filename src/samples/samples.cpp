@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <set>
 
-#include "samples/npz.h"
+#include "samples/stretch.h"
 #include "tensor/error.h"
+#include "tensor/files.h"
 #include "tensor/words.h"
 
 namespace halfwise {
@@ -45,11 +47,11 @@ Tensor with_type(const Tensor& given, const Port& input, const std::string& sour
                    same_kind ? ", which cannot hold its values" : "", name_of(input.dtype));
 }
 
-const Tensor& find_array(const std::vector<NamedTensor>& arrays, const Port& input, bool only_input,
+const Tensor& find_array(const std::vector<NamedTensor>& arrays, const Port& input, const std::string& unnamed,
                          const std::string& source) {
   std::vector<std::string> names;
   for (const auto& [name, tensor] : arrays) {
-    if (name == input.name || (only_input && arrays.size() == 1 && name == "arr_0")) return tensor;
+    if (name == input.name || name == unnamed) return tensor;
     names.push_back(fmt::format("'{}'", name));
   }
   throw InputError("'{}' lacks the model's input '{}' ({} {}); it holds {}. Save each array under its input's name",
@@ -57,23 +59,71 @@ const Tensor& find_array(const std::vector<NamedTensor>& arrays, const Port& inp
                    names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", ")));
 }
 
+bool names_raw_files(const fs::path& path) {
+  std::error_code missing;
+  return path.string().find(':') != std::string::npos && !fs::exists(path, missing);
+}
+
+/// A file of an input's elements and nothing else. Its size settles one open axis; other open ones are 1 if they lead.
+Tensor load_raw(const fs::path& path, const Port& input, Dims shape) {
+  const MappedFile file = map_file(path, "the raw input");
+  if (std::ranges::count(shape, -1) > 1 && shape[0] == -1) shape[0] = 1;
+  const auto count = static_cast<int64_t>(file.size / size_of(input.dtype));
+  if (const auto open = std::ranges::find(shape, -1); std::ranges::count(shape, -1) == 1) {
+    *open = 1;
+    *open = count / std::max<int64_t>(element_count(shape), 1);
+  }
+  if (std::ranges::count(shape, -1) > 0 || element_count(shape) * size_of(input.dtype) != file.size) {
+    throw InputError(
+        "'{}' has {} bytes, which do not make the input '{}' ({} {}); write it with astype(numpy.{}).tofile, and give "
+        "open sizes with --shapes",
+        path.string(), grouped(static_cast<int64_t>(file.size)), input.name, name_of(input.dtype), input.shape_text(),
+        name_of(input.dtype));
+  }
+  Tensor tensor(input.dtype == DType::kBool ? DType::kU8 : input.dtype, shape);
+  std::copy_n(file.bytes.get(), file.size, tensor.bytes());
+  return tensor.converted(input.dtype);
+}
+
+ArraySet load_raw_files(const std::string& list, const std::vector<Port>& inputs, const std::vector<Dims>& shapes) {
+  ArraySet set{"", list, {}};
+  for (const std::string& entry : split(list, ',')) {
+    const auto [name, file] = name_and_rest(entry);
+    const auto input = std::ranges::find(inputs, name, &Port::name);
+    if (input == inputs.end() || bits_of(input->dtype) == 0)
+      throw InputError(
+          "there is no file '{}', and the model has no input '{}' to read from a raw file; check the path, or write it "
+          "as in image:image.bin",
+          entry, name);
+    const bool is_npy = has_extension(file, {".npy"});
+    set.arrays.push_back({name, is_npy ? load_array_sets(file, Side::kInputs)[0].arrays[0].tensor
+                                       : load_raw(file, *input, shapes[input - inputs.begin()])});
+    if (set.name.empty()) set.name = fs::path(file).filename().string();
+  }
+  return set;
+}
+
+std::vector<ArraySet> load_source(const fs::path& path, const SampleSource& source, const std::vector<Port>& inputs) {
+  if (names_raw_files(path)) return {load_raw_files(path.string(), inputs, open_shapes(inputs, source.shapes))};
+  const std::vector<fs::path> images = image_files(path);
+  if (images.empty()) {
+    if (source.images.are_given())
+      throw InputError(
+          "'{}' has no JPEG or PNG image for --mean, --std, --white, --bgr or --resize to act on; leave those out",
+          path.string());
+    return load_array_sets(path, Side::kInputs);
+  }
+  if (inputs.size() != 1)
+    throw InputError("the model has {} inputs, and an image gives one; make the samples with --data-loader-script",
+                     inputs.size());
+  return load_images(images, inputs[0], open_shapes(inputs, source.shapes)[0], source.images);
+}
+
 }  // namespace
 
-std::vector<fs::path> sample_files(const fs::path& path) {
-  std::error_code error;
-  if (!fs::is_directory(path, error)) return {path};
-  std::vector<fs::path> files;
-  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
-    const bool hidden = entry.path().filename().string().starts_with('.');
-    if (entry.path().extension() == ".npz" && !hidden) files.push_back(entry.path());
-  }
-  if (error) throw InputError("cannot read the folder '{}': {}", path.string(), error.message());
-  if (files.empty()) {
-    throw InputError("there is no .npz file in '{}'; save each sample there with numpy.savez(file, **inputs)",
-                     path.string());
-  }
-  std::ranges::sort(files);
-  return files;
+bool SampleSource::takes_shapes() const {
+  return std::ranges::any_of(paths,
+                             [](const fs::path& path) { return names_raw_files(path) || !image_files(path).empty(); });
 }
 
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
@@ -83,7 +133,10 @@ std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const st
     if (bits_of(input.dtype) == 0) {
       throw InputError("the model's input '{}' is not a tensor of numbers, so halfwise cannot feed it", input.name);
     }
-    const Tensor& given = find_array(arrays, input, inputs.size() == 1, source);
+    // A test data set gives the inputs in order. numpy.savez promises no such thing.
+    const bool in_order = arrays.size() == inputs.size() && (inputs.size() == 1 || fs::is_directory(source));
+    const Tensor& given =
+        find_array(arrays, input, in_order ? fmt::format("arr_{}", bound.size()) : input.name, source);
     if (input.shape && !fits(given.shape(), *input.shape)) {
       throw InputError("input '{}' in '{}' has shape {}, but the model takes {}; {}", input.name, source,
                        to_string(given.shape()), input.shape_text(), shape_advice(given.shape(), *input.shape));
@@ -93,29 +146,44 @@ std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const st
   return bound;
 }
 
-std::vector<Sample> load_samples(const fs::path& path, const std::vector<Port>& inputs) {
+std::vector<Sample> load_samples(const SampleSource& source, const std::vector<Port>& inputs) {
   std::vector<Sample> samples;
-  for (const fs::path& file : sample_files(path)) {
-    samples.push_back({file.filename().string(), bind_inputs(load_npz(file), inputs, file.string())});
+  for (const fs::path& path : source.paths) {
+    for (const ArraySet& set : load_source(path, source, inputs))
+      samples.push_back({set.name, bind_inputs(set.arrays, inputs, set.source)});
   }
   return samples;
 }
 
-Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples) {
-  const std::vector<std::filesystem::path> files = sample_files(path);
-  const auto file_of = [&](const Sample& sample) {
-    return std::ranges::find(files, sample.name, [](const auto& file) { return file.filename().string(); });
+std::vector<ArraySet> as_array_sets(const std::vector<Sample>& samples, const std::vector<Port>& inputs) {
+  std::vector<ArraySet> sets;
+  for (const Sample& sample : samples) {
+    ArraySet& set = sets.emplace_back(ArraySet{sample.name, sample.name, {}});
+    for (size_t index = 0; index < inputs.size(); ++index)
+      set.arrays.push_back({inputs[index].name, sample.inputs[index]});
+  }
+  return sets;
+}
+
+Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples, Side side) {
+  const std::vector<ArraySet> sets = load_array_sets(path, side);
+  const auto namesake = [&](const Sample& sample) {
+    return std::ranges::find(sets, fs::path(sample.name).stem(),
+                             [](const ArraySet& set) { return fs::path(set.name).stem(); });
   };
-  const bool by_name =
-      std::ranges::all_of(samples, [&](const Sample& sample) { return file_of(sample) != files.end(); });
-  if (!by_name && files.size() != samples.size()) {
+  std::set<const ArraySet*> matched;
+  const bool by_name = std::ranges::all_of(samples, [&](const Sample& sample) {
+    return namesake(sample) != sets.end() && matched.insert(&*namesake(sample)).second;
+  });
+  if (!by_name && sets.size() != samples.size()) {
     throw InputError(
         "'{}' has {} for {}; give one .npz for each sample, and as --inputs only the samples that were run",
-        path.string(), counted(std::ssize(files), "file"), counted(std::ssize(samples), "sample"));
+        path.string(), counted(std::ssize(sets), is_directory(path) ? "file" : "run"),
+        counted(std::ssize(samples), "sample"));
   }
   Recording recording(samples.size());
   for (size_t index = 0; index < samples.size(); ++index) {
-    for (auto& [name, tensor] : load_npz(by_name ? *file_of(samples[index]) : files[index]))
+    for (const auto& [name, tensor] : (by_name ? *namesake(samples[index]) : sets[index]).arrays)
       recording[index].emplace(name, tensor);
   }
   return recording;

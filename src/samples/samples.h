@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "samples/images.h"
 
 namespace halfwise {
 
@@ -14,17 +15,28 @@ struct Sample {
   std::vector<Tensor> inputs;
 };
 
-/// `path`, or the .npz files in that folder, in name order.
-std::vector<std::filesystem::path> sample_files(const std::filesystem::path& path);
+/// Where samples come from.
+struct SampleSource {
+  /// Each is what load_array_sets reads, or images, or raw files as trtexec names them: "x:x.bin,y:y.bin".
+  std::vector<std::filesystem::path> paths;
+  std::string shapes = {};  // of images and raw files
+  ImageOptions images = {};
 
-/// Reads one .npz file, or every one in a folder, in name order. Throws InputError if a sample does not fit `inputs`.
-std::vector<Sample> load_samples(const std::filesystem::path& path, const std::vector<Port>& inputs);
+  /// Whether the files leave their shapes open.
+  [[nodiscard]] bool takes_shapes() const;
+};
+
+/// Throws InputError if a sample does not fit `inputs`.
+std::vector<Sample> load_samples(const SampleSource& source, const std::vector<Port>& inputs);
+
+std::vector<ArraySet> as_array_sets(const std::vector<Sample>& samples, const std::vector<Port>& inputs);
 
 /// Tensors by name, for each sample.
 using Recording = std::vector<std::map<std::string, Tensor>>;
 
-/// Reads one .npz for each sample. Files are matched to samples by name, or else in order.
-Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples);
+/// Reads a set of arrays for each sample. They are matched to samples by name, or else in order.
+Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples,
+                         Side side = Side::kOutputs);
 
 /// Picks each of `inputs` out of `arrays`, and checks its shape and type. `source` names the arrays in errors.
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,

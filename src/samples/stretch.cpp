@@ -13,13 +13,11 @@ std::pair<std::string, Dims> parse_entry(const std::string& entry) {
   const auto malformed = [&] {
     return InputError("'{}' is not an input and a shape; write it as in image:1x3x1024x1024", entry);
   };
-  const size_t colon = entry.rfind(':');
-  if (colon == std::string::npos || colon == 0) throw malformed();
-  std::string name = entry.substr(0, colon);
-  if (name.size() > 2 && name.starts_with('\'') && name.ends_with('\'')) name = name.substr(1, name.size() - 2);
+  const auto [name, sizes] = name_and_rest(entry);
+  if (name.empty()) throw malformed();
   Dims shape;
-  if (entry.substr(colon + 1) == "scalar") return {name, shape};
-  for (const std::string& size : split(entry.substr(colon + 1), 'x')) {
+  if (sizes == "scalar") return {name, shape};
+  for (const std::string& size : split(sizes, 'x')) {
     const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), shape.emplace_back());
     if (error != std::errc() || end != size.data() + size.size() || shape.back() < 1) throw malformed();
   }
@@ -28,8 +26,8 @@ std::pair<std::string, Dims> parse_entry(const std::string& entry) {
 
 }  // namespace
 
-std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::string& shapes,
-                                 const std::vector<Dims>& otherwise, bool batch_of_one) {
+std::vector<Dims> open_shapes(const std::vector<Port>& inputs, const std::string& shapes,
+                              const std::vector<Dims>& otherwise) {
   std::vector<std::optional<Dims>> wanted(inputs.size());
   std::map<std::string, int64_t> named_axes;
   for (const std::string& entry : shapes.empty() ? std::vector<std::string>() : split(shapes, ',')) {
@@ -62,6 +60,7 @@ std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::str
     const Port& port = inputs[index];
     Dims& shape = resolved.emplace_back(wanted[index].value_or(otherwise.empty() ? Dims() : otherwise[index]));
     if (wanted[index]) continue;
+    if (otherwise.empty() && !port.shape) shape = {-1};
     if (otherwise.empty() && port.shape) {
       for (const Axis& axis : *port.shape) shape.push_back(axis.size.value_or(-1));
     }
@@ -69,14 +68,30 @@ std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::str
       const auto grown = named_axes.find((*port.shape)[axis].name);
       if (grown != named_axes.end()) shape[axis] = grown->second;
     }
-    if (batch_of_one && !shape.empty() && shape[0] == -1) shape[0] = 1;
-    if (otherwise.empty() && (!port.shape || std::ranges::count(shape, -1) > 0)) {
-      throw InputError(
-          "the input '{}' has the dynamic shape {}; give its sizes as in --shapes {}:1x3x224x224, or give --inputs",
-          port.name, port.shape_text(), port.name);
-    }
   }
   return resolved;
+}
+
+std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::string& shapes,
+                                 const std::vector<Dims>& otherwise, bool batch_of_one) {
+  std::vector<Dims> resolved = open_shapes(inputs, shapes, otherwise);
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Port& port = inputs[index];
+    Dims& shape = resolved[index];
+    if (batch_of_one && port.shape && !shape.empty() && shape[0] == -1) shape[0] = 1;
+    if (std::ranges::count(shape, -1) == 0) continue;
+    throw InputError(
+        "the input '{}' has the dynamic shape {}; give its sizes as in --shapes {}:1x3x224x224, or give --inputs",
+        port.name, port.shape_text(), port.name);
+  }
+  return resolved;
+}
+
+std::pair<std::string, std::string> name_and_rest(const std::string& entry) {
+  const size_t colon = entry.rfind(':');
+  if (colon == std::string::npos) return {"", entry};
+  const bool quoted = colon > 2 && entry[0] == '\'' && entry[colon - 1] == '\'';
+  return {quoted ? entry.substr(1, colon - 2) : entry.substr(0, colon), entry.substr(colon + 1)};
 }
 
 Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes) {

@@ -14,6 +14,13 @@ namespace halfwise {
 std::vector<Dims> resolve_shapes(const std::vector<Port>& inputs, const std::string& shapes,
                                  const std::vector<Dims>& otherwise, bool batch_of_one = false);
 
+/// Likewise, but an axis that is left open is -1.
+std::vector<Dims> open_shapes(const std::vector<Port>& inputs, const std::string& shapes,
+                              const std::vector<Dims>& otherwise = {});
+
+/// trtexec's "name:rest", split at the last colon. The name may be in single quotes, and is empty if there is no colon.
+std::pair<std::string, std::string> name_and_rest(const std::string& entry);
+
 /// `sample` repeated along its dynamic axes until it has `shapes`.
 Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes);
 

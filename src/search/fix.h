@@ -5,7 +5,7 @@
 
 #include "compare/job.h"
 #include "explain/cause.h"
-#include "search/overrides.h"
+#include "rewrite/overrides.h"
 #include "search/saved_plan.h"
 #include "search/search.h"
 

@@ -3,6 +3,7 @@
 
 #include <filesystem>
 
+#include "compare/trtexec_flags.h"
 #include "compare/verdict.h"
 #include "rewrite/retype.h"
 
@@ -19,9 +20,6 @@ struct WeakFiles {
 
 /// Gives each node a name of its own that trtexec's flags can spell.
 Model with_layer_names(Model model);
-
-/// trtexec's flags for TF32, and for the shapes that were checked.
-std::vector<std::string> trtexec_flags(const Coverage& coverage, bool no_tf32);
 
 void write_weak_files(const WeakFiles& files, Retyper& retyper, const Plan& plan, const Coverage& coverage,
                       bool no_tf32);

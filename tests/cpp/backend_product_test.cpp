@@ -194,7 +194,7 @@ TEST(CpuProducts, SumInFp16AsTheSpelledOutFormDoes) {
         const Dims shape = conv(x[0], x[1], {}, problem.geometry).shape();
         x[0].builder().set_half_sums(true);
         if (!spelled_out) return conv(x[0], x[1], {}, problem.geometry);
-        x[0].builder().allow_half_sum_products(false);
+        x[0].builder().allow_flexible_products(false);
         return cast(conv_by_patches(x[0], x[1], problem.geometry, shape), DType::kF32);
       });
     };

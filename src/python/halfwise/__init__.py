@@ -1,11 +1,28 @@
 """Finds why an ONNX model fails in FP16, and writes a mixed-precision model that passes.
 
-The interface is the `halfwise` command, which is also `python -m halfwise`.
+    result = halfwise.fix("model.onnx", "mixed.onnx", inputs=samples, atol=0.01)
+
+The same jobs are the `halfwise` command, which is also `python -m halfwise`. Names that start with _ are internal.
 """
 
-from halfwise import _core, _foreign
-
-_foreign.install()
+from halfwise import _core, _foreign, _libraries
+from halfwise._engine import Engine, Port
+from halfwise._jobs import compare, explain, fix
+from halfwise._results import Cause, InputError, InternalError, Result
 
 __version__: str = _core.version
-__all__ = ["__version__"]
+__all__ = [
+    "Cause",
+    "Engine",
+    "InputError",
+    "InternalError",
+    "Port",
+    "Result",
+    "__version__",
+    "compare",
+    "explain",
+    "fix",
+]
+
+_foreign.install()
+_libraries.announce()

@@ -6,20 +6,14 @@ from pathlib import Path
 from typing import Any
 
 from halfwise import _core
+from halfwise._arrays import DTYPES, Packed, pack, unpack
 
-# By ONNX's numbers.
-DTYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
-    11: "float64", 12: "uint32", 13: "uint64",
-}  # fmt: skip
 RUNTIME_NAMES = {"float32": "float", "float64": "double"}
 CODES = {f"tensor({RUNTIME_NAMES.get(name, name)})": code for code, name in DTYPES.items()}
 FATAL_ONLY = 4  # errors are raised, and would otherwise be printed as well
 
 
 class Session:
-    """Tensors come and go as flat arrays of bytes."""
-
     def __init__(self, session: Any) -> None:
         self.session = session
         for port in (*session.get_inputs(), *session.get_outputs()):
@@ -29,9 +23,9 @@ class Session:
     def output_types(self) -> list[int]:
         return [CODES[port.type] for port in self.session.get_outputs()]
 
-    def run(self, inputs: list[tuple[int, list[int], Any]]) -> list[tuple[tuple[int, ...], Any]]:
-        feed = {str(place): data.view(DTYPES[code]).reshape(shape) for place, (code, shape, data) in enumerate(inputs)}
-        return [(output.shape, output.ravel().view("uint8")) for output in self.session.run(None, feed)]
+    def run(self, inputs: list[Packed]) -> list[Packed]:
+        feed = {str(place): unpack(packed) for place, packed in enumerate(inputs)}
+        return [pack(output) for output in self.session.run(None, feed)]
 
 
 class Runtime:

@@ -1,4 +1,4 @@
-#include "search/overrides.h"
+#include "rewrite/overrides.h"
 
 #include "tensor/error.h"
 #include "tensor/words.h"

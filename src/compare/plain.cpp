@@ -1,0 +1,40 @@
+#include "compare/plain.h"
+
+namespace halfwise {
+
+PlainTyping plain_typing(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices) {
+  Graph ports{.name = {},
+              .inputs = model.graph.inputs,
+              .outputs = model.graph.outputs,
+              .weights = {},
+              .nodes = {},
+              .extras = {}};
+  const std::vector<bool>& halves = choices.half_inputs;
+  if (halves.size() > 1 && halves.size() != ports.inputs.size())
+    throw InputError("--input-types has {} entries for {} inputs; give one for each, or one for all", halves.size(),
+                     ports.inputs.size());
+  for (size_t index = 0; index < ports.inputs.size() && !halves.empty(); ++index) {
+    if (halves[index % halves.size()] && ports.inputs[index].dtype == DType::kF32)
+      ports.inputs[index].dtype = dtype_of(precision);
+  }
+  PlainTyping typing{Retyper(wide, ports, dtype_of(precision)), {}};
+  if (precision != Precision::kTf32) typing.plan = typing.retyper.plain_plan();
+  std::ignore = choices.overrides.forced_in(typing.retyper);  // they are 16-bit anyway, but must match
+  for_each_node(typing.retyper.model().graph, [&](const Node& node) {
+    if (choices.overrides.keeps(node)) typing.plan.erase(node.id());
+  });
+  return typing;
+}
+
+Model in_precision(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices) {
+  if (precision == Precision::kTf32 && choices.empty()) return model;
+  PlainTyping typing = plain_typing(model, wide, precision, choices);
+  return typing.retyper.apply(typing.plan);
+}
+
+std::string plain(Precision precision, const PlainChoices& choices) {
+  if (!choices.empty()) return fmt::format("{} with the types that you set", name_of(precision));
+  return precision == Precision::kTf32 ? "TF32" : fmt::format("plain {}", name_of(precision));
+}
+
+}  // namespace halfwise

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <string>
+
+#include "explain/atlas.h"
+
+namespace halfwise {
+
+/// One page that needs no network, from a result's text and JSON. The atlas may be empty.
+std::string to_html(const std::string& text, const std::string& json, const Atlas& atlas);
+
+}  // namespace halfwise

@@ -1,0 +1,282 @@
+"use strict";
+// Whatever comes from the model is put in as text, never as markup.
+const { text, report, subject, nodes, format } = JSON.parse(document.getElementById("data").textContent);
+const $ = (id) => document.getElementById(id);
+const COLOURS = { created: "#d97706", inherited: "#2563eb", blamed: "#c62828", grid: "#e4e7ec", label: "#566070" };
+
+const causes = report.causes ?? [];
+const places = new Map(nodes.map((node, index) => [node.tensor, index]));
+const blamed = new Set(causes.map((cause) => places.get(cause.tensor)).filter((index) => index !== undefined));
+for (const measured of report.nodes ?? []) {
+  const node = nodes[places.get(measured.tensor)];
+  if (node) Object.assign(node, { created: measured.created, inherited: measured.inherited });
+}
+const readers = nodes.map(() => []);
+nodes.forEach((node, index) => node.sources.forEach((source) => readers[source].push(index)));
+const worstBy = (key) => nodes.reduce((best, node, index) => (node[key] > nodes[best][key] ? index : best), 0);
+let current = blamed.size > 0 ? [...blamed][0] : worstBy("inherited");
+
+const nameOf = (node) => node.node || node.tensor;
+const short = (value) => (value >= 1e5 || (value > 0 && value < 1e-3) ? value.toExponential(1) : `${+value.toPrecision(3)}`);
+
+function add(parent, tag, content = "", attributes = {}) {
+  const inSvg = parent instanceof SVGElement;
+  const child = inSvg ? document.createElementNS(parent.namespaceURI, tag) : document.createElement(tag);
+  child.textContent = content;
+  for (const [name, value] of Object.entries(attributes)) child.setAttribute(name, value);
+  return parent.appendChild(child);
+}
+
+function addLink(parent, label, index) {
+  const button = add(parent, "button", label);
+  button.disabled = index === undefined;
+  button.onclick = () => {
+    choose(index);
+    $("around").scrollIntoView({ block: "nearest" });
+  };
+}
+
+function showVerdict() {
+  const [verdict, coverage] = text.split("\n");
+  $("verdict").textContent = document.title = verdict;
+  $("verdict").className = verdict.startsWith("PASSED") ? "passed" : report.passed ? "" : "failed";
+  $("coverage").textContent = coverage;
+  $("text").textContent = text;
+  $("whole").open = nodes.length === 0;
+  $("subject").textContent = subject;
+  $("causes").hidden = causes.length === 0;
+  if (report.command === "fix") $("causes-title").textContent = "Why the plain precision fails";
+  const MOST_PLACES = 4;
+  for (const finding of new Set(causes.map((cause) => cause.finding))) {
+    const group = causes.filter((cause) => cause.finding === finding);
+    const card = add($("causes"), "div", "", { class: "finding" });
+    add(card, "b", `${finding + 1}. ${group[0].kind}`);
+    add(card, "span", `: ${group[0].evidence}`);
+    const list = add(card, "p");
+    for (const cause of group.slice(0, MOST_PLACES)) addLink(list, `${cause.op} ${cause.node || cause.tensor}`, places.get(cause.tensor));
+    if (group.length > MOST_PLACES) add(list, "span", `and ${group.length - MOST_PLACES} more`, { class: "quiet" });
+    add(card, "p", `Repair: ${group[0].repair}`);
+  }
+}
+
+/** A cleared canvas with `count` columns, and an axis from `low` to `high` that is logarithmic unless `low` is 0. */
+function chart(id, count, low, high) {
+  const canvas = $(id);
+  const [width, height] = [canvas.clientWidth, canvas.clientHeight];
+  [canvas.width, canvas.height] = [width * devicePixelRatio, height * devicePixelRatio];
+  const pen = canvas.getContext("2d");
+  pen.scale(devicePixelRatio, devicePixelRatio);
+  pen.font = "12px system-ui, sans-serif";
+  const [left, top, bottom] = [52, 12, height - 22];
+  const step = (width - left) / count;
+  const share = (value) => (low > 0 ? Math.log(Math.max(value, low) / low) / Math.log(high / low) : value / high);
+  const x = (column) => left + column * step;
+  const y = (value) => bottom - Math.min(share(value), 1) * (bottom - top);
+  const box = (colour, ...sides) => {
+    pen.fillStyle = colour;
+    pen.fillRect(...sides);
+  };
+  const write = (label, atX, atY, align, colour = COLOURS.label) => {
+    Object.assign(pen, { fillStyle: colour, textAlign: align });
+    pen.fillText(label, atX, atY);
+  };
+  const stride = low > 0 ? Math.ceil(Math.log10(high / low) / 7) : 1;
+  const ticks = [];
+  if (low === 0) ticks.push(0, high / 2, high);
+  for (let power = Math.ceil(Math.log10(low)); low > 0 && 10 ** power <= high; power += stride) ticks.push(10 ** power);
+  for (const tick of ticks) {
+    box(COLOURS.grid, left, y(tick), width - left, 1);
+    write(short(tick).replace(".0e", "e"), left - 6, y(tick) + 4, "right");
+  }
+  return {
+    columnAt: (event) => Math.max(0, Math.min(count - 1, Math.floor((event.offsetX - left) / step))),
+    bar: (column, from, to, colour) => box(colour, x(column), y(to), Math.max(step * 0.85, 1), Math.max(y(from) - y(to), 1)),
+    dot: (column, value, colour) => box(colour, x(column + 0.5) - 1.5, y(value) - 1.5, 3, 3),
+    mark: (column, colour) => box(colour, x(column + 0.5) - 0.5, top, 1.5, bottom - top),
+    label: (column, label, align = "center") => write(label, x(column + 0.5), height - 5, align),
+    note: (column, value, label) => write(label, x(column + 0.42), y(value) - 3, "center"),
+    limit(value, label) {
+      if (value < low || value > high) return;
+      box(COLOURS.blamed, left, y(value), width - left, 1);
+      const room = pen.measureText(label).width + 8;
+      box("#ffffffd8", width - room, y(value) - 14, room, 14);
+      write(label, width - 4, y(value) - 3, "right", COLOURS.blamed);
+    },
+  };
+}
+
+/** A chart with a column for each node. */
+function nodeChart(id, low, high) {
+  const plot = chart(id, nodes.length, low, high);
+  for (const index of blamed) plot.mark(index, blamed.size > 50 ? "#c6282818" : "#c6282860");
+  plot.mark(current, "#1c2430");
+  plot.label(-0.5, "first node", "left");
+  plot.label(nodes.length - 0.5, `node ${nodes.length.toLocaleString("en")}`, "right");
+  $(id).onclick = (event) => choose(plot.columnAt(event));
+  $(id).onmousemove = (event) => ($(id).title = `${nodes[plot.columnAt(event)].op} ${nameOf(nodes[plot.columnAt(event)])}`);
+  return plot;
+}
+
+function drawDepth() {
+  const highest = Math.max(nodes[worstBy("inherited")].inherited, nodes[worstBy("created")].created, 1e-3);
+  const plot = nodeChart("depth-chart", 1e-5, Math.min(2 * highest, 100));
+  for (const key of ["inherited", "created"]) nodes.forEach((node, index) => node[key] > 0 && plot.dot(index, node[key], COLOURS[key]));
+}
+
+/** The power of two below which `share` of a tensor's magnitudes are. */
+function quantile(node, share) {
+  let left = share * node.bins.reduce((sum, count) => sum + count, 0);
+  return 2 ** (node.power + node.bins.findIndex((count) => (left -= count) <= 0));
+}
+
+function drawRanges() {
+  const plot = nodeChart("range-chart", 2 ** -30, Math.min(Math.max(2 ** 20, 4 * nodes[worstBy("largest")].largest), 2 ** 40));
+  nodes.forEach((node, index) => {
+    if (node.bins.length === 0) return;
+    plot.bar(index, 2 ** node.power, node.largest, "#c3d6f7");
+    plot.bar(index, quantile(node, 0.01), Math.min(2 * quantile(node, 0.99), node.largest), "#6b97e6");
+  });
+  nodes.forEach((node, index) => {
+    if (node.largest <= format.largest) return;
+    plot.bar(index, format.largest, node.largest, COLOURS.blamed);
+    plot.dot(index, node.largest, COLOURS.blamed);
+  });
+  plot.limit(format.largest, `${format.name} overflows above this`);
+  plot.limit(format.normal, "loses digits below this");
+  plot.limit(format.smallest, "is 0 below this");
+}
+
+function drawHistograms() {
+  const node = nodes[current];
+  $("values-title").textContent = `The magnitudes in ${nameOf(node)}`;
+  const [first, last] = [Math.min(node.power, -26), Math.max(node.power + node.bins.length, 18)];
+  const values = chart("values-chart", last - first, 0.5, Math.max(...node.bins, 5) * 2);
+  node.bins.forEach((count, bin) => {
+    const least = 2 ** (node.power + bin);
+    const colour = least > format.largest || least < format.smallest ? COLOURS.blamed : least < format.normal ? COLOURS.created : "#6b97e6";
+    if (count > 0) values.bar(node.power + bin - first, 0, count, colour);
+  });
+  for (let power = -8; power <= 8; power += 4) values.label(power * Math.log2(10) - first - 0.5, power === 0 ? "1" : `1e${power}`);
+
+  const histograms = (report.outputs ?? []).map((output) => output.histogram).filter(Boolean);
+  if (histograms.length === 0) return;
+  const { ends } = histograms[0];
+  const counts = histograms[0].counts.map((_, bin) => histograms.reduce((sum, each) => sum + each.counts[bin], 0));
+  const errors = chart("errors-chart", counts.length, 0.5, Math.max(...counts, 5) * 4);
+  counts.forEach((count, bin) => {
+    if (count > 0) errors.bar(bin, 0, count, ends[bin] <= 1 ? "#4caf72" : COLOURS.blamed);
+    errors.label(bin - 0.08, bin < ends.length ? `≤${ends[bin]}` : bin === ends.length ? "more" : "NaN, Inf");
+  });
+}
+
+function drawTradeOffs() {
+  const own = { tolerance: 1, estimated_speedup: report.plan.estimated_speedup ?? 1, half_macs: report.half_macs };
+  const offers = [...report.trade_offs, own].sort((a, b) => a.tolerance - b.tolerance);
+  const plot = chart("trade-chart", offers.length, 0, Math.ceil(1.15 * Math.max(...offers.map((offer) => offer.estimated_speedup))));
+  offers.forEach((offer, index) => {
+    plot.bar(index, 0, offer.estimated_speedup, offer === own ? "#4caf72" : "#c3d6f7");
+    plot.note(index, offer.estimated_speedup, `${short(offer.estimated_speedup)}×; ${Math.round(100 * offer.half_macs)}% of products 16-bit`);
+    plot.label(index - 0.08, offer === own ? "this plan" : `${offer.tolerance}× the tolerance`);
+  });
+}
+
+/** The nodes nearest to the current one, in rows, each below all of its sources. */
+function neighbourhood() {
+  const [MOST, REACH] = [24, 4];
+  const distance = new Map([[current, 0]]);
+  for (const [index, far] of distance) {
+    for (const next of [...nodes[index].sources, ...readers[index].slice(0, 6)]) {
+      if (!distance.has(next) && distance.size < MOST && far < REACH) distance.set(next, far + 1);
+    }
+  }
+  const order = [...distance.keys()].sort((a, b) => a - b);
+  const level = new Map();
+  const levels = (indices) => indices.filter((index) => level.has(index)).map((index) => level.get(index));
+  for (const index of order) level.set(index, 1 + Math.max(-1, ...levels(nodes[index].sources)));
+  for (const index of [...order].reverse()) {
+    if (levels(readers[index]).length > 0) level.set(index, Math.min(...levels(readers[index])) - 1);
+  }
+  const rows = [];
+  for (const index of order) (rows[level.get(index)] ??= []).push(index);
+  return rows.filter(Boolean);
+}
+
+/** The convex hull of some points. */
+function hull(points) {
+  const half = (sorted) => {
+    const chain = [];
+    const turns = (a, b, c) => (b[0] - a[0]) * (c[1] - a[1]) > (b[1] - a[1]) * (c[0] - a[0]);
+    for (const point of sorted) {
+      while (chain.length > 1 && !turns(chain.at(-2), chain.at(-1), point)) chain.pop();
+      chain.push(point);
+    }
+    return chain.slice(0, -1);
+  };
+  points.sort((a, b) => a[0] - b[0] || a[1] - b[1]);
+  return [...half(points), ...half(points.reverse())];
+}
+
+function drawGraph() {
+  const [WIDTH, HEIGHT, ACROSS, DOWN, RIM] = [170, 38, 200, 62, 6];
+  const graph = $("graph");
+  graph.replaceChildren();
+  const rows = neighbourhood();
+  const width = Math.max(graph.parentNode.clientWidth, ACROSS * Math.max(...rows.map((row) => row.length)));
+  graph.setAttribute("width", width);
+  graph.setAttribute("height", DOWN * rows.length);
+  const spots = new Map();
+  rows.forEach((row, level) => row.forEach((index, column) => spots.set(index, [width / 2 + ACROSS * (column - (row.length - 1) / 2), 10 + DOWN * level])));
+
+  const kernels = new Map();
+  for (const [index, [x, y]] of spots) {
+    for (const [fromX, fromY] of nodes[index].sources.map((source) => spots.get(source)).filter(Boolean)) {
+      const bend = y - fromY > DOWN ? 1.1 * WIDTH : 0; // around the rows between
+      add(graph, "path", "", { class: "edge", d: `M${fromX},${fromY + HEIGHT} C${fromX + bend},${fromY + HEIGHT + 12} ${x + bend},${y - 12} ${x},${y}` });
+    }
+    const corners = [-1, 1].flatMap((side) => [y - RIM, y + HEIGHT + RIM].map((edge) => [x + side * (WIDTH / 2 + RIM), edge]));
+    if (nodes[index].kernel >= 0) kernels.set(nodes[index].kernel, [...(kernels.get(nodes[index].kernel) ?? []), ...corners]);
+  }
+  for (const corners of kernels.values()) {
+    if (corners.length > 4) add(graph, "polygon", "", { class: "kernel", points: hull(corners).join(" ") });
+  }
+  for (const [index, [x, y]] of spots) {
+    const node = nodes[index];
+    const group = add(graph, "g", "", { class: "node" });
+    const kind = node.type.endsWith("float16") ? "half" : node.type === "float32" ? "wide" : "other";
+    const classes = `${kind} ${index === current ? "current" : ""} ${blamed.has(index) ? "guilty" : ""}`;
+    add(group, "title", nameOf(node));
+    add(group, "rect", "", { x: x - WIDTH / 2, y, width: WIDTH, height: HEIGHT, rx: 5, class: classes });
+    add(group, "text", node.op, { x, y: y + 16, class: "op" });
+    add(group, "text", nameOf(node).length > 26 ? `…${nameOf(node).slice(-25)}` : nameOf(node), { x, y: y + 31 });
+    group.onclick = () => choose(index);
+  }
+}
+
+function choose(index) {
+  current = index;
+  const node = nodes[index];
+  const range = node.bins.length > 0 ? `, with magnitudes up to ${short(node.largest)}` : "";
+  const errors = node.created || node.inherited ? `. It creates an error of ${short(node.created ?? 0)} and inherits ${short(node.inherited ?? 0)}` : "";
+  $("chosen").textContent = `${node.op} ${nameOf(node)} writes ${node.type}${range}${errors}.`;
+  for (const draw of [drawDepth, drawRanges, drawHistograms, drawGraph]) draw();
+  if (!$("trade").hidden) drawTradeOffs();
+}
+
+function search() {
+  const MOST = 12;
+  const words = $("search").value.toLowerCase().split(/\s+/).filter(Boolean);
+  const fits = (node) => words.every((word) => `${node.op} ${node.node} ${node.tensor}`.toLowerCase().includes(word));
+  const found = words.length > 0 ? [...nodes.keys()].filter((index) => fits(nodes[index])) : [];
+  $("found").replaceChildren();
+  for (const index of found.slice(0, MOST)) addLink($("found"), `${nodes[index].op} ${nameOf(nodes[index])}`, index);
+  if (found.length > MOST || (words.length > 0 && found.length === 0)) add($("found"), "span", `${found.length} match`, { class: "quiet" });
+}
+
+showVerdict();
+if (nodes.length > 0) {
+  for (const id of ["depth", "ranges", "histograms", "around"]) $(id).hidden = false;
+  $("trade").hidden = !(report.trade_offs?.length > 0);
+  $("search").oninput = search;
+  onresize = () => choose(current);
+  choose(current);
+}

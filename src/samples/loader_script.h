@@ -1,0 +1,12 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+namespace halfwise {
+
+/// Runs Polygraphy's kind of data loader, "file.py" or "file.py:function", and saves what it yields in `folder` as .npz
+/// files. The Python is that of HALFWISE_PYTHON, or else python3. Throws InputError if it fails.
+void run_loader_script(const std::string& script, const std::filesystem::path& folder);
+
+}  // namespace halfwise

@@ -1,0 +1,194 @@
+#include "samples/peer_json.h"
+
+#include <cstdlib>
+#include <nlohmann/json.hpp>
+
+#include "samples/npy.h"
+#include "samples/npz.h"
+#include "tensor/error.h"
+#include "tensor/files.h"
+#include "tensor/words.h"
+
+namespace halfwise {
+namespace {
+
+using Json = nlohmann::ordered_json;
+
+constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+
+std::string to_base64(std::string_view bytes) {
+  std::string text;
+  for (size_t at = 0; at < bytes.size(); at += 3) {
+    uint32_t group = 0;
+    for (size_t i = 0; i < 3; ++i)
+      group = group << 8U | (at + i < bytes.size() ? static_cast<uint8_t>(bytes[at + i]) : 0U);
+    for (size_t i = 0; i < 4; ++i) text += at + i <= bytes.size() ? kBase64[group >> (18 - 6 * i) & 63U] : '=';
+  }
+  return text;
+}
+
+/// Skips what is not of the alphabet: padding and line breaks.
+std::string from_base64(std::string_view text) {
+  std::array<int8_t, 256> digits = {};
+  digits.fill(-1);
+  for (size_t digit = 0; digit < kBase64.size(); ++digit)
+    digits[static_cast<uint8_t>(kBase64[digit])] = static_cast<int8_t>(digit);
+  std::string bytes;
+  uint32_t bits = 0;
+  int count = 0;
+  for (const uint8_t letter : text) {
+    if (digits[letter] < 0) continue;
+    bits = bits << 6U | static_cast<uint8_t>(digits[letter]);
+    count += 6;
+    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
+  }
+  return bytes;
+}
+
+/// The bytes whose Latin-1 letters are `utf8`.
+std::string from_latin1(std::string_view utf8) {
+  std::string bytes;
+  for (size_t at = 0; at < utf8.size(); ++at) {
+    const auto first = static_cast<uint8_t>(utf8[at]);
+    bytes += first < 0x80 || at + 1 == utf8.size()
+                 ? utf8[at]
+                 : static_cast<char>(first << 6U | (static_cast<uint8_t>(utf8[++at]) & 63U));
+  }
+  return bytes;
+}
+
+Tensor polygraphy_array(const Json& given, const std::string& label) {
+  const Json& value = given.contains("values") ? given["values"] : given;
+  if (value.contains("tensor"))
+    throw InputError("{} is a pickled PyTorch tensor, which is never loaded; save NumPy arrays in its place", label);
+  const auto& text = value.at("array").get_ref<const std::string&>();
+  const std::string bytes =
+      text.starts_with("PK") || text.starts_with("\u0093NUMPY") ? from_latin1(text) : from_base64(text);
+  if (!bytes.starts_with("PK")) return parse_npy(bytes, label);
+  const std::vector<NamedTensor> members = parse_npz(bytes, label);
+  if (members.empty()) throw InputError("{} is empty; save it again", label);
+  return members[0].tensor;
+}
+
+Tensor trtexec_array(const Json& output, const std::string& label) {
+  Dims shape;
+  for (const std::string& size : split(output.at("dimensions").get<std::string>(), 'x')) {
+    if (!size.empty() && size != "scalar") shape.push_back(std::strtoll(size.c_str(), nullptr, 10));
+  }
+  std::vector<double> values;
+  for (const Json& value : output.at("values")) {
+    values.push_back(value.is_string()    ? std::strtod(value.get_ref<const std::string&>().c_str(), nullptr)
+                     : value.is_boolean() ? static_cast<double>(value.get<bool>())
+                                          : value.get<double>());
+  }
+  if (element_count(shape) != std::ssize(values))
+    throw InputError("{} has {} values for the shape {}; export it again", label, values.size(), to_string(shape));
+  return Tensor::of_doubles(values, shape);
+}
+
+class RunReader {
+ public:
+  explicit RunReader(const std::filesystem::path& path) : path_(path) {}
+
+  [[nodiscard]] std::vector<JsonRun> read(const Json& json) const {
+    if (json.is_array() && !json.empty() && json[0].contains("dimensions") && json[0]["dimensions"].is_string()) {
+      ArraySet set{path_.filename().string(), path_.string(), {}};
+      for (const Json& output : json)
+        set.arrays.push_back({output.at("name"), trtexec_array(output, label(output.at("name")))});
+      return {{"", {set}}};
+    }
+    if (json.is_array()) return {{"", iterations(json, false)}};
+    std::vector<JsonRun> runs;
+    for (const Json& run : json.at("lst")) runs.push_back({run.at(0), iterations(run.at(1), true)});
+    return runs;
+  }
+
+ private:
+  [[nodiscard]] std::string label(const std::string& name) const {
+    return fmt::format("'{}' in '{}'", name, path_.string());
+  }
+
+  [[nodiscard]] std::vector<ArraySet> iterations(const Json& list, bool are_results) const {
+    std::vector<ArraySet> sets;
+    for (const Json& iteration : list) {
+      ArraySet set{list.size() == 1 ? path_.filename().string()
+                                    : fmt::format("{}-{:04}.json", path_.stem().string(), sets.size()),
+                   path_.string(),
+                   {}};
+      for (const auto& entry : (are_results ? iteration.at("outputs") : iteration).items())
+        set.arrays.push_back({entry.key(), polygraphy_array(entry.value(), label(entry.key()))});
+      sets.push_back(std::move(set));
+    }
+    return sets;
+  }
+
+  const std::filesystem::path& path_;
+};
+
+}  // namespace
+
+std::string with_quoted_specials(std::string_view text) {
+  std::string result;
+  result.reserve(text.size());
+  for (size_t at = 0; at < text.size();) {
+    size_t end = at + 1;
+    if (text[at] == '"') {
+      while (end < text.size() && text[end] != '"') end += text[end] == '\\' ? 2 : 1;
+      ++end;
+    } else if (text[at] == '-' || std::isalpha(static_cast<uint8_t>(text[at])) != 0) {
+      while (end < text.size() && std::isalpha(static_cast<uint8_t>(text[end])) != 0) ++end;
+    }
+    const std::string_view word = text.substr(at, end - at);
+    const std::string_view plain = word.substr(word.starts_with('-') ? 1 : 0);
+    const bool special = plain == "nan" || plain == "NaN" || plain == "inf" || plain == "Infinity";
+    if (special) result += '"';
+    result += word;
+    if (special) result += '"';
+    at = end;
+  }
+  return result;
+}
+
+std::vector<JsonRun> load_json_runs(const std::filesystem::path& path) {
+  const MappedFile file = map_file(path, "the arrays");
+  if (file.text().starts_with('\x80'))
+    throw InputError(
+        "'{}' is a pickle, as Polygraphy wrote before 0.27, and is never loaded; save it again with a later Polygraphy",
+        path.string());
+  std::vector<JsonRun> runs;
+  try {
+    runs = RunReader(path).read(Json::parse(with_quoted_specials(file.text())));
+  } catch (const Json::exception& error) {
+    constexpr size_t kLongest = 200;
+    throw InputError(
+        "'{}' is not what Polygraphy's --save-inputs or --save-outputs writes, or trtexec's --exportOutput; give one "
+        "of those. The fault: {}",
+        path.string(), std::string_view(error.what()).substr(0, kLongest));
+  }
+  if (runs.empty() || std::ranges::any_of(runs, [](const JsonRun& run) { return run.sets.empty(); }))
+    throw InputError("'{}' holds no iteration; save it again from a run that has some", path.string());
+  return runs;
+}
+
+std::string polygraphy_json(const std::vector<ArraySet>& sets, Side side) {
+  constexpr const char* kClass = "polygraphy_class";
+  Json iterations = Json::array();
+  for (const ArraySet& set : sets) {
+    Json arrays = Json::object();
+    for (const auto& [name, tensor] : set.arrays) {
+      const Json array = {{"array", to_base64(serialize_npy(tensor))}, {kClass, "ndarray"}};
+      arrays[name] = side == Side::kInputs ? array : Json{{"values", array}, {kClass, "LazyArray"}};
+    }
+    iterations.push_back(
+        side == Side::kInputs
+            ? arrays
+            : Json{
+                  {"outputs", arrays}, {"runtime", nullptr}, {"runner_name", "halfwise"}, {kClass, "IterationResult"}});
+  }
+  const Json json = side == Side::kInputs
+                        ? iterations
+                        : Json{{"lst", Json::array({Json::array({"halfwise", iterations})})}, {kClass, "RunResults"}};
+  return json.dump(2, ' ', false, Json::error_handler_t::replace) + "\n";
+}
+
+}  // namespace halfwise

@@ -1,0 +1,118 @@
+"""`verify` against a stand-in for trtexec and against ONNX Runtime; and TensorRT's list of layers."""
+
+import json
+import shutil
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from harness import ROOT, make_model, normal
+
+MODEL = """g (float[N,64] x, int64[1] n) => (float[N,64] y, float[N,64] h) {
+    [first] h = MatMul(x, w) [cast] f = Cast<to=1>(n) [scale] big = Mul(h, f) [square] s = Mul(big, big)
+    [root] r = Sqrt(s) [shrink] y = Div(r, f) }"""
+
+
+@pytest.fixture
+def deployed(work, monkeypatch):
+    feeds = [{"x": normal(rows, 64, seed=rows), "n": np.array([500])} for rows in (128, 96)]
+    work.put(make_model(MODEL, w=normal(64, 64, scale=1 / 8)), feeds)
+    assert work.job("fix", "--atol", 0.02, "-o", "mixed.onnx", "--force-low", "first").status == 0
+    (work / "trtexec").write_text(f'#!/bin/sh\nexec {sys.executable} {ROOT}/tests/python/trtexec_stand_in.py "$@"\n')
+    (work / "trtexec").chmod(0o755)
+    monkeypatch.setenv("STAND_IN_VERSION", "10")
+    monkeypatch.setenv("HALFWISE_PYTHON", sys.executable)
+    return work
+
+
+@pytest.mark.parametrize(("version", "typing"), [(8, "--fp16"), (10, "--stronglyTyped"), (11, "--stronglyTyped")])
+def test_each_version_gets_its_flags(deployed, monkeypatch, version, typing):
+    monkeypatch.setenv("STAND_IN_VERSION", str(version))
+    outcome = deployed.job("verify", "mixed.onnx", "--trtexec", "./trtexec", "--atol", 0.02)
+    assert outcome.status == 0
+    assert 0.01 < outcome.report["error_over_limit"] < 1
+    assert f"run by trtexec TensorRT v{version}0000 {typing}." in outcome.stdout
+    assert "not run on TensorRT" not in outcome.stdout
+    assert ("weakly typed" in outcome.stdout) == (version == 8)
+
+
+def test_a_failure_is_explained(deployed):
+    outcome = deployed.job("verify", "--fp16", "--trtexec", "./trtexec", "--atol", 0.02)
+    assert outcome.status == 1
+    assert outcome.report["causes"][0]["tensor"] == "s"
+    assert outcome.report["explanation"]["observed"]["explained_by"]
+
+
+def test_a_runtime_that_cannot_run_is_bad_input(deployed, monkeypatch):
+    monkeypatch.setenv("STAND_IN_VERSION", "11")
+    assert "This trtexec has no --fp16" in deployed.refusal("verify", "--fp16", "--trtexec", "./trtexec")
+    assert "There is no trtexec" in deployed.refusal("verify", "--trtexec", "./absent")
+    assert "has no AbsentExecutionProvider" in deployed.refusal("verify", "--provider", "AbsentExecutionProvider")
+
+
+def test_onnxruntime(deployed):
+    outcome = deployed.job("verify", "mixed.onnx", "--provider", "CPUExecutionProvider", "--atol", 0.02)
+    assert outcome.status == 0
+    assert "run by ONNX Runtime 1." in outcome.stdout
+    assert "says little of a GPU" in outcome.stdout
+
+
+def test_a_bundle_goes_away_and_comes_back(deployed):
+    words = ("mixed.onnx", "--bundle", "bundle", "--atol", 0.02)
+    outcome = deployed.call("verify", "model.onnx", *words, "--inputs", "samples", "--json", "report.json")
+    assert outcome.stdout.startswith("NOT VERIFIED YET")
+    assert not deployed.read("report.json")["verified"]
+    shutil.move(deployed / "bundle", deployed / "far away")
+    subprocess.run(["env", f"TRTEXEC={deployed / 'trtexec'}", "sh", deployed / "far away/run.sh"], check=True)
+    shutil.move(deployed / "far away", deployed / "bundle")
+    assert deployed.job("verify", *words).report["verified"]
+    assert "of another model or other samples" in deployed.refusal("verify", "--bundle", "bundle")
+    assert "holds other files" in deployed.refusal("verify", "--bundle", "samples")
+
+
+def test_names_stay_text_in_the_script(deployed):
+    model = make_model("g (float[N] x) => (float[N] y) { y = Neg(x) }")
+    name = model.graph.input[0].name = model.graph.node[0].input[0] = 'a:b $(touch made) "c"'
+    shutil.rmtree(deployed / "samples")
+    deployed.put(model, [{name: normal(4)}])
+    assert deployed.job("verify", "--trtexec", "./trtexec").status == 0
+
+
+def layer(name, kind, *formats, **more):
+    tensors = [[{"Name": "t", "Dimensions": [1], "Format/Datatype": each}] for each in formats]
+    return {"Name": name, "LayerType": kind, "Inputs": tensors[0], "Outputs": tensors[-1]} | more
+
+
+def statuses(work, model, layers, *words):
+    (work / "layers.json").write_text(json.dumps({"Layers": layers, "Bindings": ["x", "y"]}))
+    outcome = work.call("inspect", model, "--layer-info", "layers.json", "--json", "report.json", *words)
+    assert outcome.status == 0, outcome.stderr
+    return {check["node"]: (check["status"], check["ran"]) for check in work.read("report.json")["layers"]}
+
+
+def test_layers_in_another_precision_are_listed(deployed):
+    half, wide = "Row major linear FP16 format", "Float"
+    layers = [
+        layer("Reformatting CopyNode for Input Tensor 0 to first", "Reformat", wide, half),
+        layer("first", "CaskGemm", wide, TacticName="sm80_xmma_gemm_f32f32_tf32f32"),
+        layer("PWN(scale, square)", "PointWiseV2", half),
+        layer("tail", "PointWiseV2", wide, Metadata="[ONNX Layer: root]"),
+        layer("{ForeignNode[shrink]}", "Myelin", wide, Metadata="[ONNX Layer: shrink]"),
+    ]
+    assert statuses(deployed, "model.onnx", layers) == {
+        "first": ("differs", "tf32"),
+        "scale": ("differs", "float16"),
+        "square": ("differs", "float16"),
+        "root": ("obeyed", "float32"),
+        "shrink": ("unknown", ""),
+    }
+    assert set(statuses(deployed, "model.onnx", ["first", "root"]).values()) == {("unknown", "")}
+    assert statuses(deployed, "model.onnx", [layer("root", "PointWiseV2", half, wide)])["root"][0] == "unknown"
+
+
+def test_a_mixed_model_or_a_plan_says_what_was_asked(deployed):
+    layers = [layer("first", "CaskGemm", "Half")]
+    deployed.job("fix", "--atol", 0.02, "-o", "m.onnx", "--force-low", "first", "--save-plan", "plan.json")
+    assert statuses(deployed, "mixed.onnx", layers)["first"][0] == "obeyed"
+    assert statuses(deployed, "model.onnx", layers, "--plan", "plan.json")["first"][0] == "obeyed"
