@@ -78,11 +78,12 @@ Atlas chart(const JobOptions& options, const std::filesystem::path& other) {
   if (!std::ranges::equal(job.model.graph.inputs, deployed.graph.inputs, {}, &Port::name, &Port::name) ||
       !std::ranges::equal(job.model.graph.outputs, deployed.graph.outputs, {}, &Port::name, &Port::name))
     return {};
-  Subject subject = other.empty() && !has_half_types(deployed)
-                        ? plain_subject(deployed, reference.model(), options.precision.value_or(Precision::kFp16),
-                                        options.half_sums, options.choices)
-                        : typed_subject((other.empty() ? options.model : other).string(), deployed, reference.model(),
-                                        options.numerics());
+  const bool is_plain = other.empty() && !has_half_types(deployed);
+  const Types types = infer_types(deployed);
+  Subject subject = is_plain ? plain_subject(deployed, reference.model(), options.precision.value_or(Precision::kFp16),
+                                             options.half_sums, options.choices)
+                             : typed_subject((other.empty() ? options.model : other).string(), deployed,
+                                             reference.model(), options.numerics());
   const Model& model = subject.retyper.model();
   Atlas atlas{subject.label, subject.retyper.half(), {}};
   EntryPlaces places;
@@ -99,10 +100,13 @@ Atlas chart(const JobOptions& options, const std::filesystem::path& other) {
   const Twin twin = run_twin(reference, subject);
   for_each_node(model.graph, [&](const Node& node) {
     const int place = by_label[node.label()] = static_cast<int>(atlas.entries.size());
-    const DType type =
-        subject.writes_half(subject.plan, node, 0) ? subject.retyper.half() : subject.retyper.types().at(node.id());
+    const DType type = (types.contains(node.id()) ? types : subject.retyper.types()).at(node.id());
     Atlas::Entry& entry = atlas.entries.emplace_back(
-        Atlas::Entry{node.id(), node.name, subject.casts.contains(node.id()) ? "Cast" : node.op, {}, name_of(type)});
+        Atlas::Entry{node.id(),
+                     node.name,
+                     subject.casts.contains(node.id()) ? "Cast" : node.op,
+                     {},
+                     name_of(is_plain && subject.writes_half(subject.plan, node, 0) ? subject.retyper.half() : type)});
     for (const std::string& input : node.reads()) {
       if (places.contains(input)) append_new(entry.sources, places.at(input));
     }
@@ -115,7 +119,7 @@ Atlas chart(const JobOptions& options, const std::filesystem::path& other) {
     }
   });
   measure_values(job, model, places, atlas);
-  find_kernels(job, other.empty() ? subject.model_with({}) : deployed, by_label, atlas);
+  find_kernels(job, is_plain ? subject.model_with({}) : deployed, by_label, atlas);
   return atlas;
 }
 

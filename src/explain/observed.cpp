@@ -180,9 +180,14 @@ class Inquiry {
   [[nodiscard]] std::vector<size_t> worst_samples(size_t count) const {
     std::vector<std::pair<double, size_t>> ranked;
     for (size_t sample = 0; sample < observed_.size(); ++sample) {
-      Outputs only(observed_.size(), std::vector<Tensor>(observed_[0].size()));
-      only[sample] = observed_[sample];
-      ranked.emplace_back(-reference_.judge(only).spread(), sample);
+      double squares = 0;
+      for (size_t index = 0; index < observed_[sample].size(); ++index) {
+        OutputError error{"", reference_.tolerance(index)};
+        if (observed_[sample][index].dtype() != DType::kUndefined)
+          error.add("", observed_[sample][index], reference_.outputs(sample)[index]);
+        squares += error.squared_excess;
+      }
+      ranked.emplace_back(-squares, sample);
     }
     std::ranges::sort(ranked);
     std::vector<size_t> samples;

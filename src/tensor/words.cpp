@@ -13,6 +13,7 @@ std::string number(double value) {
   if (std::isinf(value)) return value > 0 ? "infinity" : "-infinity";
   const std::string text = fmt::format("{:.3g}", value);
   const double rounded = std::strtod(text.c_str(), nullptr);
+  if (std::abs(rounded) == 65500) return grouped(std::llround(value));  // to be told from FP16's limit
   return std::abs(rounded) >= 1e3 && std::abs(rounded) < 1e9 ? grouped(std::llround(rounded)) : text;
 }
 

@@ -39,7 +39,7 @@ def test_explain_leads_with_the_cause_and_shows_it_in_the_graph(work, show):
     assert FAULT.kind in page.inner_text(".finding")
     assert page.inner_text("#chosen").startswith("Pow sq writes float16")
     assert page.locator("rect.guilty.half").count() == 1
-    assert page.locator("polygon.kernel").count() > 0
+    assert page.locator("rect.kernel").count() > 0
     for chart in ("depth", "range", "values", "errors"):
         assert page.eval_on_selector(f"#{chart}-chart", INK) > 1000
     page.fill("#search", "matmul out")

@@ -4,6 +4,8 @@ const { text, report, subject, nodes, format } = JSON.parse(document.getElementB
 const $ = (id) => document.getElementById(id);
 const COLOURS = { created: "#d97706", inherited: "#2563eb", blamed: "#c62828", grid: "#e4e7ec", label: "#566070" };
 
+const KERNEL_COLOURS = ["#7c3aed", "#0d9488", "#db2777", "#65a30d", "#0284c7"];
+
 const causes = report.causes ?? [];
 const places = new Map(nodes.map((node, index) => [node.tensor, index]));
 const blamed = new Set(causes.map((cause) => places.get(cause.tensor)).filter((index) => index !== undefined));
@@ -175,21 +177,26 @@ function drawTradeOffs() {
   const plot = chart("trade-chart", offers.length, 0, Math.ceil(1.15 * Math.max(...offers.map((offer) => offer.estimated_speedup))));
   offers.forEach((offer, index) => {
     plot.bar(index, 0, offer.estimated_speedup, offer === own ? "#4caf72" : "#c3d6f7");
-    plot.note(index, offer.estimated_speedup, `${short(offer.estimated_speedup)}×; ${Math.round(100 * offer.half_macs)}% of products 16-bit`);
+    plot.note(index, offer.estimated_speedup, `${short(offer.estimated_speedup)}×; ${Math.round(100 * offer.half_macs)}% in 16 bits`);
     plot.label(index - 0.08, offer === own ? "this plan" : `${offer.tolerance}× the tolerance`);
   });
 }
 
-/** The nodes nearest to the current one, in rows, each below all of its sources. */
+/** The nearest nodes that lead to the current one or follow from it, in rows, each below all of its sources. */
 function neighbourhood() {
-  const [MOST, REACH] = [24, 4];
-  const distance = new Map([[current, 0]]);
-  for (const [index, far] of distance) {
-    for (const next of [...nodes[index].sources, ...readers[index].slice(0, 6)]) {
-      if (!distance.has(next) && distance.size < MOST && far < REACH) distance.set(next, far + 1);
+  const [MOST_EACH_WAY, MOST_NEIGHBOURS, REACH] = [12, 5, 4];
+  const hasFloats = (index) => nodes[index].bins.length > 0;
+  const near = (neighboursOf) => {
+    const distance = new Map([[current, 0]]);
+    for (const [index, far] of distance) {
+      for (const next of neighboursOf(index).filter((each) => far === 0 || hasFloats(each)).slice(0, MOST_NEIGHBOURS)) {
+        if (!distance.has(next) && distance.size < MOST_EACH_WAY && far < REACH) distance.set(next, far + 1);
+      }
     }
-  }
-  const order = [...distance.keys()].sort((a, b) => a - b);
+    return distance.keys();
+  };
+  const shown = new Set([...near((index) => nodes[index].sources), ...near((index) => readers[index])]);
+  const order = [...shown].sort((a, b) => a - b);
   const level = new Map();
   const levels = (indices) => indices.filter((index) => level.has(index)).map((index) => level.get(index));
   for (const index of order) level.set(index, 1 + Math.max(-1, ...levels(nodes[index].sources)));
@@ -201,23 +208,8 @@ function neighbourhood() {
   return rows.filter(Boolean);
 }
 
-/** The convex hull of some points. */
-function hull(points) {
-  const half = (sorted) => {
-    const chain = [];
-    const turns = (a, b, c) => (b[0] - a[0]) * (c[1] - a[1]) > (b[1] - a[1]) * (c[0] - a[0]);
-    for (const point of sorted) {
-      while (chain.length > 1 && !turns(chain.at(-2), chain.at(-1), point)) chain.pop();
-      chain.push(point);
-    }
-    return chain.slice(0, -1);
-  };
-  points.sort((a, b) => a[0] - b[0] || a[1] - b[1]);
-  return [...half(points), ...half(points.reverse())];
-}
-
 function drawGraph() {
-  const [WIDTH, HEIGHT, ACROSS, DOWN, RIM] = [170, 38, 200, 62, 6];
+  const [WIDTH, HEIGHT, ACROSS, DOWN, RIM] = [176, 38, 200, 66, 5];
   const graph = $("graph");
   graph.replaceChildren();
   const rows = neighbourhood();
@@ -227,17 +219,20 @@ function drawGraph() {
   const spots = new Map();
   rows.forEach((row, level) => row.forEach((index, column) => spots.set(index, [width / 2 + ACROSS * (column - (row.length - 1) / 2), 10 + DOWN * level])));
 
-  const kernels = new Map();
+  const kernelOf = (index) => nodes[index].kernel;
+  const fused = [...spots.keys()].filter((index) => kernelOf(index) >= 0);
+  const kernels = [...new Set(fused.map(kernelOf))].filter((kernel) => nodes.filter((node) => node.kernel === kernel).length > 1);
+  const outline = (index) => ({ class: "kernel", stroke: KERNEL_COLOURS[kernels.indexOf(kernelOf(index)) % KERNEL_COLOURS.length] });
   for (const [index, [x, y]] of spots) {
-    for (const [fromX, fromY] of nodes[index].sources.map((source) => spots.get(source)).filter(Boolean)) {
-      const bend = y - fromY > DOWN ? 1.1 * WIDTH : 0; // around the rows between
-      add(graph, "path", "", { class: "edge", d: `M${fromX},${fromY + HEIGHT} C${fromX + bend},${fromY + HEIGHT + 12} ${x + bend},${y - 12} ${x},${y}` });
+    const isFused = kernels.includes(kernelOf(index));
+    for (const source of nodes[index].sources.filter((each) => spots.has(each))) {
+      const [fromX, fromY] = spots.get(source);
+      const bend = y - fromY > DOWN ? 0.8 * WIDTH : 0; // around the rows between
+      const d = `M${fromX},${fromY + HEIGHT} C${fromX + bend},${fromY + HEIGHT + 12} ${x + bend},${y - 12} ${x},${y}`;
+      add(graph, "path", "", { d, ...(isFused && kernelOf(source) === kernelOf(index) ? outline(index) : { class: "edge" }) });
     }
-    const corners = [-1, 1].flatMap((side) => [y - RIM, y + HEIGHT + RIM].map((edge) => [x + side * (WIDTH / 2 + RIM), edge]));
-    if (nodes[index].kernel >= 0) kernels.set(nodes[index].kernel, [...(kernels.get(nodes[index].kernel) ?? []), ...corners]);
-  }
-  for (const corners of kernels.values()) {
-    if (corners.length > 4) add(graph, "polygon", "", { class: "kernel", points: hull(corners).join(" ") });
+    const rim = { x: x - WIDTH / 2 - RIM, y: y - RIM, width: WIDTH + 2 * RIM, height: HEIGHT + 2 * RIM, rx: 8 };
+    if (isFused) add(graph, "rect", "", { ...rim, ...outline(index) });
   }
   for (const [index, [x, y]] of spots) {
     const node = nodes[index];
@@ -247,7 +242,7 @@ function drawGraph() {
     add(group, "title", nameOf(node));
     add(group, "rect", "", { x: x - WIDTH / 2, y, width: WIDTH, height: HEIGHT, rx: 5, class: classes });
     add(group, "text", node.op, { x, y: y + 16, class: "op" });
-    add(group, "text", nameOf(node).length > 26 ? `…${nameOf(node).slice(-25)}` : nameOf(node), { x, y: y + 31 });
+    add(group, "text", nameOf(node).length > 24 ? `…${nameOf(node).slice(-23)}` : nameOf(node), { x, y: y + 31 });
     group.onclick = () => choose(index);
   }
 }
@@ -256,7 +251,8 @@ function choose(index) {
   current = index;
   const node = nodes[index];
   const range = node.bins.length > 0 ? `, with magnitudes up to ${short(node.largest)}` : "";
-  const errors = node.created || node.inherited ? `. It creates an error of ${short(node.created ?? 0)} and inherits ${short(node.inherited ?? 0)}` : "";
+  const creates = node.largest > format.largest && node.type.endsWith("float16") ? "overflows" : `creates an error of ${short(node.created ?? 0)}`;
+  const errors = node.created || node.inherited ? `. It ${creates}, and inherits an error of ${short(node.inherited ?? 0)}` : "";
   $("chosen").textContent = `${node.op} ${nameOf(node)} writes ${node.type}${range}${errors}.`;
   for (const draw of [drawDepth, drawRanges, drawHistograms, drawGraph]) draw();
   if (!$("trade").hidden) drawTradeOffs();
