@@ -6,14 +6,15 @@ import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, TypedDict
-
-from typing_extensions import Unpack
+from typing import TYPE_CHECKING, Any, TypedDict
 
 from halfwise import _core
 from halfwise._arrays import Packed, unpack
 from halfwise._results import InputError, Result
 from halfwise._words import Model, PathLike, Samples, encoded, flag_words, model_word, path_word, samples_word
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 Outputs = list[dict[str, Any]]
 
@@ -74,7 +75,7 @@ def _models(model: Model, other: Model | None, scratch: Path) -> list[str]:
     return [model_word(each, scratch / name) for name, each in named.items() if each is not None]
 
 
-def fix(model: Model, output: PathLike | None = None, **options: Unpack[Options]) -> Result:
+def fix(model: Model, output: PathLike | None = None, **options: "Unpack[Options]") -> Result:
     """Writes the fastest mixed-precision model that passes. With no `output`, it is the result's `model`."""
     with tempfile.TemporaryDirectory() as folder:
         scratch = Path(folder)
@@ -88,7 +89,7 @@ def fix(model: Model, output: PathLike | None = None, **options: Unpack[Options]
 
 
 def explain(
-    model: Model, other: Model | None = None, *, observed: Samples | None = None, **options: Unpack[Options]
+    model: Model, other: Model | None = None, *, observed: Samples | None = None, **options: "Unpack[Options]"
 ) -> Result:
     """Names the causes of the error of plain FP16, of `other`, or of a deployment's `observed` outputs."""
     with tempfile.TemporaryDirectory() as folder:
@@ -97,7 +98,7 @@ def explain(
         return _answer(["explain", *_models(model, other, scratch), *more], options, scratch)
 
 
-def compare(model: Model, other: Model | None = None, **options: Unpack[Options]) -> Result:
+def compare(model: Model, other: Model | None = None, **options: "Unpack[Options]") -> Result:
     """Judges `other` as it is typed, or else the model in plain precision, against the model in FP32."""
     with tempfile.TemporaryDirectory() as folder:
         return _answer(["compare", *_models(model, other, Path(folder))], options, Path(folder))
