@@ -4,16 +4,17 @@ namespace halfwise::cuda {
 namespace {
 
 CUtensorMap describe(const Tiling& tiling, std::byte* address) {
-  constexpr cuuint32_t kTerms = 64;
   const View& data = tiling.data;
+  const auto terms = static_cast<cuuint32_t>(128 / size_of(data.dtype));
+  const CUtensorMapDataType type = is_half(data.dtype) ? CU_TENSOR_MAP_DATA_TYPE_UINT16 : CU_TENSOR_MAP_DATA_TYPE_UINT8;
   const std::vector<cuuint64_t> sizes(data.shape.rbegin(), data.shape.rend());
   std::vector<cuuint64_t> strides(data.strides.rbegin() + 1, data.strides.rend());
   for (cuuint64_t& stride : strides) stride *= size_of(data.dtype);
   CUtensorMap map = {};
   if (tiling.lowest.empty()) {
-    const std::array<cuuint32_t, 4> box = {kTerms, static_cast<cuuint32_t>(tiling.rows), 1, 1};
+    const std::array<cuuint32_t, 4> box = {terms, static_cast<cuuint32_t>(tiling.rows), 1, 1};
     const std::array<cuuint32_t, 4> steps = {1, 1, 1, 1};
-    HALFWISE_CU(cuTensorMapEncodeTiled, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, sizes.size(), address, sizes.data(),
+    HALFWISE_CU(cuTensorMapEncodeTiled, &map, type, sizes.size(), address, sizes.data(),
                 strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return map;
@@ -22,8 +23,8 @@ CUtensorMap describe(const Tiling& tiling, std::byte* address) {
   const std::vector<int> highest(tiling.highest.begin(), tiling.highest.end());
   const std::array<cuuint32_t, 4> steps = {1, static_cast<cuuint32_t>(tiling.strides[0]),
                                            static_cast<cuuint32_t>(tiling.strides[1]), 1};
-  HALFWISE_CU(cuTensorMapEncodeIm2col, &map, CU_TENSOR_MAP_DATA_TYPE_UINT16, 4, address, sizes.data(), strides.data(),
-              lowest.data(), highest.data(), kTerms, tiling.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+  HALFWISE_CU(cuTensorMapEncodeIm2col, &map, type, 4, address, sizes.data(), strides.data(),
+              lowest.data(), highest.data(), terms, tiling.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
               CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return map;
 }

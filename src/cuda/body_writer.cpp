@@ -8,6 +8,13 @@ namespace halfwise::cuda {
 
 using CellKind = Cell::Kind;
 
+namespace {
+
+/// The prelude's type that a saturating cast converts to.
+std::string_view saturating_type(DType dtype) { return dtype == DType::kI8 ? "nearest_i8" : "nearest_e4m3"; }
+
+}  // namespace
+
 BodyWriter::BodyWriter(SourceWriter& out, const Body& body, int width, bool flat)
     : out_(out),
       body_(body),
@@ -98,10 +105,25 @@ std::string BodyWriter::name_of(int cell) const {
   return fmt::format("r{}[{}]", cell, row_width() == 1 ? "0" : "e");
 }
 
+const Cell* BodyWriter::scaling_before(const Cell& sum) const {
+  if (!sum.applies(Scalar::kAdd) || !sum.rough || sum.dtype != DType::kF32) return nullptr;
+  const Cell* term = &body_.cells[sum.args[0]];
+  while (term->applies(Scalar::kCast) && term->dtype == DType::kF32) term = &body_.cells[term->args[0]];
+  if (!term->applies(Scalar::kMul) || term->dtype != DType::kF32) return nullptr;
+  const Cell& product = body_.cells[term->args[0]];
+  return product.kind == CellKind::kProduct && product.origin == term->origin ? term : nullptr;
+}
+
 std::string BodyWriter::expression(int index, const std::string& holder) const {
   const Cell& cell = body_.cells[index];
   std::string value = cell.kind == CellKind::kLoad ? holder + "[e]" : "product[e]";
-  if (cell.kind == CellKind::kApply) {
+  if (cell.saturates) {
+    value = fmt::format("{}({})", saturating_type(cell.dtype), name_of(cell.args[0]));
+  } else if (cell.applies(Scalar::kCast) && cell.dtype == DType::kF32 && body_.cells[cell.args[0]].dtype == DType::kI8) {
+    value = fmt::format("float_of_byte({})", name_of(cell.args[0]));
+  } else if (const Cell* scaling = scaling_before(cell)) {
+    value = fmt::format("fmaf({}, {}, {})", name_of(scaling->args[0]), name_of(scaling->args[1]), name_of(cell.args[1]));
+  } else if (cell.kind == CellKind::kApply) {
     std::vector<std::string> args;
     for (const int arg : cell.operands()) args.push_back(name_of(arg));
     value = scalar_expression(cell.op, compute_type(body_.cells[cell.operands().back()].dtype), cell.dtype, args,
@@ -114,13 +136,13 @@ int BodyWriter::stored_cell(const Store& store) const {
   const Cell& cell = body_.cells[store.cell];
   const bool only_rounds = cell.applies(Scalar::kCast) && is_half(cell.dtype) && cell.dtype == store.view.dtype &&
                            compute_type(body_.cells[cell.args[0]].dtype) == DType::kF32;
-  return only_rounds ? cell.args[0] : store.cell;
+  return only_rounds || cell.saturates ? cell.args[0] : store.cell;
 }
 
 void BodyWriter::store(const Store& store, const std::string& values) {
   const Mode mode = mode_of(store.view, store.per_row);
-  const std::string to = address(store.view, store.per_row);
-  const std::string type = type_name(store.view.dtype);
+  const std::string type(body_.cells[store.cell].saturates ? saturating_type(store.view.dtype) : type_name(store.view.dtype));
+  const std::string to = fmt::format("(({}*){})", type, address(store.view, store.per_row));
   if (mode == Mode::kPacked) {
     out_.line("Pack<{}, {}>::store({}, {});", type, width_, to, values);
   } else if (mode == Mode::kOne) {
@@ -147,7 +169,7 @@ void BodyWriter::define_struct(std::string_view name, const std::string& members
       width_);
   define_literals();
   for (size_t index = 0; index < body_.stores.size(); ++index)
-    out_.line("{} s{}[{}];", type_name(compute_type(body_.stores[index].view.dtype)), index, width_);
+    out_.line("{} s{}[{}];", type_name(compute_type(body_.cells[stored_cell(body_.stores[index])].dtype)), index, width_);
   out_.line("EACH(e, {}) {{", width_);
   for (int cell = 0; cell < count; ++cell) {
     if (body_.cells[cell].kind != CellKind::kLiteral)

@@ -44,6 +44,8 @@ class BodyWriter {
   [[nodiscard]] int width_of(bool per_row) const { return per_row ? row_width() : width_; }
   [[nodiscard]] std::vector<View> runs_of(const View& view, bool per_row) const;
   [[nodiscard]] Mode mode_of(const View& view, bool per_row) const;
+  /// If `sum` adds a bias to a product that its own node scales, the cell that scales. One instruction does both.
+  [[nodiscard]] const Cell* scaling_before(const Cell& sum) const;
   std::string address(const View& view, bool per_row);
 
   SourceWriter& out_;

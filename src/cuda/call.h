@@ -15,6 +15,12 @@ struct GpuTraits {
   int architecture = 0;  // the compute capability as one number: 90 for 9.0
   int processors = 0;
   int shared_bytes = 0;  // the most for one block
+
+  /// What its tensor cores multiply in our kernels.
+  [[nodiscard]] std::vector<DType> byte_types() const {
+    if (architecture >= 89) return {DType::kI8, DType::kF8E4M3};
+    return architecture >= 80 ? std::vector{DType::kI8} : std::vector<DType>();
+  }
 };
 
 /// Sizes, strides and literals are always arguments, so no text from a model reaches a kernel's source. The styles
@@ -38,7 +44,7 @@ struct Packing {
   std::function<Tensor()> make;
 };
 
-/// How Hopper's copy engine is to cut 16-bit data into tiles of `rows` by 64 elements.
+/// How Hopper's copy engine is to cut data into tiles of `rows` by 128 bytes.
 struct Tiling {
   View data;  // [..., rows, terms]; or [N, H, W, C], with each row of a tile one place of a sliding window
   int rows = 0;

@@ -126,7 +126,7 @@ class FoldWriter {
     }
   }
 
-  [[nodiscard]] std::string_view type_of(int cell) const { return type_name(compute_type(body_.cells[cell].dtype)); }
+  [[nodiscard]] std::string type_of(int cell) const { return type_name(compute_type(body_.cells[cell].dtype)); }
 
   /// What is computed once for each row, when `round` rounds of folds are done.
   void write_rows(int round) {
@@ -179,7 +179,7 @@ class FoldWriter {
     open_runs();
     const std::string statements = load_for(roots);
     for (size_t index = 0; index < stores.size(); ++index)
-      out_.line("{} s{}[{}];", type_of(stores[index]->cell), index, dealing_.width);
+      out_.line("{} s{}[{}];", type_of(writer_.stored_cell(*stores[index])), index, dealing_.width);
     out_.line("EACH(e, {}) {{\n{}", dealing_.width, statements);
     for (const int fold : folds) {
       const std::string total = writer_.name_of(fold);

@@ -89,6 +89,20 @@ std::string cast_expression(DType from, DType to, const std::string& value) {
   return fmt::format("{0}({2} != {2} ? 0 : {1}({2}))", type_name(to), type_name(compute_type(to)), value);
 }
 
+/// How the tensor cores' instructions spell a product of one type.
+struct Spelling {
+  std::string_view shape;  // the terms that one instruction sums
+  std::string types;       // of the sum and of the factors
+  std::string_view sum;    // in C++
+  char constraint;
+};
+
+Spelling spelling_of(DType dtype) {
+  if (dtype == DType::kI8) return {"k32", "s32.s8.s8", "int", 'r'};
+  if (dtype == DType::kF8E4M3) return {"k32", "f32.e4m3.e4m3", "float", 'f'};
+  return {"k16", fmt::format("f32.{0}.{0}", type_name(dtype)), "float", 'f'};
+}
+
 }  // namespace
 
 std::string type_name(DType dtype) {
@@ -129,23 +143,30 @@ std::string wgmma_function(std::string_view name, DType dtype, int columns, bool
   const Dims sums = sequence(0, count);
   const std::string first = from_registers ? fmt::format("{{%{}}}", fmt::join(sequence(count + 2, count + 6), ", %"))
                                            : fmt::format("%{}", count + 2);
-  return fmt::format(R"(FN void {0}(float (&d)[{1}], {2}, u64 b, bool adds) {{
-asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{3}k16.f32.{4}.{4} {{%{5}}}, {6}, %{7}, p, 1, 1, {8}; }}"
-: "+f"(d[{9}]) : "r"(int(adds)), "l"(b), {10});
+  const Spelling spelling = spelling_of(dtype);
+  std::string_view signs_and_orders = from_registers ? ", 1, 1, 1" : ", 1, 1, 0, 0";
+  if (!is_half(dtype)) signs_and_orders = is_float(dtype) ? ", 1, 1" : "";
+  return fmt::format(R"(FN void {0}({11} (&d)[{1}], {2}, u64 b, bool adds) {{
+asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.aligned.m64n{3}{13}.{4} {{%{5}}}, {6}, %{7}, p{8}; }}"
+: "+{12}"(d[{9}]) : "r"(int(adds)), "l"(b), {10});
 }})",
-                     name, count, from_registers ? "const uint4& a" : "u64 a", columns, type_name(dtype),
-                     fmt::join(sums, ", %"), first, count + 1, from_registers ? "1" : "0, 0",
-                     fmt::join(sums, R"(]), "+f"(d[)"),
-                     from_registers ? R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))" : R"("l"(a))");
+                     name, count, from_registers ? "const uint4& a" : "u64 a", columns, spelling.types,
+                     fmt::join(sums, ", %"), first, count + 1, signs_and_orders,
+                     fmt::join(sums, fmt::format(R"(]), "+{}"(d[)", spelling.constraint)),
+                     from_registers ? R"("r"(a.x), "r"(a.y), "r"(a.z), "r"(a.w))" : R"("l"(a))", spelling.sum,
+                     spelling.constraint, spelling.shape);
 }
 
 std::string mma_function(DType dtype) {
+  const Spelling spelling = spelling_of(dtype);
   return fmt::format(
-      R"(FN void multiply(float (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {{
-asm("mma.sync.aligned.m16n8k16.row.col.f32.{0}.{0}.f32 {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
-: "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
+      R"(FN void multiply({0} (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {{
+asm("mma.sync.aligned.m16n8{1}.row.col.{2}.{3} {{%0, %1, %2, %3}}, {{%4, %5, %6, %7}}, {{%8, %9}}, {{%0, %1, %2, %3}};"
+: "+{4}"(d[0]), "+{4}"(d[1]), "+{4}"(d[2]), "+{4}"(d[3]) : "r"(a0), "r"(a1), "r"(a2), "r"(a3), "r"(b0), "r"(b1));
 }})",
-      type_name(dtype));
+      spelling.sum, spelling.shape, spelling.types, spelling.types.substr(0, 3), spelling.constraint);
 }
+
+std::string_view sum_type(DType dtype) { return spelling_of(dtype).sum; }
 
 }  // namespace halfwise::cuda

@@ -22,7 +22,10 @@ std::string scalar_expression(Scalar op, DType type, DType result, const std::ve
 /// first is four words instead, and in the second neighbouring columns are consecutive.
 std::string wgmma_function(std::string_view name, DType dtype, int columns, bool from_registers);
 
-/// Defines multiply(sums, a0, a1, a2, a3, b0, b1), one instruction of Ampere's: 16 rows by 16 terms by 8 columns.
+/// Defines multiply(sums, a0, a1, a2, a3, b0, b1), one instruction of Ampere's: 16 rows by 32 bytes by 8 columns.
 std::string mma_function(DType dtype);
+
+/// The type of both instructions' sums.
+std::string_view sum_type(DType dtype);
 
 }  // namespace halfwise::cuda

@@ -8,7 +8,8 @@
 namespace halfwise::cuda {
 namespace {
 
-constexpr int64_t kWordTerms = 8;       // 16 bytes
+constexpr int64_t kStepBytes = 128;
+constexpr int64_t kWordTerms = 8;  // 16 bytes of 16-bit data. Codes come in whole words already
 constexpr int64_t kFilterRun = 32;      // that four threads share
 constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
 
@@ -52,13 +53,9 @@ std::optional<TiledLayout> image_layout(const Step& core, ConvGeometry geometry)
     layout.tiling.data = as_matrix(image, image.size() / image.shape[3], image.shape[3], image.shape[3]);
     return layout;
   }
+  if (!geometry.is_compact(layout.taps)) return std::nullopt;
   for (const int axis : {1, 0}) {
-    constexpr int64_t kFarthest = 127;  // the descriptor's limits
-    constexpr int64_t kLongestStride = 8;
     const int64_t span = (layout.taps[axis] - 1) * geometry.dilations[axis];
-    if (std::max({span, geometry.pads_begin[axis], geometry.pads_end[axis]}) > kFarthest ||
-        geometry.strides[axis] > kLongestStride)
-      return std::nullopt;
     layout.tiling.lowest.push_back(-geometry.pads_begin[axis]);
     layout.tiling.highest.push_back(geometry.pads_end[axis] - span);
     layout.tiling.strides.push_back(geometry.strides[axis]);
@@ -70,8 +67,8 @@ std::optional<TiledLayout> image_layout(const Step& core, ConvGeometry geometry)
 Dims term_offsets(const Step& core, const TiledLayout& layout) {
   const View& weights = core.inputs[1];
   const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
-  const int64_t tap_terms = layout.chunks() * kStepTerms;
-  Dims offsets(layout.steps() * kStepTerms, -1);
+  const int64_t tap_terms = layout.chunks() * layout.step_terms();
+  Dims offsets(layout.steps() * layout.step_terms(), -1);
   for (int64_t term = 0; term < std::ssize(offsets); ++term) {
     int64_t channel = term % tap_terms;
     int64_t y = term / tap_terms / layout.taps[1];
@@ -91,22 +88,24 @@ Dims term_offsets(const Step& core, const TiledLayout& layout) {
   return offsets;
 }
 
-void pack_part(const Part& part, const Tensor& stored, const TiledLayout& layout, int64_t rows, uint16_t* first) {
+template <class Code>
+void pack_part(const Part& part, const Tensor& stored, const TiledLayout& layout, int64_t rows, std::byte* first) {
+  constexpr int64_t kStepTerms = kStepBytes / sizeof(Code);
   const View& weights = part.core->inputs[1];
   const int64_t filters = part.body.split.inner;
   const int64_t stride = weights.strides[std::holds_alternative<kernel::Conv>(part.core->kernel) ? 0 : 2];
   const Dims offsets = term_offsets(*part.core, layout);
-  const uint16_t* source = stored.elements<const uint16_t>().data() + weights.offset;
+  const Code* source = stored.elements<const Code>().data() + weights.offset;
   const int64_t steps = layout.steps();
 #pragma omp parallel for schedule(static)
   for (int64_t step = 0; step < steps; ++step) {
     for (int64_t filter = 0; filter < filters; ++filter) {
       // The tensor cores deal two columns of each eight to a thread. This makes those of four eights neighbours.
       const int64_t row = (filter & ~int64_t{30}) | (filter & 6) << 2 | (filter & 24) >> 2;
-      uint16_t* terms = first + (step * rows + row) * kStepTerms;
+      Code* terms = reinterpret_cast<Code*>(first) + (step * rows + row) * kStepTerms;
       for (int64_t term = 0; term < kStepTerms; ++term) {
         const int64_t offset = offsets[step * kStepTerms + term];
-        if (offset >= 0) terms[term ^ (row % 8 * kWordTerms)] = source[filter * stride + offset];
+        if (offset >= 0) terms[term ^ (row % 8 * kStepTerms / 8)] = source[filter * stride + offset];
       }
     }
   }
@@ -122,7 +121,7 @@ std::optional<TiledLayout> TiledLayout::of(const Operation& operation, const Set
     return std::nullopt;
   for (const Part& part : operation.parts) {
     const View& weights = part.core->inputs[1];
-    if (!is_half(weights.dtype) || !setting.is_constant(weights) || std::ranges::min(weights.strides) < 0)
+    if (size_of(weights.dtype) > 2 || !setting.is_constant(weights) || std::ranges::min(weights.strides) < 0)
       return std::nullopt;
   }
   const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
@@ -185,11 +184,10 @@ Packing packed_weights(const Operation& operation, const TiledLayout& layout, co
   }
   packing.make = [&operation, layout, sources = packing.sources] {
     const Dims starts = first_filters(operation);
-    Tensor packed(DType::kU16, {layout.steps() * starts.back() + kSpareFilters, kStepTerms});
-    const std::span<uint16_t> terms = packed.elements<uint16_t>();
-    std::ranges::fill(terms, 0);
+    Tensor packed = Tensor::zeros(DType::kU8, {layout.steps() * starts.back() + kSpareFilters, kStepBytes});
+    const auto pack = is_half(sources[0].dtype()) ? pack_part<uint16_t> : pack_part<uint8_t>;
     for (size_t part = 0; part < sources.size(); ++part)
-      pack_part(operation.parts[part], sources[part], layout, starts.back(), terms.data() + starts[part] * kStepTerms);
+      pack(operation.parts[part], sources[part], layout, starts.back(), packed.bytes() + starts[part] * kStepBytes);
     return packed;
   };
   return packing;

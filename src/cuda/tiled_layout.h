@@ -5,10 +5,7 @@
 
 namespace halfwise::cuda {
 
-/// The terms of a sum that go to the tensor cores at once: 128 bytes.
-constexpr int64_t kStepTerms = 64;
-
-/// A product as a window that slides over an image, with the channels of each tap cut into chunks of kStepTerms.
+/// A product as a window that slides over an image, with the channels of each tap cut into chunks of 128 bytes.
 /// A matrix product has one tap.
 ///
 /// The copying needs channels that fill 16 bytes. An image without them, as a network's input, is first copied
@@ -18,7 +15,9 @@ struct TiledLayout {
   /// Nothing if the kernels cannot do this operation.
   static std::optional<TiledLayout> of(const Operation& operation, const Setting& setting);
 
-  [[nodiscard]] int64_t chunks() const { return ceil_div(tiling.data.shape.back(), kStepTerms); }
+  /// The terms of a sum that go to the tensor cores at once.
+  [[nodiscard]] int64_t step_terms() const { return is_half(tiling.data.dtype) ? 64 : 128; }
+  [[nodiscard]] int64_t chunks() const { return ceil_div(tiling.data.shape.back(), step_terms()); }
   [[nodiscard]] int64_t steps() const { return element_count(taps) * chunks(); }
   [[nodiscard]] bool slides() const { return tiling.data.shape.size() > 2; }
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "cuda/body_writer.h"
+#include "cuda/scalar_source.h"
 
 namespace halfwise::cuda {
 
@@ -20,7 +21,7 @@ SourceWriter TiledWriter::start(Style style, int columns, int spare_registers) c
   }
   // Unrolled over a whole tile, an epilogue for any layout would take a minute to compile.
   SourceWriter out(setting_, std::min(style, Style::kAnySize), views);
-  out.line("constexpr int kColumns = {};", columns);
+  out.line("typedef {} Sum;\nconstexpr int kColumns = {}, kTerms = {};", sum_type(type()), columns, layout_.step_terms());
   for (size_t index = 0; index < bodies.size(); ++index) {
     BodyWriter writer(out, bodies[index], 8);
     const int registers = std::max(writer.loaded_registers(), 1);

@@ -20,6 +20,15 @@ Value spread(const Call& call, Value parameter, Value x) {
   return slice(reshape(broadcast(unsqueeze(parameter, axis + 1), blocks), shape), axis, 0, x.size(axis));
 }
 
+/// The zero point as FP32; nothing if it is omitted, or is known to be 0.
+Value zero_point(const Call& call) {
+  const Value zero = call.optional(2);
+  if (!zero) return {};
+  const auto is_zero = [](double value) { return value == 0; };
+  if (zero.builder().is_static(zero) && std::ranges::all_of(zero.builder().known(zero).to_doubles(), is_zero)) return {};
+  return cast(spread(call, zero, call[0]), DType::kF32);
+}
+
 /// `steps` is in units of the scale. `zero` may be omitted.
 Value to_integers(Value steps, Value zero, DType dtype) {
   const auto [low, high] = range_of(dtype);
@@ -33,14 +42,14 @@ Value quantize_linear(const Call& call) {
     return cast(x, is_half(precision) || precision == DType::kF64 ? precision : DType::kF32);
   };
   const Value steps = rounded(rounded(call[0]) / rounded(spread(call, call[1], call[0])));
-  const Value zero = call.optional(2) ? cast(spread(call, call[2], call[0]), DType::kF32) : Value();
+  const Value zero = zero_point(call);
   if (!is_float(call.output_type())) return to_integers(steps, zero, call.output_type());
   return saturating_cast(call, zero ? select(equal(zero, 0.0), steps, steps + zero) : steps, call.output_type());
 }
 
 Value dequantize_linear(const Call& call) {
   Value x = cast(call[0], DType::kF32);
-  if (call.optional(2)) x = x - cast(spread(call, call[2], x), DType::kF32);
+  if (const Value zero = zero_point(call)) x = x - zero;
   return x * fit(spread(call, call[1], x), DType::kF32);
 }
 

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 #include <utility>
+#include "tensor/tiny.h"
 
 namespace halfwise {
 namespace {
@@ -50,6 +51,26 @@ void multiply_by_reciprocals(Body& body) {
     if (literal.dtype() != DType::kF32 || !std::isnormal(1 / literal.elements<float>()[0])) continue;
     literal = Tensor::scalar(1 / literal.to_doubles()[0], DType::kF32);
     cell.op = Scalar::kMul;
+  }
+}
+
+/// Finds cast(min(max(x, low), high)) into an 8-bit type whose range that is, with x rounded first for integers.
+void find_saturating_casts(std::vector<Cell>& cells) {
+  const auto is_bound = [&](const Cell& cell, Scalar op, double bound) {
+    return cell.applies(op) && cells[cell.args[1]].kind == Cell::Kind::kLiteral &&
+           cells[cell.args[1]].literal.to_doubles()[0] == bound;
+  };
+  for (Cell& cell : cells) {
+    if (!cell.applies(Scalar::kCast) || (cell.dtype != DType::kI8 && cell.dtype != DType::kF8E4M3)) continue;
+    const auto [low, high] = range_of(cell.dtype);
+    const Cell& outer = cells[cell.args[0]];
+    if (outer.dtype != DType::kF32 || !is_bound(outer, Scalar::kMin, high)) continue;
+    const Cell& inner = cells[outer.args[0]];
+    if (!is_bound(inner, Scalar::kMax, low)) continue;
+    const Cell& steps = cells[inner.args[0]];
+    if (cell.dtype == DType::kI8 && !steps.applies(Scalar::kRound)) continue;
+    cell.args[0] = cell.dtype == DType::kI8 ? steps.args[0] : inner.args[0];
+    cell.saturates = true;
   }
 }
 
@@ -187,6 +208,10 @@ void relax(Body& body) {
       continue;
     narrow_nodes.insert(cell.origin);
     if (!kept[index]) cell.dtype = DType::kF32;
+  }
+  find_saturating_casts(cells);
+  for (const Cell& cell : cells) {
+    if (cell.saturates) narrow_nodes.insert(cell.origin);
   }
   for (Cell& cell : cells) cell.rough = is_half(cell.dtype) || narrow_nodes.contains(cell.origin);
   multiply_by_reciprocals(body);

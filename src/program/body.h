@@ -17,7 +17,8 @@ struct Cell {
   Tensor literal = {};
   View view = {};
   bool per_row = false;  // there is one value for each result of the folds, and not one for each index
-  bool rough = false;    // its node is 16-bit, so the last digits of FP32 do not matter
+  bool rough = false;    // its node rounds to 16 bits or fewer, so the last digits of FP32 do not matter
+  bool saturates = false;  // a cast to INT8 or FP8 that gives the nearest value of the type
   int origin = 0;
 
   [[nodiscard]] std::span<const int> operands() const;
@@ -61,6 +62,7 @@ void follow_product(Body& body, Scalar op, Cell operand);
 void keep_only(Body& body, int result);
 
 /// Skips each node's rounding of its own result where only this body reads it. A Cast of the model's is kept.
+/// The cells that quantize become one cast.
 void relax(Body& body);
 
 }  // namespace halfwise

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "program/program.h"
+#include <algorithm>
 
 namespace halfwise {
 
@@ -71,6 +72,9 @@ class Builder {
   /// Otherwise both are spelled out.
   void allow_flexible_products(bool allowed) { flexible_products_ = allowed; }
   [[nodiscard]] bool has_flexible_products() const { return flexible_products_; }
+  /// Names the 8-bit types that the back end multiplies as they are. That skips the rounding of the dequantized values.
+  void allow_byte_products(std::vector<DType> types) { byte_types_ = std::move(types); }
+  [[nodiscard]] bool has_byte_products(DType type) const { return std::ranges::count(byte_types_, type) > 0; }
 
   /// Names the node that the next instructions come from.
   void set_origin(std::string label);
@@ -113,6 +117,7 @@ class Builder {
   std::unordered_map<ValueId, Tensor> computed_;  // values that depend on the data
   Evaluator host_;
   Evaluator device_;
+  std::vector<DType> byte_types_;
   bool half_sums_ = false;
   bool flexible_products_ = false;
   bool has_data_ = true;

@@ -116,11 +116,11 @@ class Chains {
   std::vector<int> readers_left_;          // by buffer: the reads that go through memory
 };
 
-bool has_constant_half_weights(const Operation& operation, const Schedule& schedule) {
+bool has_narrow_constant_weights(const Operation& operation, const Schedule& schedule) {
   if (operation.kind != Operation::Kind::kPlain || operation.parts.empty() || !operation.parts[0].is_product())
     return false;
   const View& weights = operation.parts[0].core->inputs[1];
-  return is_half(weights.dtype) && schedule.buffers[weights.buffer].is_constant();
+  return size_of(weights.dtype) <= 2 && schedule.buffers[weights.buffer].is_constant();
 }
 
 bool meets_data_alike(const Step& left, const Step& right) {
@@ -140,7 +140,7 @@ void merge_siblings(std::vector<Operation>& operations, const Schedule& schedule
   const Traffic traffic(operations, schedule);
   for (int index = 0; index < std::ssize(operations); ++index) {
     Operation& guest = operations[index];
-    if (!has_constant_half_weights(guest, schedule)) continue;
+    if (!has_narrow_constant_weights(guest, schedule)) continue;
     int ready = -1;  // a writer that has moved did so to an earlier place, so this is late enough
     for (const View& read : guest.reads()) {
       if (!traffic.writers[read.buffer].empty()) ready = std::max(ready, traffic.writers[read.buffer].back());
@@ -148,7 +148,7 @@ void merge_siblings(std::vector<Operation>& operations, const Schedule& schedule
     for (const int earlier : traffic.readers[guest.parts[0].core->inputs[0].buffer]) {
       if (earlier <= ready || earlier >= index) continue;
       Operation& host = operations[earlier];
-      if (!has_constant_half_weights(host, schedule) || host.parts.size() >= kMostSiblings ||
+      if (!has_narrow_constant_weights(host, schedule) || host.parts.size() >= kMostSiblings ||
           !meets_data_alike(*host.parts[0].core, *guest.parts[0].core)) {
         continue;
       }
@@ -164,7 +164,7 @@ void merge_siblings(std::vector<Operation>& operations, const Schedule& schedule
 void read_loose_images(std::vector<Operation>& operations, const Schedule& schedule) {
   const Traffic traffic(operations, schedule);
   for (Operation& operation : operations) {
-    if (!has_constant_half_weights(operation, schedule)) continue;
+    if (!has_narrow_constant_weights(operation, schedule)) continue;
     Step& core = *operation.parts[0].core;
     View& image = core.inputs[0];
     const auto* conv = std::get_if<kernel::Conv>(&core.kernel);

@@ -6,6 +6,7 @@
 #include "program/half_sums.h"
 #include "program/movement.h"
 #include "tensor/error.h"
+#include "program/byte_products.h"
 
 namespace halfwise {
 namespace {
@@ -89,7 +90,8 @@ Value matmul(Value a, Value b) {
   if (a.rank() == 0 || b.rank() == 0 || a.size(-1) != b.size(-2)) {
     throw InputError("cannot multiply matrices of shapes {} and {}", to_string(a.shape()), to_string(b.shape()));
   }
-  const DType type = common_type(a.dtype(), b.dtype());
+  if (const Value product = matmul_of_codes(a, b)) return product;
+const DType type = common_type(a.dtype(), b.dtype());
   if (type == DType::kI16 && a.size(-1) > 0) return matmul_of_bytes(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
   const bool half_sums = a.builder().half_sums() && a.size(-1) > kSumBlock;
@@ -120,7 +122,9 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
     }
     shape.push_back((padded - span) / geometry.strides[axis] + 1);
   }
-  DType type = common_type(x.dtype(), weights.dtype());
+  if (const Value product = conv_of_codes(x, weights, geometry, shape))
+return bias ? product + along(bias, 1, x.rank()) : product;
+DType type = common_type(x.dtype(), weights.dtype());
   const bool half_sums = x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0;
   if (half_sums && bias) return conv(x, weights, {}, geometry) + along(bias, 1, x.rank());
   if (widened(type) != DType::kF32 || (half_sums && !x.builder().has_flexible_products())) {

@@ -1,4 +1,5 @@
 #include "program/program.h"
+#include <algorithm>
 
 namespace halfwise {
 namespace {
@@ -9,6 +10,17 @@ bool is_one_of(const Primitive& primitive) {
 }
 
 }  // namespace
+
+bool ConvGeometry::is_compact(const Dims& taps) const {
+  constexpr int64_t kFarthest = 127;
+  constexpr int64_t kLongestStride = 8;
+  for (size_t axis = 0; axis < taps.size(); ++axis) {
+    if (std::max({(taps[axis] - 1) * dilations[axis], pads_begin[axis], pads_end[axis]}) > kFarthest ||
+        strides[axis] > kLongestStride)
+      return false;
+  }
+  return true;
+}
 
 bool Instruction::is_view() const {
   return is_one_of<prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window>(primitive);

@@ -23,6 +23,8 @@ struct ConvGeometry {
   Dims pads_end;
   int64_t groups = 1;
 
+  /// Whether a GPU's copy engine can describe the window of a kernel with these sizes.
+  [[nodiscard]] bool is_compact(const Dims& taps) const;
   bool operator==(const ConvGeometry&) const = default;
 };
 
@@ -89,6 +91,7 @@ struct Scatter {
 };
 
 // Products read operands of one type (but see Builder::allow_flexible_products), and sum in its compute_type.
+// Those of 8-bit codes have an FP32 result; see byte_products.h.
 /// [.., M, K] by [.., K, N] with the same leading axes, or by [K, N].
 struct MatMul {
   bool half_sums = false;  // see half_sums.h

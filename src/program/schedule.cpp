@@ -6,6 +6,7 @@
 
 #include "program/arena.h"
 #include "program/fusion.h"
+#include "program/byte_products.h"
 
 namespace halfwise {
 namespace {
@@ -266,9 +267,18 @@ class Scheduler {
     return (by_rows || by_columns) && strides[0] >= 0 ? result : dense(result, {0, 1, 2});
   }
 
-  View place_product(const Instruction& product, DType dtype) {
+  /// A product's data. Codes have no library to fall back on, so they are put in the one layout that our kernels read.
+  View data_of(const Instruction& product) {
     const View& data = views_[product.args[0]];
-    const View& weights = views_[product.args[1]];
+    if (size_of(data.dtype) > 1) return data;
+    const int64_t rank = rank_of(data.shape);
+    const Dims order = product.as<prim::MatMul>() != nullptr ? sequence(0, rank) : channels_last(rank);
+    return data.offset % kCodeWord == 0 ? dense(data, order) : copy(data, order);
+  }
+
+  View place_product(const Instruction& product, DType dtype) {
+    const View data = data_of(product);
+ const View& weights = views_[product.args[1]];
     const int64_t rank = rank_of(product.shape);
     if (const auto* matmul = product.as<prim::MatMul>()) {
       const int64_t batch = element_count(weights.shape, 0, rank_of(weights.shape) - 2);

@@ -57,6 +57,8 @@ class Backend {
   [[nodiscard]] virtual std::string_view kind() const = 0;
   /// For verdicts: "the CPU", "NVIDIA H100".
   [[nodiscard]] virtual std::string name() const = 0;
+  /// The 8-bit types that it has products for.
+  [[nodiscard]] virtual std::vector<DType> byte_types() const { return {}; }
   virtual std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) = 0;
 };
 

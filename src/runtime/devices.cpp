@@ -27,7 +27,8 @@ Devices::Devices(DeviceChoice choice, int threads) : cpu_(make_cpu_backend(threa
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
   builder->allow_flexible_products(backend.kind() == "cpu");
-  return builder;
+  if (!numerics.exact) builder->allow_byte_products(backend.byte_types());
+return builder;
 }
 
 }  // namespace halfwise

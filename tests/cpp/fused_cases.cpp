@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "program/products.h"
+#include "tensor/tiny.h"
 
 namespace halfwise {
 namespace {
@@ -94,6 +95,45 @@ Values bottleneck(const Values& in) {
   return {node(maximum(node(convolved(inner, 40, 3, 1, 1, 2) + side), 0.0))};
 }
 
+/// QuantizeLinear and DequantizeLinear, as they are lowered.
+Value through_codes(Value x, Value scale, DType type) {
+  const auto [low, high] = range_of(type);
+  const Value steps = cast(x / scale, x.dtype());
+  const Value codes = node(clamp(type == kI8 ? apply(Scalar::kRound, steps) : cast(steps, kF32), low, high), type);
+  return node(cast(codes, kF32) * scale, x.dtype());
+}
+
+Value quantized(Value x, DType type, double step = 0x1p-5) {
+  return through_codes(x, filled(x.builder(), step, x.dtype()), type);
+}
+
+/// The scales differ by channel. As powers of two they add no rounding that a GPU would skip.
+Value coded_weights(Value like, const Dims& shape, int64_t axis, DType type) {
+  std::vector<float> scales(shape[axis]);
+  for (size_t channel = 0; channel < scales.size(); ++channel)
+    scales[channel] = std::ldexp(1.0F, -9 - static_cast<int>(channel % 3));
+  const Value scale = like.builder().constant(Tensor::of_floats(scales, {shape[axis]}).converted(like.dtype()));
+  return through_codes(weights(like, shape, element_count(shape) / shape[axis]), along(scale, axis, rank_of(shape)), type);
+}
+
+/// Siblings, of which one has transposed weights and one a quantized result, and a norm that quantizes.
+Values coded_linears(const Values& in, DType type) {
+  const Value x = quantized(in[0], type, 0x1p-7);
+  const Value first = node(matmul(x, coded_weights(x, {x.size(-1), 136}, 1, type)));
+  const Value second = node(matmul(x, matrix_transpose(coded_weights(x, {200, x.size(-1)}, 0, type))));
+  return {node(first + weights(x, {136})), quantized(node(maximum(second, 0.0)), type), quantized(node(normalized(in[0], -1)), type)};
+}
+
+Values coded_convolutions(const Values& in, DType type) {
+  const Value x = quantized(in[0], type, 0x1p-7);
+  const auto convolve = [&](int64_t filters, int64_t size, int64_t stride) {
+    const Dims pads(2, size / 2);
+    return node(conv(x, coded_weights(x, {filters, x.size(1), size, size}, 0, type), weights(x, {filters}),
+                     {{stride, stride}, {1, 1}, pads, pads}));
+  };
+  return {convolve(72, 3, 2), quantized(node(maximum(node(convolve(x.size(1), 1, 1) + x), 0.0)), type)};
+}
+
 Tensor with_masked_row(Tensor mask) {
   std::ranges::fill(mask.elements<float>().first(mask.shape().back()), -1.0F);
   return mask;
@@ -109,9 +149,10 @@ Tensor with_special_values(const Tensor& tensor) {
 
 }  // namespace
 
-Program FusedCase::program() const {
+Program FusedCase::program(std::vector<DType> byte_types) const {
   const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
-  builder->set_origin("first node");
+  builder->allow_byte_products(std::move(byte_types));
+builder->set_origin("first node");
   return builder->finish(outputs(builder->inputs())).program;
 }
 
@@ -184,6 +225,10 @@ const std::vector<FusedCase>& fused_cases() {
          return Values{matrix_transpose(node(matmul(shares, in[1])))};
        },
        {"cuBLASLt", "rows", "cuBLASLt"}},
+      {"Int8Linears", {halves({3, 101, 400}, 28)}, [](const Values& in) { return coded_linears(in, kI8); }, {"rows", "tiles"}, 0x1p-5},
+      {"Fp8Linears", {halves({3, 101, 400}, 29)}, [](const Values& in) { return coded_linears(in, kF8E4M3); }, {"rows", "tiles"}, 0x1p-2},
+      {"Int8Convolutions", {halves({3, 48, 23, 17}, 30)}, [](const Values& in) { return coded_convolutions(in, kI8); }, {"elementwise", "tiles", "tiles"}, 0x1p-5},
+      {"Fp8Convolutions", {halves({2, 144, 13, 17}, 31)}, [](const Values& in) { return coded_convolutions(in, kF8E4M3); }, {"elementwise", "tiles", "tiles"}, 0x1p-1},
       {"WideSoftmax",
        {halves({300, 9001}, 21)},
        [](const Values& in) { return Values{node(softmax(in[0]) * 1000.0)}; },

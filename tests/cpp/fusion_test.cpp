@@ -8,16 +8,19 @@
 #include "cuda/candidates.h"
 #include "cuda/compiler.h"
 #include "cuda/executable.h"
+#include <numeric>
 
 namespace halfwise {
 namespace {
 
 constexpr Numerics kFused{.exact = false};
+constexpr cuda::GpuTraits kAmpere{80, 108, 163 << 10};
+constexpr cuda::GpuTraits kAda{89, 142, 99 << 10};
 
 /// A case's operations on some GPU, and the candidates for each.
 struct Fused {
   Fused(const FusedCase& fused, const cuda::GpuTraits& gpu)
-      : merged(cuda::operations_for(fused.program(), gpu, kFused)), setting{merged.first, gpu, kFused} {
+      : merged(cuda::operations_for(fused.program(gpu.byte_types()), gpu, kFused)), setting{merged.first, gpu, kFused} {
     for (const Operation& operation : merged.second) candidates.push_back(cuda::candidates_for(operation, setting));
   }
 
@@ -46,7 +49,7 @@ TEST_P(FusionTest, Compiles) {
   // Other GPUs differ only in their kernels for products and attention.
   const bool differs =
       std::ranges::count(GetParam().kernels, "tiles") + std::ranges::count(GetParam().kernels, "attention") > 0;
-  for (const cuda::GpuTraits& gpu : differs ? std::vector{kHopper, {80, 108, 163 << 10}} : std::vector{kHopper}) {
+  for (const cuda::GpuTraits& gpu : differs ? std::vector{kHopper, GetParam().step > 0 ? kAda : kAmpere} : std::vector{kHopper}) {
     const Fused fused(GetParam(), gpu);
     for (const auto& candidates : fused.candidates) {
       for (const auto& call : candidates[0].make(cuda::Style::kTailored).list) {
@@ -59,9 +62,16 @@ TEST_P(FusionTest, Compiles) {
 }
 
 /// The GPU skips some roundings, so it is held to a few of the format's steps at the size of the largest value.
-void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected) {
+/// A few values that lie near the middle between two codes may take the other.
+void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tensor>& expected, double step) {
   for (size_t index = 0; index < expected.size(); ++index) {
     const std::vector<double> wanted = expected[index].to_doubles();
+    if (step > 0 && index > 0) {
+      EXPECT_TRUE(matches(actual[index], wanted, 0, step));
+      const std::vector<double> got = actual[index].to_doubles();
+      EXPECT_LT(std::inner_product(got.begin(), got.end(), wanted.begin(), size_t{0}, std::plus{}, std::not_equal_to{}), got.size() / 20);
+      continue;
+    }
     double largest = 0;
     for (const double value : wanted) largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
     const DType type = expected[index].dtype();
@@ -117,7 +127,7 @@ TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
     // What a kernel fails to write is then NaN, and not the last trial's result.
     const size_t bytes = schedule.arena_bytes + plan.scratch_bytes;
     HALFWISE_CU(cuMemsetD8Async, cuda::address_of(bench.arena.get(bytes)), 0xff, bytes, kDevice->stream());
-    expect_agreement(cuda::PlanExecutable(*kDevice, bench, std::move(plan)).run(GetParam().inputs), expected);
+    expect_agreement(cuda::PlanExecutable(*kDevice, bench, std::move(plan)).run(GetParam().inputs), expected, GetParam().step);
   }
 }
 

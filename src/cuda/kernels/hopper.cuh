@@ -39,3 +39,7 @@ template <int kCount>
 FN void pin(float (&sums)[kCount]) {
   EACH(index, kCount) asm volatile("" : "+f"(sums[index])::"memory");
 }
+template <int kCount>
+FN void pin(int (&sums)[kCount]) {
+  EACH(index, kCount) asm volatile("" : "+r"(sums[index])::"memory");
+}

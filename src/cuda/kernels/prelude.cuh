@@ -72,6 +72,52 @@ struct tiny_int {
   FN explicit operator i64() const { return kSigned && code >> (kBits - 1) ? code - (1 << kBits) : code; }
 };
 
+/// Types that take the nearest value that they have. `four` converts as many into one word, the first lowest.
+struct Saturating {};
+
+struct nearest_i8 : Saturating {
+  i8 code;
+  FN explicit nearest_i8(float x) : code(four(x, 0, 0, 0)) {}
+  FN explicit operator i64() const { return code; }
+
+  static FN unsigned four(float a, float b, float c, float d) {
+    unsigned word = 0;
+    const auto push = [&](int low, int high) {
+#if __CUDA_ARCH__ >= 720
+      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+#else
+      word = word << 16 | u8(min(max(high, -128), 127)) << 8 | u8(min(max(low, -128), 127));
+#endif
+    };
+    push(__float2int_rn(c), __float2int_rn(d));
+    push(__float2int_rn(a), __float2int_rn(b));
+    return word;
+  }
+};
+
+struct nearest_e4m3 : Saturating {
+  using Code = tiny_float<8, 3, 7, 126, 127, 127>;
+  u8 code;
+  FN explicit nearest_e4m3(float x) : code(two(x, 0)) {}
+  FN explicit operator float() const {
+    Code same;
+    same.code = code;
+    return float(same);
+  }
+
+  static FN u16 two(float low, float high) {
+#if __CUDA_ARCH__ >= 890
+    u16 pair;
+    asm("cvt.rn.satfinite.e4m3x2.f32 %0, %1, %2;" : "=h"(pair) : "f"(high), "f"(low));
+    return pair;
+#else
+    const auto one = [](float x) { return Code(fabs(x) > 448 ? copysignf(448, x) : x).code; };
+    return one(low) | one(high) << 8;
+#endif
+  }
+  static FN unsigned four(float a, float b, float c, float d) { return two(a, b) | unsigned(two(c, d)) << 16; }
+};
+
 /// Rounds two values into one word, the first into its lower half.
 template <class Half>
 FN unsigned pair_of(float low, float high) {
@@ -130,6 +176,9 @@ FN T whole_power(T base, T exponent) {
   }
   return T(result);
 }
+
+/// The GPU's own conversion from a byte runs at an eighth of the rate of this.
+FN float float_of_byte(i8 code) { return __int_as_float(0x4b400000 + code) - 0x1.8p23f; }
 
 // For 16-bit nodes: right to within a tenth of FP16's rounding, and the same on NaN and the infinities.
 
@@ -213,6 +262,9 @@ struct Pack {
     unsigned words[kWords];
     if constexpr (sizeof(T) == 2 && __is_class(T)) {
       EACH(word, kWords) words[word] = pair_of<T>(values[2 * word], values[2 * word + 1]);
+    } else if constexpr (__is_base_of(Saturating, T)) {
+      EACH(word, kWords)
+      words[word] = T::four(values[4 * word], values[4 * word + 1], values[4 * word + 2], values[4 * word + 3]);
     } else {
       T typed[kCount];
       EACH(index, kCount) typed[index] = T(values[index]);

@@ -1,12 +1,13 @@
 // A matrix product or a convolution on Hopper's tensor cores, with a generated epilogue.
 //
-// One thread copies tiles of the data and of the weights, 64 terms of the sum at a time, into a ring of stages in
+// One thread copies tiles of the data and of the weights, 128 bytes of terms at a time, into a ring of stages in
 // shared memory. Groups of four warps multiply them, and hand the sums to the epilogue straight from their registers.
 //
-// The generator defines Words, multiply, with_part and these constants:
+// The generator defines Words, Sum, multiply, with_part and these constants:
 //   kGroups, kBlocks, kColumns  each of kGroups groups sums kBlocks blocks of 64 rows, by kColumns
 //   kTurns                      two groups take whole tiles in turn, so that one's epilogue hides behind the other's
 //                               sums; otherwise the groups share each tile
+//   kSlices                     how many runs of 32 bytes in a step have any terms
 //   kRegisters                  of a summing thread, if the copying warps are to give up theirs; otherwise 0
 // The blocks of a cluster either split one tile's sum, or are a pair that shares the copy of the weights.
 
@@ -117,14 +118,14 @@ FN void copy_tiles(const Words& w, const TensorMap& map, Ring ring) {
         asm volatile(
             "cp.async.bulk.tensor.4d.shared::cluster.global.im2col.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4, "
             "%5, %6}], [%2], {%7, %8};" ::"r"(ring.data(ring.stage)),
-            "l"(&map), "r"(ring.full(ring.stage)), "r"(chunk * 64), "r"(x), "r"(y), "r"(image),
+            "l"(&map), "r"(ring.full(ring.stage)), "r"(chunk * kTerms), "r"(x), "r"(y), "r"(image),
             "h"(u16(tap_x * w.dilation_x())), "h"(u16(tap_y * w.dilation_y()))
             : "memory");
       } else {
         asm volatile(
             "cp.async.bulk.tensor.2d.shared::cluster.global.mbarrier::complete_tx::bytes [%0], [%1, {%3, %4}], [%2];" ::
                 "r"(ring.data(ring.stage)),
-            "l"(&map), "r"(ring.full(ring.stage)), "r"(chunk * 64), "r"(row)
+            "l"(&map), "r"(ring.full(ring.stage)), "r"(chunk * kTerms), "r"(row)
             : "memory");
       }
       if (++chunk < w.chunks()) continue;
@@ -136,7 +137,7 @@ FN void copy_tiles(const Words& w, const TensorMap& map, Ring ring) {
   }
 }
 
-FN void sum_tile(const Words& w, Ring& ring, int steps, int group, float (&sums)[kBlocks][kSums]) {
+FN void sum_tile(const Words& w, Ring& ring, int steps, int group, Sum (&sums)[kBlocks][kSums]) {
   const int lane = threadIdx.x % 32;
   const auto release = [&](int stage) {
     if (!w.paired()) {
@@ -153,7 +154,7 @@ FN void sum_tile(const Words& w, Ring& ring, int steps, int group, float (&sums)
     const u64 data = swizzled(ring.data(ring.stage) + (kTurns ? 0 : group * kBlocks * 8192));
     const u64 weights = swizzled(ring.weights(ring.stage));
     asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
-    EACH(k, 4)
+    EACH(k, kSlices)
     EACH(block, kBlocks) multiply(sums[block], data + block * 512 + k * 2, weights + k * 2, k > 0 || step > 0);
     asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 1;" ::: "memory");
     if (step > 0) release(previous);
@@ -173,7 +174,7 @@ struct Piece {
   FN int run() const { return index / 2 / kBlocks; }
   FN int row() const { return block() * 64 + half() * 8; }
   FN int column() const { return run() * 32; }
-  FN float of(const float (&sums)[kBlocks][kSums], int e) const {
+  FN float of(const Sum (&sums)[kBlocks][kSums], int e) const {
     return sums[block()][run() * 16 + e / 2 * 4 + half() * 2 + e % 2];
   }
 };
@@ -197,7 +198,7 @@ FN void finish_tile(const Words& w, Ring& ring, const Share& share, int group, i
   };
   load_after(0);
 
-  float sums[kBlocks][kSums] = {};  // left undefined, they can make the assembler wait for each product
+  Sum sums[kBlocks][kSums] = {};  // left undefined, they can make the assembler wait for each product
   if (kTurns) await(ring.turn(group), (turns + group + 1) & 1);
   sum_tile(w, ring, share.steps, group, sums);
 

@@ -1,9 +1,9 @@
 // A matrix product or a convolution on the tensor cores of Ampere and later, with a generated epilogue.
 //
-// All threads copy tiles of the data and of the weights, 64 terms of the sum at a time, into a ring of stages in shared
+// All threads copy tiles of the data and of the weights, 128 bytes of terms at a time, into a ring of stages in shared
 // memory. Each warp multiplies its share, and hands the sums to the epilogue straight from its registers.
 //
-// The generator defines Words, Half, multiply, with_part and these constants:
+// The generator defines Words, Sum, multiply, with_part and these constants:
 //   kDown, kAcross  the warps of a block
 //   kBlocks, kRuns  each warp sums kBlocks blocks of 16 rows, by kRuns runs of 32 columns
 //   kStages
@@ -46,7 +46,7 @@ struct Copier {
   }
 
   FN void copy_step(const Words& w, unsigned stage) {
-    const int channel = chunk * 64 + threadIdx.x % 8 * 8;
+    const int channel = chunk * kTerms + threadIdx.x % 8 * (kTerms / 8);
     const int right = tap_x * w.dilation_x(), down = tap_y * w.dilation_y();
     const Offset tap = down * w.per_y() + right * w.per_x() + channel;
     EACH(index, kRowsCopied) {
@@ -66,7 +66,7 @@ struct Copier {
   }
 };
 
-using Sums = float[kBlocks][4 * kRuns][4];
+using Sums = Sum[kBlocks][4 * kRuns][4];
 
 FN void sum_tile(const Words& w, Copier copier, Sums& sums) {
   extern __shared__ __align__(1024) char memory[];
