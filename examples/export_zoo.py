@@ -2,8 +2,8 @@
 
     python examples/export_zoo.py zoo [--models gpt2 piper] [--exporters script dynamo]
 
-Each goes to zoo/NAME-EXPORTER/, as model.onnx and samples/. The samples of the text models differ in length. Needs
-torch, transformers, timm, scikit-image, onnx and onnxscript.
+Each goes to zoo/NAME-EXPORTER/, as model.onnx and samples/. The samples of the text models differ in length, and the
+image classifiers have more in unseen/. Needs torch, transformers, timm, scikit-image, onnx and onnxscript.
 """
 
 import argparse
@@ -34,6 +34,7 @@ class Subject:
     samples: list[Sample]
     outputs: list[str]
     dynamic: dict[str, dict[int, str]] = field(default_factory=dict)
+    unseen: list[Sample] = field(default_factory=list)
 
 
 class Positional(torch.nn.Module):
@@ -124,18 +125,22 @@ def whisper() -> Subject:
     return Subject(model, call, samples, ["logits"], {"input_ids": TOKENS})
 
 
-def photos(side: int) -> list[Sample]:
-    return [{"image": torch.from_numpy(crop)} for crop in crops(4, side, seed=0)]
+def photos(side: int, count: int = 4, seed: int = 0) -> list[Sample]:
+    return [{"image": torch.from_numpy(crop)} for crop in crops(count, side, seed)]
+
+
+def classifier(model: torch.nn.Module, call: Callable[..., tuple[torch.Tensor, ...]]) -> Subject:
+    return Subject(model, call, photos(224, 10), ["logits"], unseen=photos(224, 20, seed=1))
 
 
 def vit() -> Subject:
     model = transformers.ViTForImageClassification.from_pretrained("google/vit-base-patch16-224")
-    return Subject(model, lambda model, image: (model(image).logits,), photos(224), ["logits"])
+    return classifier(model, lambda model, image: (model(image).logits,))
 
 
 def resnet50() -> Subject:
     model = timm.create_model("resnet50.a1_in1k", pretrained=True)
-    return Subject(model, lambda model, image: (model(image),), photos(224), ["logits"])
+    return classifier(model, lambda model, image: (model(image),))
 
 
 def detr() -> Subject:
@@ -147,14 +152,15 @@ SUBJECTS = {make.__name__: make for make in (bert, gpt2, t5_encoder, t5_decoder,
 
 
 def save_samples(folder: Path, samples: list[Sample]) -> None:
-    (folder / "samples").mkdir(parents=True, exist_ok=True)
     for index, sample in enumerate(samples):
+        folder.mkdir(parents=True, exist_ok=True)
         arrays = {name: value.numpy() for name, value in sample.items()}
-        np.savez(folder / "samples" / f"{index:02}.npz", allow_pickle=False, **arrays)
+        np.savez(folder / f"{index:02}.npz", allow_pickle=False, **arrays)
 
 
 def export(subject: Subject, folder: Path, dynamo: bool) -> None:
-    save_samples(folder, subject.samples)
+    save_samples(folder / "samples", subject.samples)
+    save_samples(folder / "unseen", subject.unseen)
     first = subject.samples[0]
     axes = tuple(dict.fromkeys(subject.dynamic.get(name, {}), torch.export.Dim.DYNAMIC) for name in first)
     # At opset 23, the new exporter writes Attention nodes.
@@ -180,7 +186,7 @@ def fetch_piper(folder: Path) -> None:
         ids = [code for phoneme in f"^{phonemes}" for code in (*codes[phoneme], *codes["_"])] + codes["$"]
         lengths, scales = torch.tensor([len(ids)]), torch.tensor([0.0, 1.0, 0.0])
         samples.append({"input": torch.tensor([ids]), "input_lengths": lengths, "scales": scales})
-    save_samples(folder, samples)
+    save_samples(folder / "samples", samples)
     shutil.copyfile(model, folder / "model.onnx")
 
 

@@ -11,3 +11,15 @@ SENTENCES = [
     "Honeybees tell each other where flowers are by dancing, and the angle of the dance gives the direction "
     "relative to the sun, while its length gives the distance.",
 ]
+
+# To check a result on.
+UNSEEN = [
+    "Please water the tomatoes twice a day while we are away.",
+    "No refunds.",
+    "The committee postponed its vote until the auditors had finished their report on the bridge.",
+    "Why does my laptop forget the wireless password after every update?",
+    "Add 250 g of flour, a pinch of salt and two eggs, then knead for ten minutes.",
+    "The goalkeeper saved a penalty in the last minute, and the visitors held on for a draw.",
+    "Glaciers carve wide valleys because ice drags stones along the whole floor, where a river cuts only its own bed.",
+    "What a wonderful little hotel!",
+]

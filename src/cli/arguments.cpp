@@ -19,6 +19,7 @@ struct Typed {
   std::string output;
   std::string json;
   std::string precision;
+  std::string calibrator;
   std::string device = "auto";
   std::string accumulate = "fp32";
   std::string observed;
@@ -60,7 +61,13 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("--custom-ops", typed.custom_ops, "A library of operators for ONNX Runtime")
       ->allow_extra_args(false)
       ->type_name("LIB");
-  command.add_option("--precision", typed.precision, "fp16, bf16 or tf32; for fix also fp16,bf16")->type_name("NAME");
+  command
+      .add_option("--precision", typed.precision,
+                  "fp16, bf16, tf32, int8 or fp8; int8,fp16 or fp8,fp16; for fix also fp16,bf16")
+      ->type_name("NAME");
+  command
+      .add_option("--calibrator", typed.calibrator, "For 8 bits, choose every range by max, percentile, entropy or mse")
+      ->type_name("NAME");
   command.add_option("--accumulate", typed.accumulate, "fp32, or fp16 for FP16 nodes to sum in FP16")
       ->type_name("NAME");
   command.add_flag("--exact", typed.exact,
@@ -253,12 +260,23 @@ FixOptions fix_options(const Typed& typed) {
   return fix;
 }
 
-std::optional<Precision> precision_named(const std::string& name) {
+/// Without the FP16 that may stand beside 8 bits.
+std::string byte_part(const std::string& precision) {
+  for (const char* name : {"int8", "fp8"}) {
+    if (precision == fmt::format("{},fp16", name) || precision == fmt::format("fp16,{}", name)) return name;
+  }
+  return precision;
+}
+
+std::optional<Precision> precision_named(const std::string& words) {
+  const std::string name = byte_part(words);
   if (name.empty()) return std::nullopt;
   if (name == "fp16") return Precision::kFp16;
   if (name == "bf16") return Precision::kBf16;
   if (name == "tf32") return Precision::kTf32;
-  throw InputError("this version of halfwise has no --precision '{}'; use fp16, bf16 or tf32", name);
+  if (name == "int8") return Precision::kInt8;
+  if (name == "fp8") return Precision::kFp8;
+  throw InputError("there is no --precision '{}'; use fp16, bf16, tf32, int8 or fp8", name);
 }
 
 /// Of "1" or "cuda:1".
@@ -329,6 +347,12 @@ Arguments checked(const Typed& typed, const std::string& command) {
                  typed.threads};
   job.exact = typed.exact;
   job.choices = plain_choices(typed, command);
+  job.choices.beside_fp16 = command != "fix" && byte_part(typed.precision) != typed.precision;
+  if (!typed.calibrator.empty()) {
+    job.choices.calibrator = calibrator_named(typed.calibrator);
+    if (!is_byte(job.precision))
+      throw InputError("--calibrator chooses the ranges of 8 bits; add --precision int8 or fp8");
+  }
   apply_sample_flags(typed.samples, job);
   return {command,
           std::move(job),

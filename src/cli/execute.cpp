@@ -55,8 +55,10 @@ void choose_gpu(int number) {
 
 std::map<std::string, DType> planned_types(const std::filesystem::path& plan) {
   std::map<std::string, DType> types;
-  for (const SavedPlan::Entry& entry : plan.empty() ? std::vector<SavedPlan::Entry>() : load_plan(plan).nodes) {
-    const DType type = entry.width == Width::kHalf ? entry.type : DType::kF32;
+  const SavedPlan saved = plan.empty() ? SavedPlan() : load_plan(plan);
+  for (const SavedPlan::Entry& entry : saved.nodes) {
+    DType type = entry.width == Width::kHalf ? entry.type : DType::kF32;
+    if (entry.width == Width::kByte) type = saved.bytes;
     types[entry.tensor] = type;
     if (!entry.node.empty()) types[entry.node] = type;
   }

@@ -40,6 +40,9 @@ ShapeRange range_of(const Job& job, const RangeFlags& flags) {
 BuildResult build(const JobOptions& options, const RangeFlags& flags, const std::filesystem::path& destination) {
   const auto start = std::chrono::steady_clock::now();
   check_destination(options, destination);
+  if (is_byte(options.precision) && options.inputs.empty())
+    throw InputError(
+        "8 bits need the ranges of real data; give --inputs, or build the file that `halfwise fix` writes");
   JobOptions own = options;
   if (own.shapes.empty() && own.inputs.empty()) own.shapes = flags.most.empty() ? flags.least : flags.most;
   if (own.device == DeviceChoice::kAuto) own.device = DeviceChoice::kCuda;

@@ -75,7 +75,7 @@ Comparison compare(const JobOptions& options, const fs::path& other) {
   }
   Reference reference(job);
   const Precision precision = options.precision.value_or(Precision::kFp16);
-  if (!typed) typed = in_precision(job.model, reference.model(), precision, options.choices);
+  if (!typed) typed = in_precision(job, job.model, reference.model(), precision);
   const std::string subject = other.empty() ? plain(precision, options.choices) : other.string();
   return {subject, reference.judge(std::move(*typed), {subject, numerics})};
 }

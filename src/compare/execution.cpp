@@ -8,8 +8,7 @@ namespace halfwise {
 namespace {
 
 Model typed_model(const Job& job) {
-  return job.options.precision ? in_precision(job.model, widen(job.model), *job.options.precision, job.options.choices)
-                               : job.model;
+  return job.options.precision ? in_precision(job, job.model, widen(job.model), *job.options.precision) : job.model;
 }
 
 Numerics numerics_of(const Job& job, bool watches) {

@@ -5,9 +5,11 @@
 #include "graph/onnx_file.h"
 #include "ops/foreign.h"
 #include "ops/lowering.h"
+#include "rewrite/pairs.h"
 #include "samples/generate.h"
 #include "samples/stretch.h"
 #include "tensor/files.h"
+#include "tensor/grid.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -19,6 +21,7 @@ constexpr size_t kGeneratedSamples = 5;
 }  // namespace
 
 std::string_view name_of(Precision precision) {
+  if (is_byte(precision)) return byte_name(byte_type_of(precision));
   return precision == Precision::kTf32 ? kTf32.name : format_of(dtype_of(precision)).name;
 }
 
@@ -43,6 +46,12 @@ Job::Job(JobOptions given, Needs needs)
                                                                      : std::nullopt),
       model(engine ? engine->model : load_runnable_model(options.model)) {
   if (engine) options.refuse_other_types_for_engine();
+  if (is_byte(options.precision) && has_pairs(model)) {
+    options.warn(
+        "the model is quantized already. Its QuantizeLinear and DequantizeLinear are taken out, and the rest is the "
+        "reference");
+    model = without_pairs(model, find_pairs(model, nullptr));
+  }
   if (needs == Needs::kNoSamples) return;
   samples = make_samples(needs);
   for (size_t index = 0; engine && index < (needs == Needs::kShapes ? 1 : samples.size()); ++index)

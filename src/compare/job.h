@@ -10,15 +10,24 @@
 #include "runtime/devices.h"
 #include "runtime/engine_file.h"
 #include "samples/samples.h"
+#include "tensor/histogram.h"
 
 namespace halfwise {
 
-enum class Precision : uint8_t { kFp16, kBf16, kTf32 };
+enum class Precision : uint8_t { kFp16, kBf16, kTf32, kInt8, kFp8 };
 
 /// "FP16".
 std::string_view name_of(Precision precision);
-/// The element type of a 16-bit precision.
+/// The element type of a 16-bit precision; for 8 bits, that of the nodes around the products.
 constexpr DType dtype_of(Precision precision) { return precision == Precision::kBf16 ? DType::kBF16 : DType::kF16; }
+
+/// The type of an 8-bit precision's codes; otherwise kUndefined.
+constexpr DType byte_type_of(std::optional<Precision> precision) {
+  if (precision == Precision::kInt8) return DType::kI8;
+  return precision == Precision::kFp8 ? DType::kF8E4M3 : DType::kUndefined;
+}
+
+constexpr bool is_byte(std::optional<Precision> precision) { return byte_type_of(precision) != DType::kUndefined; }
 
 /// Is told, in one line, what a long job is doing.
 using Progress = std::function<void(const std::string&)>;
@@ -28,6 +37,9 @@ struct PlainChoices {
   Overrides overrides;
   /// For each input, or one for all: whether it arrives in 16 bits.
   std::vector<bool> half_inputs;
+  /// For 8 bits: whether the other nodes are FP16 and not FP32, and the one way to choose every range.
+  bool beside_fp16 = false;
+  std::optional<Calibrator> calibrator = {};
 
   [[nodiscard]] bool empty() const {
     return overrides.keep_fp32.empty() && overrides.force_low.empty() && half_inputs.empty();

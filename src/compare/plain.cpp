@@ -1,5 +1,8 @@
 #include "compare/plain.h"
 
+#include "compare/calibration.h"
+#include "ops/upgrade.h"
+
 namespace halfwise {
 
 PlainTyping plain_typing(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices) {
@@ -32,9 +35,21 @@ Model in_precision(const Model& model, const Model& wide, Precision precision, c
   return typing.retyper.apply(typing.plan);
 }
 
+Model in_precision(const Job& job, const Model& model, const Model& wide, Precision precision) {
+  const PlainChoices& choices = job.options.choices;
+  if (!is_byte(precision)) return in_precision(model, wide, precision, choices);
+  PlainTyping typing = plain_typing(model, upgrade(wide, kByteOpset), precision, choices);
+  const auto allows = [&](const Node& node, const Filters*) { return typing.plan.contains(node.id()); };
+  typing.retyper.set_quantization(calibrate(job, typing.retyper.model(), job.samples,
+                                            {byte_type_of(precision), choices.beside_fp16 ? DType::kF16 : DType::kF32,
+                                             choices.calibrator.value_or(Calibrator::kMax), allows}));
+  return typing.retyper.apply(typing.retyper.with_bytes(choices.beside_fp16 ? typing.plan : Plan()));
+}
+
 std::string plain(Precision precision, const PlainChoices& choices) {
-  if (!choices.empty()) return fmt::format("{} with the types that you set", name_of(precision));
-  return precision == Precision::kTf32 ? "TF32" : fmt::format("plain {}", name_of(precision));
+  const std::string name = fmt::format("{}{}", name_of(precision), choices.beside_fp16 ? " and FP16" : "");
+  if (!choices.empty()) return name + " with the types that you set";
+  return precision == Precision::kTf32 ? name : "plain " + name;
 }
 
 }  // namespace halfwise

@@ -15,6 +15,9 @@ struct PlainTyping {
 PlainTyping plain_typing(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices = {});
 Model in_precision(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices = {});
 
+/// Likewise with the job's choices, and for 8 bits too, whose ranges are those of the job's samples.
+Model in_precision(const Job& job, const Model& model, const Model& wide, Precision precision);
+
 /// "plain FP16".
 std::string plain(Precision precision, const PlainChoices& choices = {});
 

@@ -256,7 +256,7 @@ std::unique_ptr<Executable> CpuBackend::compile(const Program& program, Numerics
     transposed_.sweep();
     derived_.sweep();
   }
-  const Target target{.stores_halves = false, .weights_channels_last = false};
+  const KernelTarget target{.stores_halves = false, .weights_channels_last = false};
   return std::make_unique<CpuExecutable>(
       *this, numerics.tf32 ? make_schedule(with_tf32_operands(program), target) : make_schedule(program, target));
 }

@@ -14,8 +14,8 @@ CUtensorMap describe(const Tiling& tiling, std::byte* address) {
   if (tiling.lowest.empty()) {
     const std::array<cuuint32_t, 4> box = {terms, static_cast<cuuint32_t>(tiling.rows), 1, 1};
     const std::array<cuuint32_t, 4> steps = {1, 1, 1, 1};
-    HALFWISE_CU(cuTensorMapEncodeTiled, &map, type, sizes.size(), address, sizes.data(),
-                strides.data(), box.data(), steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
+    HALFWISE_CU(cuTensorMapEncodeTiled, &map, type, sizes.size(), address, sizes.data(), strides.data(), box.data(),
+                steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE, CU_TENSOR_MAP_SWIZZLE_128B,
                 CU_TENSOR_MAP_L2_PROMOTION_L2_256B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
     return map;
   }
@@ -23,8 +23,8 @@ CUtensorMap describe(const Tiling& tiling, std::byte* address) {
   const std::vector<int> highest(tiling.highest.begin(), tiling.highest.end());
   const std::array<cuuint32_t, 4> steps = {1, static_cast<cuuint32_t>(tiling.strides[0]),
                                            static_cast<cuuint32_t>(tiling.strides[1]), 1};
-  HALFWISE_CU(cuTensorMapEncodeIm2col, &map, type, 4, address, sizes.data(), strides.data(),
-              lowest.data(), highest.data(), terms, tiling.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
+  HALFWISE_CU(cuTensorMapEncodeIm2col, &map, type, 4, address, sizes.data(), strides.data(), lowest.data(),
+              highest.data(), terms, tiling.rows, steps.data(), CU_TENSOR_MAP_INTERLEAVE_NONE,
               CU_TENSOR_MAP_SWIZZLE_128B, CU_TENSOR_MAP_L2_PROMOTION_L2_128B, CU_TENSOR_MAP_FLOAT_OOB_FILL_NONE);
   return map;
 }

@@ -119,10 +119,12 @@ std::string BodyWriter::expression(int index, const std::string& holder) const {
   std::string value = cell.kind == CellKind::kLoad ? holder + "[e]" : "product[e]";
   if (cell.saturates) {
     value = fmt::format("{}({})", saturating_type(cell.dtype), name_of(cell.args[0]));
-  } else if (cell.applies(Scalar::kCast) && cell.dtype == DType::kF32 && body_.cells[cell.args[0]].dtype == DType::kI8) {
+  } else if (cell.applies(Scalar::kCast) && cell.dtype == DType::kF32 &&
+             body_.cells[cell.args[0]].dtype == DType::kI8) {
     value = fmt::format("float_of_byte({})", name_of(cell.args[0]));
   } else if (const Cell* scaling = scaling_before(cell)) {
-    value = fmt::format("fmaf({}, {}, {})", name_of(scaling->args[0]), name_of(scaling->args[1]), name_of(cell.args[1]));
+    value =
+        fmt::format("fmaf({}, {}, {})", name_of(scaling->args[0]), name_of(scaling->args[1]), name_of(cell.args[1]));
   } else if (cell.kind == CellKind::kApply) {
     std::vector<std::string> args;
     for (const int arg : cell.operands()) args.push_back(name_of(arg));
@@ -141,7 +143,8 @@ int BodyWriter::stored_cell(const Store& store) const {
 
 void BodyWriter::store(const Store& store, const std::string& values) {
   const Mode mode = mode_of(store.view, store.per_row);
-  const std::string type(body_.cells[store.cell].saturates ? saturating_type(store.view.dtype) : type_name(store.view.dtype));
+  const std::string type(body_.cells[store.cell].saturates ? saturating_type(store.view.dtype)
+                                                           : type_name(store.view.dtype));
   const std::string to = fmt::format("(({}*){})", type, address(store.view, store.per_row));
   if (mode == Mode::kPacked) {
     out_.line("Pack<{}, {}>::store({}, {});", type, width_, to, values);
@@ -169,7 +172,8 @@ void BodyWriter::define_struct(std::string_view name, const std::string& members
       width_);
   define_literals();
   for (size_t index = 0; index < body_.stores.size(); ++index)
-    out_.line("{} s{}[{}];", type_name(compute_type(body_.cells[stored_cell(body_.stores[index])].dtype)), index, width_);
+    out_.line("{} s{}[{}];", type_name(compute_type(body_.cells[stored_cell(body_.stores[index])].dtype)), index,
+              width_);
   out_.line("EACH(e, {}) {{", width_);
   for (int cell = 0; cell < count; ++cell) {
     if (body_.cells[cell].kind != CellKind::kLiteral)

@@ -69,7 +69,7 @@ std::vector<Candidate> product_candidates(const Operation& operation, const Sett
     candidates.push_back(std::move(candidate));
   }
   const bool tiled = !candidates.empty();
-if (size_of(core.inputs[1].dtype) == 1) return candidates;
+  if (size_of(core.inputs[1].dtype) == 1) return candidates;
 
   constexpr int64_t kSmallJob = 20'000'000;  // multiply-adds
   constexpr int64_t kShortSum = 64;

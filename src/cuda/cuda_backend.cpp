@@ -22,7 +22,7 @@ class CudaBackend final : public GpuBackend {
 
   [[nodiscard]] std::string_view kind() const override { return "cuda"; }
   [[nodiscard]] std::string name() const override { return device_.name(); }
-[[nodiscard]] std::vector<DType> byte_types() const override { return device_.traits().byte_types(); }
+  [[nodiscard]] std::vector<DType> byte_types() const override { return device_.traits().byte_types(); }
 
   std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override {
     const std::scoped_lock lock(recording_);

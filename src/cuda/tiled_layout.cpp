@@ -9,7 +9,7 @@ namespace halfwise::cuda {
 namespace {
 
 constexpr int64_t kStepBytes = 128;
-constexpr int64_t kWordTerms = 8;  // 16 bytes of 16-bit data. Codes come in whole words already
+constexpr int64_t kWordTerms = 8;       // 16 bytes of 16-bit data. Codes come in whole words already
 constexpr int64_t kFilterRun = 32;      // that four threads share
 constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
 

@@ -126,7 +126,8 @@ class TiledProduct {
         tile.groups, tile.blocks, out.call().threads, tile.resident(), tile.trades_registers() ? tile.registers() : 0,
         tile.turns);
     const TiledLayout& layout = writer_.layout();
-    out.line("constexpr int kSlices = {};", std::min<int64_t>(ceil_div(4 * layout.tiling.data.shape.back(), layout.step_terms()), 4));
+    out.line("constexpr int kSlices = {};",
+             std::min<int64_t>(ceil_div(4 * layout.tiling.data.shape.back(), layout.step_terms()), 4));
     out.line("{}", wgmma_function("multiply", writer_.type(), tile.columns, false));
   }
 

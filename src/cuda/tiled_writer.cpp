@@ -21,7 +21,8 @@ SourceWriter TiledWriter::start(Style style, int columns, int spare_registers) c
   }
   // Unrolled over a whole tile, an epilogue for any layout would take a minute to compile.
   SourceWriter out(setting_, std::min(style, Style::kAnySize), views);
-  out.line("typedef {} Sum;\nconstexpr int kColumns = {}, kTerms = {};", sum_type(type()), columns, layout_.step_terms());
+  out.line("typedef {} Sum;\nconstexpr int kColumns = {}, kTerms = {};", sum_type(type()), columns,
+           layout_.step_terms());
   for (size_t index = 0; index < bodies.size(); ++index) {
     BodyWriter writer(out, bodies[index], 8);
     const int registers = std::max(writer.loaded_registers(), 1);

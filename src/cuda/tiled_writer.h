@@ -19,8 +19,8 @@ class TiledWriter {
   /// How many tiles of `columns` lie side by side, over all parts.
   [[nodiscard]] int64_t tile_columns(int columns) const;
 
-  /// Defines Sum, kColumns, kTerms, with_part, a struct for each part's epilogue, and the problem's fields of Words. The epilogue
-  /// may fill `spare_registers` with what it loads ahead.
+  /// Defines Sum, kColumns, kTerms, with_part, a struct for each part's epilogue, and the problem's fields of Words.
+  /// The epilogue may fill `spare_registers` with what it loads ahead.
   [[nodiscard]] SourceWriter start(Style style, int columns, int spare_registers) const;
   /// `product`, after whatever prepares its data.
   [[nodiscard]] Calls finish(Style style, KernelCall product) const;

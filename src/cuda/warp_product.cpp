@@ -47,9 +47,8 @@ double forecast_cycles(const TiledWriter& writer, const WarpTile& tile) {
 
 Calls warp_calls(const TiledWriter& writer, const WarpTile& tile, Style style) {
   SourceWriter out = writer.start(style, tile.columns(), 48);
-  out.line("constexpr int kDown = {}, kAcross = {}, kBlocks = {}, kRuns = {}, kStages = {};\n{}",
-           tile.down, tile.across, tile.blocks, tile.runs, tile.stages,
-           mma_function(writer.type()));
+  out.line("constexpr int kDown = {}, kAcross = {}, kBlocks = {}, kRuns = {}, kStages = {};\n{}", tile.down,
+           tile.across, tile.blocks, tile.runs, tile.stages, mma_function(writer.type()));
   View image = writer.layout().tiling.data;
   image.strides.insert(image.strides.begin(), 4 - image.shape.size(), 0);
   image.shape.insert(image.shape.begin(), 4 - image.shape.size(), 1);

@@ -2,9 +2,11 @@
 
 #include <cmath>
 
+#include "compare/plain.h"
 #include "explain/twin.h"
 #include "program/merge.h"
 #include "program/repeats.h"
+#include "rewrite/pairs.h"
 #include "tensor/lists.h"
 
 namespace halfwise {
@@ -74,11 +76,14 @@ void find_kernels(const Job& job, const Model& typed, const std::unordered_map<s
 Atlas chart(const JobOptions& options, const std::filesystem::path& other) {
   const Job job(options);
   const Reference reference(job);
-  const Model deployed = other.empty() ? job.model : load_runnable_model(other);
+  Model deployed = other.empty() ? job.model : load_runnable_model(other);
+  if (other.empty() && is_byte(options.precision))
+    deployed = in_precision(job, job.model, reference.model(), *options.precision);
   if (!std::ranges::equal(job.model.graph.inputs, deployed.graph.inputs, {}, &Port::name, &Port::name) ||
       !std::ranges::equal(job.model.graph.outputs, deployed.graph.outputs, {}, &Port::name, &Port::name))
     return {};
-  const bool is_plain = other.empty() && !has_half_types(deployed);
+  const bool is_plain = other.empty() && !has_half_types(deployed) && !is_byte(options.precision) &&
+                        (options.precision || !has_pairs(deployed));
   const Types types = infer_types(deployed);
   Subject subject = is_plain ? plain_subject(deployed, reference.model(), options.precision.value_or(Precision::kFp16),
                                              options.half_sums, options.choices)

@@ -1,7 +1,9 @@
 #include "explain/explain.h"
 
+#include "compare/plain.h"
 #include "explain/evidence.h"
 #include "explain/mixed.h"
+#include "explain/quantized.h"
 #include "rewrite/widen.h"
 
 namespace halfwise {
@@ -52,13 +54,37 @@ void explain_subject(Reference& reference, Subject& subject, bool converted, con
   }
 }
 
+/// Whether the pairs of `quantized` are all that there is to explain. If not, it loses them.
+bool explain_pairs(Reference& reference, Model& quantized, const Model* original, const ExplainOptions& paths,
+                   Explanation& result) {
+  const JobOptions& options = reference.job().options;
+  if (!paths.repro.empty())
+    throw InputError("--repro is for faults of 16 bits, and this run is quantized; leave it out");
+  const std::vector<Pair> pairs = find_pairs(quantized, original);
+  const Verdict verdict = reference.judge(quantized, {result.subject, options.numerics()});
+  if (!result.observation) result.verdict = verdict;
+  result.format = kFp16.name;
+  result.is_quantized = true;
+  result.diagnosis = diagnose_pairs(reference, quantized, pairs, verdict, is_byte(options.precision));
+  if (verdict.passed() || result.diagnosis.confirmation) return true;
+  quantized = without_pairs(quantized, pairs);
+  return false;
+}
+
 }  // namespace
 
 Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
-  const Job job(options);
-  const Model deployed = paths.other.empty() ? job.model : load_runnable_model(paths.other);
+  if (is_byte(options.precision) && !(paths.observed.empty() && paths.observed_inputs.empty()))
+    throw InputError(
+        "a deployment's 8-bit scales are its own; name the quantized file that it runs as OTHER, and leave out "
+        "--precision");
+  Job job(options);
+  Model deployed = paths.other.empty() ? job.model : load_runnable_model(paths.other);
   require_same_ports(job.model, deployed);
-  const bool converted = !paths.other.empty() || has_half_types(deployed);
+  // A quantized model that comes alone is held against itself without its pairs.
+  const bool is_lone = paths.other.empty() && !options.precision && options.choices.empty() && has_pairs(deployed);
+  if (is_lone) job.model = without_pairs(deployed, find_pairs(deployed, nullptr));
+  const bool converted = !paths.other.empty() || has_half_types(deployed) || is_lone;
   const std::string file = (paths.other.empty() ? options.model : paths.other).string();
   if (converted && ((options.precision && options.precision != Precision::kTf32) || !options.choices.empty()))
     throw InputError("'{}' is run in its own types; leave out --precision", file);
@@ -66,6 +92,8 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
   reference.require_no_nan();
 
   Explanation result;
+  if (is_byte(options.precision)) deployed = in_precision(job, job.model, reference.model(), *options.precision);
+  const bool is_quantized = is_byte(options.precision) || (has_pairs(deployed) && !has_pairs(job.model));
   JobOptions arithmetic = options;
   if (!paths.observed.empty() || !paths.observed_inputs.empty()) {
     const Observation& observation =
@@ -73,9 +101,19 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
     result.subject = paths.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
     result.verdict = observation.verdict;
     if (!observation.causes.empty()) result.diagnosis.findings = {observation.causes};
-    if (!observation.precision && paths.check.empty()) return result;
+    if (!observation.precision && paths.check.empty() && !(is_quantized && observation.causes.empty())) return result;
     if (observation.precision) arithmetic.precision = observation.precision;
     arithmetic.half_sums = observation.half_sums;
+  }
+  if (is_quantized) {
+    if (!result.observation)
+      result.subject = is_byte(options.precision) ? plain(*options.precision, options.choices) : file;
+    if (explain_pairs(reference, deployed, is_lone ? nullptr : &reference.model(), paths, result)) return result;
+    Subject rest = typed_subject(result.subject, deployed, reference.model(), arithmetic.numerics());
+    const Verdict whole = result.verdict;
+    explain_subject(reference, rest, true, paths, result);
+    result.verdict = whole;
+    return result;
   }
   const bool as_typed = result.observation ? has_half_types(deployed) : converted;
   Subject subject =

@@ -29,6 +29,7 @@ struct Explanation {
   Headroom headroom = {};
   std::optional<Observation> observation = {};
   std::optional<Repro> repro = {};
+  bool is_quantized = false;
 };
 
 /// Explains a deployment's outputs, if they are given; or else `other` or a model with 16-bit types as it is typed;

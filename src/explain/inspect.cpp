@@ -29,8 +29,8 @@ Inspection::Watched watch(const JobOptions& options, const std::string& tensor, 
   const bool as_typed = has_half_types(model) && !options.precision;
   const Precision precision = options.precision.value_or(Precision::kFp16);
   Runner exact(widen(model), job.devices, job.devices.cpu());
-  Runner narrow(as_typed ? model : in_precision(model, exact.model(), precision), job.devices, job.devices.chosen(),
-                options.numerics());
+  Runner narrow(as_typed ? model : in_precision(job, model, exact.model(), precision), job.devices,
+                job.devices.chosen(), options.numerics());
 
   Inspection::Watched watched{cause_at(GraphIndex(graph), Kind::kRounding, names[0]), dtype,         {}, NAN, NAN, {},
                               as_typed ? "its own types" : plain(precision),          {names[0], {}}};

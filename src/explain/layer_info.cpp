@@ -26,7 +26,7 @@ bool mentions(std::string text, std::initializer_list<std::string_view> words) {
 std::string type_in(const std::string& format) {
   if (mentions(format, {"bf16", "bfloat16"})) return "bfloat16";
   if (mentions(format, {"fp16", "half"})) return "float16";
-  if (mentions(format, {"fp8"})) return "fp8";
+  if (mentions(format, {"fp8"})) return std::string(name_of(DType::kF8E4M3));
   if (mentions(format, {"int8"})) return "int8";
   return mentions(format, {"fp32", "float"}) ? "float32" : "";
 }

@@ -284,6 +284,7 @@ void add_prices(Profile& profile, const Profile& more, double weight) {
     node.weight_price += weight * found->second.weight_price;
     node.weight_forecast += weight * found->second.weight_forecast;
     node.arithmetic_price += weight * found->second.arithmetic_price;
+    if (node.byte_price) *node.byte_price += weight * std::fmax(found->second.byte_price.value_or(0), 0);
     for (size_t index = 0; index < node.reads.size(); ++index) add(node.reads[index], found->second.reads[index]);
   }
 }

@@ -50,6 +50,8 @@ struct NodeProfile {
   bool is_exact = true;          // it only moves or picks values
   bool is_pointwise = true;      // each element follows from those at the same place
   bool is_static = true;         // it depends on weights and shapes alone
+  /// Of reading 8-bit operands, if it can; NaN if a derivative says nothing of that.
+  std::optional<double> byte_price = {};
 };
 
 struct Profile {

@@ -29,6 +29,10 @@ Verification verify(const JobOptions& options, const std::filesystem::path& othe
   if (!how.runtime.provider.empty() && (options.precision || !how.runtime.trtexec.empty()))
     throw InputError(
         "--provider runs the file in its own types under ONNX Runtime; leave out --precision and --trtexec");
+  if (is_byte(options.precision))
+    throw InputError(
+        "a runtime needs a file with the scales in it; write one with `halfwise fix --precision int8` or fp8, and "
+        "verify that");
   const Job job(options);
   const std::filesystem::path file = other.empty() ? options.model : other;
   const Model deployed = other.empty() ? job.model : load_runnable_model(other);

@@ -25,7 +25,8 @@ Value zero_point(const Call& call) {
   const Value zero = call.optional(2);
   if (!zero) return {};
   const auto is_zero = [](double value) { return value == 0; };
-  if (zero.builder().is_static(zero) && std::ranges::all_of(zero.builder().known(zero).to_doubles(), is_zero)) return {};
+  if (zero.builder().is_static(zero) && std::ranges::all_of(zero.builder().known(zero).to_doubles(), is_zero))
+    return {};
   return cast(spread(call, zero, call[0]), DType::kF32);
 }
 

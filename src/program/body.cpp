@@ -4,6 +4,7 @@
 #include <cmath>
 #include <set>
 #include <utility>
+
 #include "tensor/tiny.h"
 
 namespace halfwise {

@@ -16,8 +16,8 @@ struct Cell {
   std::array<int, 3> args = {};  // earlier cells
   Tensor literal = {};
   View view = {};
-  bool per_row = false;  // there is one value for each result of the folds, and not one for each index
-  bool rough = false;    // its node rounds to 16 bits or fewer, so the last digits of FP32 do not matter
+  bool per_row = false;    // there is one value for each result of the folds, and not one for each index
+  bool rough = false;      // its node rounds to 16 bits or fewer, so the last digits of FP32 do not matter
   bool saturates = false;  // a cast to INT8 or FP8 that gives the nearest value of the type
   int origin = 0;
 

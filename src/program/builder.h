@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <deque>
 #include <functional>
 #include <span>
@@ -8,7 +9,6 @@
 #include <vector>
 
 #include "program/program.h"
-#include <algorithm>
 
 namespace halfwise {
 

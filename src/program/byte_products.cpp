@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+
 #include "program/arithmetic.h"
 #include "program/movement.h"
 

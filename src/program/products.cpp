@@ -3,10 +3,10 @@
 #include <algorithm>
 
 #include "program/arithmetic.h"
+#include "program/byte_products.h"
 #include "program/half_sums.h"
 #include "program/movement.h"
 #include "tensor/error.h"
-#include "program/byte_products.h"
 
 namespace halfwise {
 namespace {
@@ -91,7 +91,7 @@ Value matmul(Value a, Value b) {
     throw InputError("cannot multiply matrices of shapes {} and {}", to_string(a.shape()), to_string(b.shape()));
   }
   if (const Value product = matmul_of_codes(a, b)) return product;
-const DType type = common_type(a.dtype(), b.dtype());
+  const DType type = common_type(a.dtype(), b.dtype());
   if (type == DType::kI16 && a.size(-1) > 0) return matmul_of_bytes(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
   const bool half_sums = a.builder().half_sums() && a.size(-1) > kSumBlock;
@@ -123,8 +123,8 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
     shape.push_back((padded - span) / geometry.strides[axis] + 1);
   }
   if (const Value product = conv_of_codes(x, weights, geometry, shape))
-return bias ? product + along(bias, 1, x.rank()) : product;
-DType type = common_type(x.dtype(), weights.dtype());
+    return bias ? product + along(bias, 1, x.rank()) : product;
+  DType type = common_type(x.dtype(), weights.dtype());
   const bool half_sums = x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0;
   if (half_sums && bias) return conv(x, weights, {}, geometry) + along(bias, 1, x.rank());
   if (widened(type) != DType::kF32 || (half_sums && !x.builder().has_flexible_products())) {

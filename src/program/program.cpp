@@ -1,4 +1,5 @@
 #include "program/program.h"
+
 #include <algorithm>
 
 namespace halfwise {

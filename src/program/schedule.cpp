@@ -5,8 +5,8 @@
 #include <unordered_map>
 
 #include "program/arena.h"
-#include "program/fusion.h"
 #include "program/byte_products.h"
+#include "program/fusion.h"
 
 namespace halfwise {
 namespace {
@@ -33,7 +33,7 @@ AxisSplit split_at(const Dims& shape, const Dims& order, int64_t axis) {
 /// that convolutions write spreads through the network without a pass of its own.
 class Scheduler {
  public:
-  Scheduler(const Program& program, const Target& target)
+  Scheduler(const Program& program, const KernelTarget& target)
       : program_(program),
         target_(target),
         kernels_(assign_kernels(program, target.stores_halves)),
@@ -278,7 +278,7 @@ class Scheduler {
 
   View place_product(const Instruction& product, DType dtype) {
     const View data = data_of(product);
- const View& weights = views_[product.args[1]];
+    const View& weights = views_[product.args[1]];
     const int64_t rank = rank_of(product.shape);
     if (const auto* matmul = product.as<prim::MatMul>()) {
       const int64_t batch = element_count(weights.shape, 0, rank_of(weights.shape) - 2);
@@ -301,7 +301,7 @@ class Scheduler {
   }
 
   const Program& program_;
-  Target target_;
+  KernelTarget target_;
   std::vector<ValueId> kernels_;
   std::vector<View> views_;
   ValueId current_ = 0;
@@ -327,6 +327,6 @@ int64_t multiply_adds(const Step& step) {
   return (conv->transposed ? step.inputs[0] : step.output).size() * (step.inputs[1].size() / step.inputs[1].shape[0]);
 }
 
-Schedule make_schedule(const Program& program, const Target& target) { return Scheduler(program, target).run(); }
+Schedule make_schedule(const Program& program, const KernelTarget& target) { return Scheduler(program, target).run(); }
 
 }  // namespace halfwise

@@ -65,7 +65,7 @@ struct MatMul {
   bool half_sums = false;
 };
 
-/// The images are dense and channels-last. See Target for the weights. If `transposed`, the first input is the
+/// The images are dense and channels-last. See KernelTarget for the weights. If `transposed`, the first input is the
 /// convolution's small side and the output its large one.
 struct Conv {
   ConvGeometry geometry;
@@ -124,13 +124,13 @@ struct Schedule {
 };
 
 /// What the scheduler must know of a back end.
-struct Target {
+struct KernelTarget {
   /// 16-bit values take 16 bits, and a product can round its own result. Otherwise they are held as FP32.
   bool stores_halves = false;
   /// Convolution weights are dense, and channels-last if this is set, else row-major.
   bool weights_channels_last = false;
 };
 
-Schedule make_schedule(const Program& program, const Target& target);
+Schedule make_schedule(const Program& program, const KernelTarget& target);
 
 }  // namespace halfwise

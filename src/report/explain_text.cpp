@@ -85,6 +85,9 @@ std::string next_step(const Explanation& explanation) {
   if (findings.empty() || (explanation.observation && !explanation.observation->precision)) return "";
   const Kind kind = findings[0][0].kind;
   if (kind == Kind::kHiddenPrecision || kind == Kind::kSelectionTie) return "";
+  if (explanation.is_quantized)
+    return "\nNext: `halfwise fix --precision int8` (or fp8), with these inputs and -o mixed.onnx, quantizes the model "
+           "so that it passes.\n";
   return "\nNext: `halfwise fix`, with these inputs and -o mixed.onnx, writes a model that passes.\n";
 }
 

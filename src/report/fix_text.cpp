@@ -33,7 +33,10 @@ std::vector<std::string> repair_lines(const std::vector<Edit>& edits) {
                                    "folded a scale or shift into the weights before it in {0}",
                                    "folded a scale into the weights after it in {0}",
                                    "folded BatchNorm's statistics into its scale and bias in {0}",
-                                   "scaled channels so that their weights round better in {0}"};
+                                   "scaled channels so that their weights round better in {0}",
+                                   "evened out the channels, through the weights before them, in {0}",
+                                   "moved outliers into the weights, with a Mul, in {0}",
+                                   "corrected the bias for the weights' rounding in {0}"};
     const std::string first = fmt::format("'{}'", group[0]->tensor);
     lines.push_back(fmt::format(fmt::runtime(kTexts[static_cast<size_t>(key.first)]),
                                 group.size() == 1 ? first : count(group.size(), "place"), first,
@@ -86,6 +89,17 @@ std::string ranges_text(const Coverage& coverage) {
       parts.push_back(fmt::format("{} from {} to {}", input.name, number(input.lowest), number(input.highest)));
   }
   return fmt::format("{}{}", fmt::join(parts, "; "), coverage.inputs.size() > kMostShown ? "; and more" : "");
+}
+
+std::string calibrators_text(const std::map<std::string, Calibrator>& calibrators) {
+  std::map<Calibrator, size_t> counts;
+  for (const auto& [tensor, calibrator] : calibrators) ++counts[calibrator];
+  std::vector<std::string> parts;
+  parts.reserve(counts.size());
+  for (const auto& [calibrator, tensors] : counts)
+    parts.push_back(
+        fmt::format("{} for {}", kCalibratorNames[static_cast<size_t>(calibrator)], count(tensors, "tensor")));
+  return fmt::to_string(fmt::join(parts, ", "));
 }
 
 std::string trade_off_text(const std::vector<TradeOff>& offers) {
@@ -143,7 +157,13 @@ std::string plan_rows(const FixResult& result) {
   }
   const auto in_bf16 = std::ranges::count(result.plan.nodes, DType::kBF16, &SavedPlan::Entry::type);
   const bool mixed = result.precision == Precision::kFp16 && in_bf16 > 0;
-  const std::string format(mixed ? "16 bits" : name_of(result.precision));
+  const std::string format(mixed ? "16 bits" : format_of(dtype_of(result.precision)).name);
+  if (is_byte(result.precision)) {
+    row(fmt::format("In {}", name_of(result.precision)),
+        fmt::format("{} of the multiply-adds; {} of the {} that could be", percent(result.verdict.shares.in_bytes()),
+                    result.byte_nodes, count(result.byte_sites, "node")));
+    if (result.byte_nodes > 0) row("Ranges", calibrators_text(result.calibrators));
+  }
   row("In " + format, shares_text(result.verdict.shares));
   row("Nodes", fmt::format("{} of {} in {}{}, with {}", result.half_nodes, result.nodes, format,
                            mixed ? fmt::format(" ({} in BF16)", in_bf16) : "", count(result.casts, "Cast")));

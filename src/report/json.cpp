@@ -164,8 +164,10 @@ Json describe(const LayerCheck& check) {
 }
 
 Json describe(const TradeOff& offer) {
-  return {
-      {"tolerance", offer.tolerance}, {"estimated_speedup", offer.speedup}, {"half_macs", offer.half_multiply_adds}};
+  return {{"tolerance", offer.tolerance},
+          {"estimated_speedup", offer.speedup},
+          {"half_macs", offer.half_multiply_adds},
+          {"byte_macs", offer.byte_multiply_adds}};
 }
 
 template <class T>
@@ -183,6 +185,7 @@ Json document(const char* command, const Verdict& verdict) {
   Json json = document(command, verdict.passed());
   json["error_over_limit"] = verdict.excess();
   json["half_macs"] = verdict.shares.of_multiply_adds();
+  json["byte_macs"] = verdict.shares.in_bytes();
   json["half_elements"] = verdict.shares.of_elements();
   json["checked"] = describe(verdict.coverage);
   json["fallback_ops"] = verdict.coverage.fallback_ops;
@@ -321,6 +324,7 @@ std::string to_json(const FixResult& result) {
   json["plan"] = {{"precision", name_of(result.precision)},
                   {"nodes", result.nodes},
                   {"half_nodes", result.half_nodes},
+                  {"byte_nodes", result.byte_nodes},
                   {"unreached_nodes", result.unreached_nodes},
                   {"casts", result.casts},
                   {"trials", result.trials},
@@ -334,6 +338,9 @@ std::string to_json(const FixResult& result) {
                   {"gpu", result.options.target.gpu().name}};
   json["repairs"] = describe_each(result.plan.repairs);
   json["rejected_repairs"] = describe_each(result.rejected_repairs);
+  json["calibrators"] = Json::object();
+  for (const auto& [tensor, calibrator] : result.calibrators)
+    json["calibrators"][tensor] = kCalibratorNames[static_cast<size_t>(calibrator)];
   json["trade_offs"] = describe_each(result.trade_offs);
   json["warnings"] = result.warnings;
   for (const char* name : {"tf32", "fp16_sums", "rounded_weights", "measured", "check"}) json[name] = nullptr;

@@ -17,6 +17,8 @@ constexpr const char* kFormat = "halfwise-plan";
 /// What follows "fp16" or "bf16", by Width.
 constexpr std::array kWidthSuffixes = {"", "-factors", "-split-first", "-split-second", "-split-both"};
 
+std::string byte_word(DType bytes) { return bytes == DType::kI8 ? "int8" : "fp8"; }
+
 std::string precision_name(DType type, Width width) {
   if (type == DType::kF32) return "fp32";
   return fmt::format("{}{}", type == DType::kF16 ? "fp16" : "bf16", kWidthSuffixes[static_cast<size_t>(width)]);
@@ -28,9 +30,18 @@ std::string list(const std::vector<std::string>& lines) {
   return lines.empty() ? "[]" : fmt::format("[\n    {}\n  ]", fmt::join(lines, ",\n    "));
 }
 
-SavedPlan::Entry read_entry(const Json& json) {
+/// An entry of 8 bits sets `bytes`.
+SavedPlan::Entry read_entry(const Json& json, DType& bytes) {
   SavedPlan::Entry entry{json.value("tensor", ""), json.value("node", ""), json.value("op", "")};
   const auto name = json.at("precision").get<std::string>();
+  for (const DType type : {DType::kI8, DType::kF8E4M3}) {
+    if (byte_word(type) != name) continue;
+    if (bytes != DType::kUndefined && bytes != type) throw InputError("it has both int8 and fp8; keep one of them");
+    bytes = type;
+    entry.type = DType::kF16;
+    entry.width = Width::kByte;
+    return entry;
+  }
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
     for (size_t width = 0; width < kWidthSuffixes.size(); ++width) {
       if (precision_name(type, static_cast<Width>(width)) != name) continue;
@@ -62,8 +73,14 @@ SavedPlan read_plan(const Json& json) {
     throw InputError("it has version {}, and this halfwise reads version {}; install a later release", version,
                      kVersion);
   SavedPlan plan{json.value("opset", int64_t{0}), json.value("round_weights", false), {}, {}};
+  for (const DType type : {DType::kI8, DType::kF8E4M3}) {
+    if (json.value("bytes", "") == byte_word(type)) plan.bytes = type;
+  }
   for (const Json& edit : json.value("repairs", Json::array())) plan.repairs.push_back(read_edit(edit));
-  for (const Json& entry : json.at("nodes")) plan.nodes.push_back(read_entry(entry));
+  for (const Json& entry : json.at("nodes")) plan.nodes.push_back(read_entry(entry, plan.bytes));
+  if (plan.bytes != DType::kUndefined && std::ranges::count(plan.nodes, DType::kBF16, &SavedPlan::Entry::type) > 0)
+    throw InputError("it has 8 bits beside bf16, and they go only with fp16; change one of them");
+  if (json.contains("calibrator")) plan.calibrator = calibrator_named(json.at("calibrator").get<std::string>());
   return plan;
 }
 
@@ -80,11 +97,17 @@ std::string plan_text(const SavedPlan& plan) {
   std::vector<std::string> nodes;
   nodes.reserve(plan.nodes.size());
   for (const auto& [tensor, node, op, type, width] : plan.nodes)
-    nodes.push_back(line({{"precision", precision_name(type, width)}, {"op", op}, {"node", node}, {"tensor", tensor}}));
-  return fmt::format(
-      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n  \"opset\": {},\n  \"round_weights\": {},\n  \"repairs\": {},\n "
-      " \"nodes\": {}\n}}\n",
-      kFormat, kVersion, plan.opset, plan.round_weights, list(repairs), list(nodes));
+    nodes.push_back(line({{"precision", width == Width::kByte ? byte_word(plan.bytes) : precision_name(type, width)},
+                          {"op", op},
+                          {"node", node},
+                          {"tensor", tensor}}));
+  Json head = {
+      {"format", kFormat}, {"version", kVersion}, {"opset", plan.opset}, {"round_weights", plan.round_weights}};
+  if (plan.bytes != DType::kUndefined) head["bytes"] = byte_word(plan.bytes);
+  if (plan.calibrator) head["calibrator"] = kCalibratorNames[static_cast<size_t>(*plan.calibrator)];
+  std::string text = "{\n";
+  for (const auto& item : head.items()) text += fmt::format("  \"{}\": {},\n", item.key(), line(item.value()));
+  return text + fmt::format("  \"repairs\": {},\n  \"nodes\": {}\n}}\n", list(repairs), list(nodes));
 }
 
 SavedPlan load_plan(const std::filesystem::path& path) {

@@ -23,18 +23,6 @@ struct Lane {
 /// The products that read the channels, and where among their own input channels those start.
 using Reach = std::vector<std::pair<Node*, int64_t>>;
 
-/// Whether each channel of the node's result is that of its first input, up to any positive factor of its own.
-bool keeps_channels(const Editor& editor, const Node& node, const Lane& lane) {
-  if (node.outputs.size() != 1 || node.inputs[0] != lane.tensor || std::ranges::count(node.inputs, lane.tensor) != 1)
-    return false;
-  if (node.is_any({"Relu", "LeakyRelu", "PRelu", "Identity"})) return true;
-  const Dims before = editor.fact(lane.tensor).shape;
-  const Dims after = editor.fact(node.id()).shape;
-  return node.is_any({"MaxPool", "AveragePool", "GlobalMaxPool", "GlobalAveragePool", "Resize", "Upsample"}) &&
-         lane.axis == 1 && before.size() == after.size() && before[1] == after[1] &&
-         node.get("extrapolation_value", 0.0F) == 0;
-}
-
 bool follow(const Editor& editor, const Lane& lane, Reach& reach) {
   return !editor.escapes(lane.tensor) && std::ranges::all_of(editor.readers(lane.tensor), [&](Node* reader) {
     if (!editor.is_open(*reader)) return false;
@@ -44,7 +32,8 @@ bool follow(const Editor& editor, const Lane& lane, Reach& reach) {
              std::ranges::count(reader->inputs, lane.tensor) == 1 &&
              !take_census(filters->weights(), editor.context().options.format).is_exact();
     }
-    if (keeps_channels(editor, *reader, lane)) return follow(editor, {reader->id(), lane.axis, lane.offset}, reach);
+    if (keeps_channels(editor, *reader, lane.tensor, lane.axis))
+      return follow(editor, {reader->id(), lane.axis, lane.offset}, reach);
     const int64_t rank = rank_of(editor.fact(lane.tensor).shape);
     if (reader->is("Transpose")) {
       Dims order = sequence(0, rank);
@@ -151,7 +140,8 @@ void balance(Editor& editor, Node& product, const Filters& filters) {
 }  // namespace
 
 void balance_channels(Editor& editor) {
-  for (Node* node : editor.context().options.digits ? editor.nodes() : std::vector<Node*>()) {
+  const RepairOptions& options = editor.context().options;
+  for (Node* node : options.digits && !options.for_bytes ? editor.nodes() : std::vector<Node*>()) {
     if (const std::optional<Filters> filters = Filters::of(editor, node)) balance(editor, *node, *filters);
   }
 }

@@ -113,5 +113,6 @@ void scale_queries(Editor& editor);
 void rescale(Editor& editor);
 void fold_scales(Editor& editor);
 void balance_channels(Editor& editor);
+void equalize_channels(Editor& editor);
 
 }  // namespace halfwise

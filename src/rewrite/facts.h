@@ -3,6 +3,7 @@
 #include <string>
 #include <unordered_map>
 
+#include "tensor/channels.h"
 #include "tensor/shape.h"
 
 namespace halfwise {
@@ -14,6 +15,8 @@ struct Fact {
   double largest = 0;  // finite magnitude
   /// Its lowest value, if that is positive and the tensor meets a constant too small for FP16; otherwise 0.
   double floor = 0;
+  /// Only where it has been measured for a product that may read 8 bits.
+  Channels channels = {};
 };
 
 /// By name. A tensor in a branch that no sample took has none.

@@ -28,4 +28,13 @@ Repaired repair(Model model, Facts facts, const RepairOptions& options, const De
   return {upgrade(std::move(model), context.needed_opset, types), std::move(context.facts), std::move(context.edits)};
 }
 
+Repaired equalize(Model model, Facts facts, const RepairOptions& options, const Devices& devices) {
+  EditContext context{options, devices, std::move(facts), NameSource(model.graph), model.opset(), model.opset(), {}};
+  Editor editor(model.graph, nullptr, context);
+  equalize_channels(editor);
+  model.graph = editor.graph();
+  remove_unused(model.graph);
+  return {std::move(model), std::move(context.facts), std::move(context.edits)};
+}
+
 }  // namespace halfwise

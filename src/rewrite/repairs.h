@@ -24,11 +24,15 @@ struct Edit {
     kFold,
     kFoldAhead,
     kFoldStatistics,
-    kBalance
+    kBalance,
+    kEqualize,
+    kSmooth,
+    kCorrectBias
   };
   /// As reports and plans have them.
-  static constexpr std::array kNames = {"fuse", "mask",       "epsilon",         "scale-query", "rescale",
-                                        "fold", "fold-ahead", "fold-statistics", "balance"};
+  static constexpr std::array kNames = {"fuse",    "mask",     "epsilon",    "scale-query",
+                                        "rescale", "fold",     "fold-ahead", "fold-statistics",
+                                        "balance", "equalize", "smooth",     "correct-bias"};
 
   Kind kind = Kind::kFuse;
   std::string tensor;       // the output of the node where it is made
@@ -49,6 +53,8 @@ struct RepairOptions {
   std::set<std::string> frozen = {};
   /// If set, exactly these are made, wherever they can be.
   std::optional<std::vector<Edit>> script = {};
+  /// Products will be quantized, so their weights need not round well in 16 bits.
+  bool for_bytes = false;
 };
 
 struct Repaired {
@@ -60,5 +66,8 @@ struct Repaired {
 /// Repairs an FP32 model, where `facts` cover it. It also computes what follows from weights alone, and drops Casts
 /// that change nothing. The result has yet to be checked against the reference.
 Repaired repair(Model model, Facts facts, const RepairOptions& options, const Devices& devices);
+
+/// Evens out the channels of those tensors of the main graph whose facts have them.
+Repaired equalize(Model model, Facts facts, const RepairOptions& options, const Devices& devices);
 
 }  // namespace halfwise

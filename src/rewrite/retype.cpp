@@ -20,7 +20,11 @@ std::string suffix_of(DType type) {
 class Application {
  public:
   Application(Retyper& retyper, const Plan& plan, const std::set<std::string>& wide_ports)
-      : retyper_(retyper), plan_(plan), wide_ports_(wide_ports), names_(retyper.model().graph) {
+      : retyper_(retyper),
+        plan_(plan),
+        wide_ports_(wide_ports),
+        names_(retyper.model().graph),
+        pairs_(retyper.quantization(), names_) {
     for_each_graph(retyper.model().graph, [&](const Graph& graph) {
       for (const Port& output : graph.outputs) outputs_.insert(output.name);
       for (const Node& node : graph.nodes) {
@@ -67,11 +71,14 @@ class Application {
   }
 
   [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
-    return width_of(node) == Width::kHalf ? &retyper_.narrowings().at(node.id()) : nullptr;
+    const bool is_narrow =
+        width_of(node) == Width::kHalf || (width_of(node) == Width::kByte && is_half(retyper_.quantization().around));
+    return is_narrow ? &retyper_.narrowings().at(node.id()) : nullptr;
   }
 
   [[nodiscard]] bool is_factor(const Node& node, size_t index) const {
-    return index < 2 && width_of(node).value_or(Width::kHalf) != Width::kHalf;
+    const Width width = width_of(node).value_or(Width::kHalf);
+    return index < 2 && width != Width::kHalf && width != Width::kByte;
   }
 
   [[nodiscard]] bool has_remainder(const Node& node, size_t index) const {
@@ -179,6 +186,8 @@ class Application {
       input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
       if (is_factor(original, index)) input = cast_up(input, graph);
     }
+    if (width_of(original) == Width::kByte) pairs_.quantize(original, node, graph);
+    if (!node.inputs.empty()) pairs_.correct(original, node, input_type(original, 0), graph);
     rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
     const Narrowing* narrowing = narrowing_of(original);
     if (narrowing != nullptr && node.is("ConstantOfShape")) {
@@ -207,6 +216,7 @@ class Application {
   const Plan& plan_;
   const std::set<std::string>& wide_ports_;
   NameSource names_;
+  PairWriter pairs_;
   std::unordered_set<std::string> outputs_;  // of every graph
   std::unordered_map<std::string, std::set<DType>> wanted_;
   std::unordered_map<std::string, std::string> sources_;  // the version of each tensor that is not a cast
@@ -254,8 +264,15 @@ Plan Retyper::plain_plan() const {
   return plan;
 }
 
+Plan Retyper::with_bytes(Plan plan) const {
+  for (const auto& [id, site] : quantization_.sites) plan[id] = Width::kByte;
+  return plan;
+}
+
 Model Retyper::apply(const Plan& plan, const std::set<std::string>& wide_ports) {
-  return {Application(*this, plan, wide_ports).rewrite(wide_.graph), wide_.opsets, wide_.ir_version, wide_.extras};
+  Graph graph = Application(*this, plan, wide_ports).rewrite(wide_.graph);
+  if (!quantization_.sites.empty()) remove_unused(graph);
+  return {std::move(graph), wide_.opsets, wide_.ir_version, wide_.extras};
 }
 
 Model Retyper::with_weights_of(const Plan& plan) {

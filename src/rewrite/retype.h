@@ -7,6 +7,7 @@
 
 #include "graph/graph.h"
 #include "rewrite/narrowing.h"
+#include "rewrite/quantization.h"
 #include "tensor/census.h"
 #include "tensor/derived_cache.h"
 
@@ -23,6 +24,8 @@ enum class Width : uint8_t {
   kSplitSecond,
   /// Three, with both factors split.
   kSplitBoth,
+  /// It reads 8-bit operands, as the retyper's quantization has them, and is otherwise like the nodes around.
+  kByte,
 };
 
 constexpr bool splits(Width width, size_t factor) {
@@ -58,6 +61,14 @@ class Retyper {
   /// Every node that can be 16-bit.
   [[nodiscard]] Plan plain_plan() const;
 
+  [[nodiscard]] const Quantization& quantization() const { return quantization_; }
+  void set_quantization(Quantization quantization) { quantization_ = std::move(quantization); }
+  void set_calibrator(const std::string& tensor, Calibrator calibrator) {
+    quantization_.activations.at(tensor).calibrator = calibrator;
+  }
+  /// `plan`, with every node in 8 bits that can be.
+  [[nodiscard]] Plan with_bytes(Plan plan) const;
+
   /// The model with the plan's types, and a Cast wherever types meet: one for all readers in a scope.
   /// Tensors keep their names, except that a graph output's name stays with the output.
   /// The inputs and outputs among `wide_ports` are FP32 whatever they were.
@@ -87,6 +98,7 @@ class Retyper {
   Narrowings narrowings_;
   DerivedCache<Tensor> narrowed_;
   Roundings roundings_;
+  Quantization quantization_;
   std::unordered_map<std::string, Census> census_;
 };
 

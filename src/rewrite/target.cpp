@@ -15,17 +15,17 @@ namespace {
 
 // The first is the default.
 constexpr std::array<Gpu, 12> kGpus = {{
-    {"h100", 3350e9, 33e12, 495e12, true},
-    {"h200", 4800e9, 33e12, 495e12, true},
+    {"h100", 3350e9, 33e12, 495e12, true, 2, true},
+    {"h200", 4800e9, 33e12, 495e12, true, 2, true},
     {"a100", 2040e9, 9.7e12, 156e12, true},
     {"a10", 600e9, 15.6e12, 62e12, true},
-    {"l4", 300e9, 15e12, 60e12, true},
-    {"l40s", 864e9, 46e12, 181e12, true},
-    {"rtx3090", 936e9, 17.8e12, 36e12, true},
-    {"rtx4090", 1008e9, 41e12, 83e12, true},
+    {"l4", 300e9, 15e12, 60e12, true, 2, true},
+    {"l40s", 864e9, 46e12, 181e12, true, 2, true},
+    {"rtx3090", 936e9, 17.8e12, 36e12, true, 4},
+    {"rtx4090", 1008e9, 41e12, 83e12, true, 4, true},
     {"orin", 205e9, 2.7e12, 21e12, true},
     {"t4", 320e9, 4e12, 32e12, false},
-    {"v100", 900e9, 7.8e12, 62e12, false},
+    {"v100", 900e9, 7.8e12, 62e12, false, 0.5},
     {"xavier", 137e9, 0.7e12, 5.5e12, false},
 }};
 
@@ -114,7 +114,10 @@ std::string Target::name() const {
 
 bool Target::has(std::string_view op) const { return !lists(runtime_->lacks, op); }
 
-bool Target::has(DType half) const { return half != DType::kBF16 || (runtime_->has_bf16 && gpu_->has_bf16); }
+bool Target::has(DType type) const {
+  if (type == DType::kF8E4M3) return gpu_->has_fp8;
+  return type != DType::kBF16 || (runtime_->has_bf16 && gpu_->has_bf16);
+}
 
 bool Target::has(std::string_view op, DType half) const {
   return half != DType::kBF16 || (has(half) && !lists(runtime_->without_bf16, op) &&

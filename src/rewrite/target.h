@@ -14,7 +14,9 @@ struct Gpu {
   double bytes_per_second;
   double wide_multiply_adds_per_second;  // without TF32
   double half_multiply_adds_per_second;
-  bool has_bf16;  // and TF32
+  bool has_bf16;            // and TF32
+  double byte_speedup = 2;  // of its multiply-adds, over 16 bits
+  bool has_fp8 = false;
 };
 
 /// One runtime, from one version on. Lists of operators are separated by spaces.
@@ -53,7 +55,7 @@ class Target {
   [[nodiscard]] std::string name() const;
 
   [[nodiscard]] bool has(std::string_view op) const;
-  [[nodiscard]] bool has(DType half) const;
+  [[nodiscard]] bool has(DType type) const;
   [[nodiscard]] bool has(std::string_view op, DType half) const;
   [[nodiscard]] bool has_tf32() const { return gpu_->has_bf16; }
 

@@ -28,7 +28,7 @@ std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backen
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
   builder->allow_flexible_products(backend.kind() == "cpu");
   if (!numerics.exact) builder->allow_byte_products(backend.byte_types());
-return builder;
+  return builder;
 }
 
 }  // namespace halfwise

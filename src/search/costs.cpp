@@ -102,6 +102,11 @@ double Costs::node_seconds(const Node& node, bool half) const {
   const NodeProfile& work = profile_.nodes.at(node.id());
   const auto& rates = half ? rates_.half : rates_.wide;
   if (const auto rate = rates.find(node.label()); rate != rates.end()) return rate->second * work.multiply_adds;
+  return estimated_seconds(node, half);
+}
+
+double Costs::estimated_seconds(const Node& node, bool half) const {
+  const NodeProfile& work = profile_.nodes.at(node.id());
   double moved = work.elements_moved;
   for (const auto* tensors : {&node.inputs, &node.outputs}) {
     for (const std::string& tensor : *tensors)
@@ -110,6 +115,27 @@ double Costs::node_seconds(const Node& node, bool half) const {
   return byte_seconds(std::max(moved, 0.0) * (half ? 2 : 4)) +
          work.multiply_adds / efficiency(work.filters) /
              (half ? gpu_.half_multiply_adds_per_second : gpu_.wide_multiply_adds_per_second);
+}
+
+double Costs::byte_saving(const Node& node, size_t input) const {
+  const NodeProfile& work = profile_.nodes.at(node.id());
+  if (!is_product(&node)) return byte_seconds(elements(node.inputs[input]));
+  if (const auto rate = rates_.byte.find(node.label()); rate != rates_.byte.end())
+    return node_seconds(node, true) - rate->second * work.multiply_adds;
+  const double arithmetic = work.multiply_adds / efficiency(work.filters) / gpu_.half_multiply_adds_per_second;
+  const double saving =
+      byte_seconds(work.elements_moved - elements(node.id())) + arithmetic * (1 - 1 / gpu_.byte_speedup);
+  return saving / estimated_seconds(node, true) * node_seconds(node, true);
+}
+
+double Costs::quantize_seconds(const std::string& tensor) const {
+  // The kernel that computes the tensor writes the codes too. An input needs a kernel for them.
+  return graph_.writer(tensor) != nullptr ? byte_seconds(elements(tensor))
+                                          : byte_seconds(3 * elements(tensor)) + rates_.launch;
+}
+
+double Costs::unwritten_saving(const std::string& tensor) const {
+  return graph_.writer(tensor) != nullptr ? byte_seconds(2 * elements(tensor)) : 0;
 }
 
 double Costs::cast_seconds(const std::string& tensor) const {

@@ -17,6 +17,7 @@ struct ProductRates {
   std::map<std::string, double> half;
   /// Those times include the start of a kernel, so a kernel that a plan adds costs this much, over all samples.
   double launch = 0;
+  std::map<std::string, double> byte = {};
 };
 
 /// GPU time for the samples. A node takes the time to move its bytes and to do its multiply-adds, unless it has
@@ -33,6 +34,12 @@ class Costs {
   /// What it adds to a 16-bit product to have an FP32 result, or to split one factor.
   [[nodiscard]] double wide_result_seconds(const Node& product) const;
   [[nodiscard]] double split_seconds(const Node& product, size_t factor) const;
+
+  /// What a 16-bit node saves by reading that input, and any weights, in 8 bits.
+  [[nodiscard]] double byte_saving(const Node& node, size_t input) const;
+  /// What it takes to write a tensor's codes, and what is saved if nothing else of it is written.
+  [[nodiscard]] double quantize_seconds(const std::string& tensor) const;
+  [[nodiscard]] double unwritten_saving(const std::string& tensor) const;
 
   /// Nodes that take `seconds` longer unless all of them are 16-bit.
   struct Block {
@@ -51,6 +58,7 @@ class Costs {
   [[nodiscard]] double elements(const std::string& tensor) const;
   [[nodiscard]] Place place_of(const std::string& tensor) const;
   [[nodiscard]] double byte_seconds(double bytes) const { return bytes / gpu_.bytes_per_second; }
+  [[nodiscard]] double estimated_seconds(const Node& node, bool half) const;
   void place(const Node& writer);
   void find_attention(const Node& softmax);
 

@@ -4,8 +4,10 @@
 #include <numeric>
 
 #include "compare/compare.h"
+#include "compare/plain.h"
 #include "compare/user_check.h"
 #include "explain/diagnosis.h"
+#include "explain/quantized.h"
 #include "explain/recordings.h"
 #include "graph/onnx_file.h"
 #include "samples/noise.h"
@@ -27,6 +29,8 @@ Precision precision_of(const JobOptions& job, const FixOptions& options) {
         "TF32 is a setting of the runtime, not a type that a file can have; use `halfwise compare "
         "--precision tf32` to test it, or fix for fp16 or bf16");
   }
+  if (options.plan && options.plan->bytes != DType::kUndefined)
+    return options.plan->bytes == DType::kI8 ? Precision::kInt8 : Precision::kFp8;
   if (options.plan) return options.plan->half() == DType::kBF16 ? Precision::kBf16 : Precision::kFp16;
   return job.precision.value_or(Precision::kFp16);
 }
@@ -96,11 +100,12 @@ class Fixer {
       return std::move(result_);
     }
     if (!options_.observed.empty()) compare_observed();
-    const bool digits = options_.plan || !plain_holds();
+    const bool digits = options_.plan || !plain_holds() || is_byte(result_.precision);
     const std::set<std::string> underflowing = needed_wide(diagnosis_, {});
-    prepared_.emplace(prepare(reference_, options_, half_, options_.repairs, digits, underflowing));
+    prepared_.emplace(prepare(reference_, options_, result_.precision, options_.repairs, digits, underflowing));
     result_.rejected_repairs = prepared_->rejected;
     result_.findings = diagnosis_.findings;
+    if (is_byte(result_.precision) && !options_.plan) diagnose_bytes();
     if (options_.plan ? options_.plan->round_weights || options_.round_weights : options_.round_weights) {
       const FittedRounding fitted = fit_rounding(reference_, prepared_->retyper);
       result_.rounding = {fitted.layers, fitted.candidates, fitted.error_left};
@@ -141,8 +146,9 @@ class Fixer {
     Reference reference = reference_.subset(given);
     const Outputs observed = outputs_in(load_recording(options_.observed, job_.samples), reference, options_.observed);
     Outputs emulated;
-    reference.judge(options_.observed_model.empty() ? in_precision(job_.model, reference.model(), result_.precision)
-                                                    : load_runnable_model(options_.observed_model),
+    reference.judge(options_.observed_model.empty()
+                        ? in_precision(job_, job_.model, reference.model(), result_.precision)
+                        : load_runnable_model(options_.observed_model),
                     {.label = "emulating the deployment", .numerics = numerics_, .keep = &emulated});
     const std::vector<double> theirs = scaled_errors(observed, observed, reference);
     const std::vector<double> ours = scaled_errors(emulated, observed, reference);
@@ -177,7 +183,9 @@ class Fixer {
   /// Runs the plain precision, and diagnoses it on its worst samples if it fails.
   bool plain_holds() {
     constexpr size_t kDiagnosed = 3;
-    Subject subject = plain_subject(job_.model, reference_.model(), result_.precision, numerics_.half_sums);
+    Subject subject =
+        plain_subject(job_.model, reference_.model(), is_byte(result_.precision) ? Precision::kFp16 : result_.precision,
+                      numerics_.half_sums);
 
     Outputs outputs;
     const Verdict verdict = reference_.judge(subject.model_with({}),
@@ -201,6 +209,17 @@ class Fixer {
       break;
     }
     return false;
+  }
+
+  /// Puts the causes of plain 8 bits before those of the FP16 around them, whose ordinary rounding is small beside
+  /// them.
+  void diagnose_bytes() {
+    const Model model = in_precision(job_, job_.model, reference_.model(), result_.precision);
+    const Verdict verdict = reference_.judge(model, {plain(result_.precision), numerics_});
+    if (verdict.passed()) return;
+    std::erase_if(result_.findings, [](const Finding& finding) { return finding[0].kind == Kind::kRounding; });
+    const Diagnosis found = diagnose_pairs(reference_, model, find_pairs(model, &reference_.model()), verdict, true);
+    result_.findings.insert(result_.findings.begin(), found.findings.begin(), found.findings.end());
   }
 
   /// How much larger than on the samples the error is to be expected in use, apart from chance.
@@ -263,7 +282,8 @@ class Fixer {
                           {},
                           options_.margin,
                           deployment_factor(),
-                          count_distinct(job_.samples)};
+                          count_distinct(job_.samples),
+                          prepared_->byte_prices};
     std::erase_if(options.constraints.keep_wide, [&](const std::string& id) {
       return options_.mixes_types && retyper.narrowings().contains(id) &&
              retyper.narrowings().at(id).half == DType::kBF16 && is_underflow(id);
@@ -276,6 +296,9 @@ class Fixer {
       options.rates = {rates_of(runner_of(retyper.model()).profile(inputs, true)),
                        rates_of(runner_of(retyper.apply(retyper.plain_plan())).profile(inputs, true)),
                        kLaunchSeconds * static_cast<double>(reference_.samples().size())};
+      if (is_byte(result_.precision) && options_.target.runtime().name == "halfwise")
+        options.rates.byte =
+            rates_of(runner_of(retyper.apply(retyper.with_bytes(retyper.plain_plan()))).profile(inputs, true));
     } catch (const InputError&) {
       options.rates = {};  // with everything in 16 bits, an index or a shape can go wrong
     }
@@ -323,7 +346,7 @@ class Fixer {
       FixOptions plain = options_;
       plain.overrides = {};
       plain.mixes_types = false;
-      prepared_.emplace(prepare(reference_, plain, DType::kF16, false, false, {}));
+      prepared_.emplace(prepare(reference_, plain, Precision::kFp16, false, false, {}));
       found = {{}, reference_.judge(prepared_->retyper.apply({}), {"checking the result", numerics_})};
       result_.rounding.reset();
     }
@@ -339,6 +362,7 @@ class Fixer {
                     entries_of(retyper, plan)};
     result_.nodes = retyper.narrowings().size();
     result_.half_nodes = plan.size();
+    if (is_byte(result_.precision)) describe_bytes(plan);
     for (const MetricScore& metric : result_.verdict.metrics) {
       if (metric.coarseness == 1 || options_.margin) continue;
       result_.warnings.push_back(
@@ -348,16 +372,36 @@ class Fixer {
     }
   }
 
+  /// The repairs that go with a node's quantization are made only if it is 8-bit.
+  void describe_bytes(const Plan& plan) {
+    const Quantization& quantization = prepared_->retyper.quantization();
+    std::set<std::string> corrected;
+    for (const Node& node : prepared_->retyper.model().graph.nodes) {
+      if (!plan.contains(node.id()) || plan.at(node.id()) != Width::kByte) continue;
+      const Quantization::Site& site = quantization.sites.at(node.id());
+      ++result_.byte_nodes;
+      result_.calibrators[node.inputs[site.input]] = quantization.activations.at(node.inputs[site.input]).calibrator;
+      if (site.shift.size() > 0) corrected.insert(node.id());
+    }
+    result_.byte_sites = quantization.sites.size();
+    result_.plan.bytes = byte_type_of(result_.precision);
+    result_.plan.calibrator = options_.plan ? options_.plan->calibrator : job_.options.choices.calibrator;
+    std::erase_if(result_.plan.repairs, [&](const Edit& edit) {
+      return (edit.kind == Edit::Kind::kSmooth && !result_.calibrators.contains(edit.tensor)) ||
+             (edit.kind == Edit::Kind::kCorrectBias && !corrected.contains(edit.tensor));
+    });
+  }
+
   /// What the runtime may do unasked. FP16 sums are slow to emulate, so one sample stands for all.
   void try_other_arithmetic(const Model& model, const Plan& plan) {
     const Shares& shares = result_.verdict.shares;
     const double excess = result_.verdict.excess();
     if (options_.target.has_tf32()) {
-      const bool has_wide_products = shares.half_multiply_adds < shares.multiply_adds;
+      const bool has_wide_products = shares.half_multiply_adds + shares.byte_multiply_adds < shares.multiply_adds;
       result_.with_tf32 =
           has_wide_products ? reference_.judge(model, {"with TF32", {true, numerics_.half_sums}, 1}).excess() : excess;
     }
-    if (half_ != DType::kF16 || plan.empty()) return;
+    if (half_ != DType::kF16 || plan.empty() || result_.byte_nodes > 0) return;
     Reference worst = reference_.subset({result_.verdict.worst_samples()[0]});
     result_.with_half_sums =
         numerics_.half_sums ? excess : worst.judge(model, {"with FP16 sums", {.half_sums = true}}).excess();
@@ -368,7 +412,7 @@ class Fixer {
     for_each_node(mixed.graph, [&](const Node& node) { result_.casts += node.is("Cast") ? 1 : 0; });
     try_other_arithmetic(mixed, plan);
     save_model(mixed, options_.output);
-    if (options_.target.runtime().typing == Runtime::Typing::kStrong) return;
+    if (options_.target.runtime().typing == Runtime::Typing::kStrong || is_byte(result_.precision)) return;
     const WeakFiles files(options_.output);
     write_weak_files(files, prepared_->retyper, plan, result_.verdict.coverage, result_.needs_no_tf32());
     result_.weak_files = {files.model, files.script, files.snippet};
@@ -394,8 +438,11 @@ FixResult fix(const JobOptions& job_options, const FixOptions& options) {
     const WeakFiles files(options.output);
     for (const auto* path : {&files.model, &files.script, &files.snippet}) check_destination(job_options, *path);
   }
-  const Job job(job_options);
-  check_target(job, options, dtype_of(precision));
+  JobOptions own = job_options;
+  if (is_byte(precision)) own.precision = precision;
+  if (is_byte(precision) && own.half_sums) throw InputError("8-bit products sum in 32 bits; leave out --accumulate");
+  const Job job(std::move(own));
+  check_target(job, options, precision);
   return Fixer(job, options, precision).run();
 }
 

@@ -57,9 +57,12 @@ struct FixResult {
   int64_t original_opset = 0;
   std::vector<Edit> rejected_repairs;
   std::optional<Rounding> rounding;
-  size_t nodes = 0;            // that could be 16-bit
-  size_t half_nodes = 0;       // that are
-  size_t unreached_nodes = 0;  // in branches that no sample took, and so left in FP32
+  size_t nodes = 0;                               // that could be 16-bit
+  size_t half_nodes = 0;                          // that are
+  size_t byte_nodes = 0;                          // among those, that read 8 bits
+  size_t byte_sites = 0;                          // that could
+  std::map<std::string, Calibrator> calibrators;  // by quantized tensor
+  size_t unreached_nodes = 0;                     // in branches that no sample took, and so left in FP32
   size_t casts = 0;
 
   size_t trials = 0;

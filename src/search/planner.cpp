@@ -42,7 +42,9 @@ Planner::Planner(const Retyper& retyper, const Profile& profile, const Costs& co
     for (const Port& output : graph.outputs) flows_[output.name].readers.push_back({vertex_of(output)});
   });
   for (const auto& [name, flow] : flows_) {
-    if (profile.tensors.contains(name)) add_tensor(name, flow);
+    if (!profile.tensors.contains(name)) continue;
+    add_tensor(name, flow);
+    add_codes(name, flow);
   }
   for (const Costs::Block& block : costs.blocks()) {
     const int whole = vertices_++;
@@ -62,6 +64,13 @@ void Planner::charge(int narrow, int wide, double seconds, double price) {
   if (narrow == kNarrow && !std::isfinite(price)) price = 0;
   if (narrow != kWide && wide != kNarrow && narrow != wide && seconds + price > 0)
     charges_.push_back({{narrow, wide}, seconds, price});
+}
+
+/// A saving is a charge on the other choice, which every plan is then credited with.
+void Planner::reward(int narrow, double seconds) {
+  if (seconds < 0) return charge(narrow, kWide, -seconds);
+  charge(kNarrow, narrow, seconds);
+  rewards_ += seconds;
 }
 
 bool Planner::overflows(const std::string& tensor, DType half) const {
@@ -95,13 +104,16 @@ void Planner::add_node(const Node& node) {
   const NodeProfile& work = ran->second;
   const auto found = retyper_.narrowings().find(node.id());
   const Narrowing* narrowing = found != retyper_.narrowings().end() && !work.is_static ? &found->second : nullptr;
-  const Choice choice = narrowing != nullptr ? choose_vertices(node) : Choice{kWide, {kWide, kWide}, kWide};
+  Choice choice = narrowing != nullptr ? choose_vertices(node) : Choice{kWide, {kWide, kWide}, kWide};
+  if (narrowing != nullptr && work.byte_price) choice.byte = add_bytes(node, work, choice);
   const DType half = retyper_.half_of(node);
 
   for (size_t index = 0; index < node.inputs.size() && !reads_any_type(node); ++index) {
     const bool narrows = narrowing != nullptr && narrowing->inputs[index];
     const int vertex = index < 2 ? choice.factors[index] : choice.result;
     flows_[node.inputs[index]].readers.push_back(narrows ? Reader{vertex, work.reads[index], half} : Reader{kWide});
+    if (choice.byte != kWide && index == retyper_.quantization().sites.at(node.id()).input)
+      flows_[node.inputs[index]].readers.back().byte = choice.byte;
     if (narrows && overflows(node.inputs[index], half))
       charge(index < 2 ? choice.arithmetic : vertex, kWide, 0, kForbidden);
   }
@@ -134,6 +146,30 @@ void Planner::add_splits(const Node& node, const NodeProfile& work, const Choice
   }
 }
 
+int Planner::add_bytes(const Node& node, const NodeProfile& work, const Choice& choice) {
+  constexpr double kTimesHalf = 1000;  // about the ratio of the squared steps
+  const Quantization::Site& site = retyper_.quantization().sites.at(node.id());
+  const int byte = constraints_.force_narrow.contains(node.id()) && site.is_product() ? kNarrow : vertices_++;
+  const double price = work.byte_price.value_or(NAN);
+  charge(byte, choice.result, kForbidden);
+  charge(byte, kWide, 0, std::isnan(price) ? kTimesHalf * typical_price_ : price + typical_price_ * 1e-6);
+  reward(byte, costs_.byte_saving(node, site.input));
+  return byte;
+}
+
+/// As for Casts, vertices stand for "some reader takes the codes" and "all do".
+void Planner::add_codes(const std::string& name, const Flow& flow) {
+  const auto without = std::ranges::count(flow.readers, kWide, &Reader::byte);
+  if (without == std::ssize(flow.readers)) return;
+  const int some = std::ranges::count(flow.readers, kNarrow, &Reader::byte) > 0 ? kNarrow : vertices_++;
+  charge(some, kWide, costs_.quantize_seconds(name));
+  for (const Reader& reader : flow.readers) charge(reader.byte, some, kForbidden);
+  if (without > 0) return;
+  const int all = vertices_++;
+  reward(all, costs_.unwritten_saving(name));
+  for (const Reader& reader : flow.readers) charge(all, reader.byte, kForbidden);
+}
+
 /// A tensor is rounded by its writer for all readers, or else by a Cast for the narrow ones. One Cast serves them
 /// all, so an extra vertex stands for "some reader is narrow", and another for "all readers are narrow".
 void Planner::add_tensor(const std::string& name, const Flow& flow) {
@@ -151,7 +187,7 @@ void Planner::add_tensor(const std::string& name, const Flow& flow) {
   const int all_narrow = shared ? vertices_++ : kNarrow;
   charge(some_narrow, flow.writer, cast);
   charge(flow.writer, all_narrow, cast);
-  for (const auto& [reader, price, half] : flow.readers) {
+  for (const auto& [reader, price, half, byte] : flow.readers) {
     const double rounding = half == DType::kUndefined ? 0 : amount(price);
     // From one 16-bit type to the other there is always a Cast.
     const bool converts = half != DType::kUndefined && flow.half != DType::kUndefined && half != flow.half;
@@ -164,7 +200,7 @@ void Planner::add_tensor(const std::string& name, const Flow& flow) {
 }
 
 Candidate Planner::evaluate(std::vector<bool> narrow) const {
-  Candidate candidate{std::move(narrow)};
+  Candidate candidate{std::move(narrow), -rewards_};
   for (const auto& [when, seconds, price] : charges_) {
     if (!candidate.narrow[when.narrow] || candidate.narrow[when.wide]) continue;
     candidate.seconds += seconds;
@@ -182,6 +218,9 @@ Plan Planner::plan_of(const Candidate& candidate) const {
     if (narrow[choice.arithmetic]) plan.emplace(id, narrow[choice.result] ? Width::kHalf : split);
   }
   for (const std::string& id : constraints_.force_narrow) plan[id] = Width::kHalf;
+  for (const auto& [id, choice] : nodes_) {
+    if (narrow[choice.byte]) plan[id] = Width::kByte;
+  }
   narrow_weight_views(plan);
   return plan;
 }
@@ -208,7 +247,8 @@ void Planner::narrow_weight_views(Plan& plan) const {
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       const auto planned = plan.find(node.id());
       const bool rounds =
-          planned != plan.end() && (planned->second == Width::kHalf || (index < 2 && !splits(planned->second, index)));
+          planned != plan.end() && (planned->second == Width::kHalf || planned->second == Width::kByte ||
+                                    (index < 2 && !splits(planned->second, index)));
       if (!rounds || !narrowing->second.inputs[index] || narrowing->second.half != retyper_.half())
         read_wide.insert(node.inputs[index]);
     }

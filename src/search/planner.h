@@ -15,7 +15,7 @@ struct Constraints {
   double headroom = 2;
   /// Nodes whose results are to stay FP32.
   std::set<std::string> keep_wide = {};
-  /// Nodes that are to be 16-bit, whatever that costs.
+  /// Nodes that are to be 8-bit if they can, and else 16-bit, whatever that costs.
   std::set<std::string> force_narrow = {};
   /// Whether a 16-bit MatMul may have an FP32 result.
   bool wide_results = true;
@@ -52,16 +52,20 @@ class Planner {
   };
   /// The vertices of a node. They differ only for a matrix product, where the result being narrow implies that both
   /// factors are, and either of those that the arithmetic is. A factor that is wide in narrow arithmetic is split.
+  /// A third level is one more vertex: if `byte` is narrow, so is the result, and the operands are 8-bit.
   struct Choice {
     int arithmetic;
     std::array<int, 2> factors;
     int result;
+    int byte = MinCut::kWide;
   };
   struct Reader {
     int vertex;
     Price price = {};
     DType half = DType::kUndefined;
+    int byte = MinCut::kWide;
   };
+
   /// The vertices that write and read a tensor.
   struct Flow {
     int writer = MinCut::kWide;
@@ -77,11 +81,14 @@ class Planner {
   };
 
   void charge(int narrow, int wide, double seconds, double price = 0);
+  void reward(int narrow, double seconds);
   [[nodiscard]] bool overflows(const std::string& tensor, DType half) const;
   Choice choose_vertices(const Node& node);
   void add_node(const Node& node);
   void add_splits(const Node& node, const NodeProfile& work, const Choice& choice);
   void add_tensor(const std::string& name, const Flow& flow);
+  int add_bytes(const Node& node, const NodeProfile& work, const Choice& choice);
+  void add_codes(const std::string& name, const Flow& flow);
   void narrow_weight_views(Plan& plan) const;
   [[nodiscard]] Candidate cut(double rate, const std::vector<bool>& pinned) const;
   [[nodiscard]] Bracket bracket(double price, const std::vector<bool>& pinned) const;
@@ -91,6 +98,7 @@ class Planner {
   const Costs& costs_;
   Constraints constraints_;
   double typical_price_ = 1;
+  double rewards_ = 0;
   int vertices_ = 2;
   std::map<std::string, Choice> nodes_;
   std::map<std::string, Flow> flows_;

@@ -1,9 +1,12 @@
 #include "search/preparation.h"
 
+#include "compare/calibration.h"
 #include "explain/survey.h"
 #include "graph/index.h"
 #include "ops/upgrade.h"
+#include "program/byte_products.h"
 #include "search/weak_typing.h"
+#include "tensor/grid.h"
 
 namespace halfwise {
 namespace {
@@ -23,8 +26,9 @@ bool keeps_result(Reference& reference, const Model& model) {
 }
 
 /// Makes the repairs that keep the FP32 result. Where all together do not, they are taken in ever smaller runs.
-Repaired checked_repair(Reference& reference, const Facts& facts, RepairOptions options, std::vector<Edit>& rejected) {
-  const auto make = [&] { return repair(reference.model(), facts, options, reference.job().devices); };
+Repaired checked_repair(Reference& reference, decltype(repair) pass, const Repaired& from, RepairOptions options,
+                        std::vector<Edit>& rejected) {
+  const auto make = [&] { return pass(from.model, from.facts, options, reference.job().devices); };
   Repaired all = make();
   if (all.edits.empty() || options.script || keeps_result(reference, all.model)) return all;
 
@@ -69,6 +73,59 @@ std::set<std::string> beyond_fp16(const Model& model, const Facts& facts, double
   return ids;
 }
 
+/// Whether the target has an 8-bit kernel for the node. That is known only of halfwise's own engine.
+bool takes_bytes(const Target& target, const Node& node, const Filters* filters) {
+  if (filters == nullptr || target.runtime().name != "halfwise") return true;
+  const Dims& shape = filters->weights().shape();
+  return !node.is("ConvTranspose") && node.get<int64_t>("group", 1) == 1 && (!node.is("Conv") || shape.size() == 4) &&
+         shape[1 - filters->weight_axis()] % kCodeWord == 0;
+}
+
+void equalize_fans(Reference& reference, Repaired& repaired, const RepairOptions& how, std::vector<Edit>& rejected) {
+  const std::vector<Fan> fans =
+      find_fans(repaired.model.graph, DType::kI8,
+                [&](const Node& node, const Filters& filters) { return takes_bytes(how.target, node, &filters); });
+  std::vector<Channels> channels = measure_channels(reference.job(), repaired.model, reference.samples(), fans);
+  for (size_t index = 0; index < fans.size(); ++index)
+    repaired.facts[fans[index].tensor].channels = std::move(channels[index]);
+  Repaired even = checked_repair(reference, equalize, repaired, how, rejected);
+  repaired.model = std::move(even.model);
+  repaired.edits.insert(repaired.edits.end(), even.edits.begin(), even.edits.end());
+}
+
+void add_quantization(Reference& reference, const FixOptions& options, DType type, bool repairs, Prepared& prepared) {
+  constexpr size_t kRuns = 6;
+  Retyper& retyper = prepared.retyper;
+  const std::optional<Calibrator> forced =
+      options.plan ? options.plan->calibrator : reference.job().options.choices.calibrator;
+  const auto allows = [&](const Node& node, const Filters* filters) {
+    return retyper.narrowings().contains(node.id()) && takes_bytes(options.target, node, filters);
+  };
+  const auto decide = [&](const Edit& edit, bool helps) {
+    if (options.plan)
+      helps = std::ranges::any_of(options.plan->repairs, [&](const Edit& listed) {
+        return listed.kind == edit.kind && listed.tensor == edit.tensor;
+      });
+    if (helps && repairs) prepared.repairs.push_back(edit);
+    return helps && repairs;
+  };
+  retyper.set_quantization(calibrate(reference.job(), retyper.model(), reference.samples(),
+                                     {type, DType::kF16, forced.value_or(Calibrator::kMax), allows, true, decide}));
+  prepared.byte_prices =
+      forced ? price_bytes(reference, retyper, Focus(reference), kRuns) : choose_ranges(reference, retyper, kRuns);
+}
+
+void check_byte_target(const FixOptions& options, DType type) {
+  const Target& target = options.target;
+  if (!target.has(type)) throw InputError("the {} has no FP8; use --precision int8", target.gpu().name);
+  if (target.runtime().newest_opset < kByteOpset || target.runtime().typing == Runtime::Typing::kWeak)
+    throw InputError(
+        "8-bit files have opset {} and need strong typing, which {} lacks; use --precision fp16, or a newer --target",
+        kByteOpset, target.name());
+  if (options.opset.value_or(kByteOpset) < kByteOpset)
+    throw InputError("8 bits beside FP16 need opset {}; give a higher --opset, or leave it out", kByteOpset);
+}
+
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,
                const Overrides& overrides) {
   Plan plan;
@@ -79,6 +136,11 @@ Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Ret
       throw InputError("the plan has {} in {}, which opset {} or the target does not allow; make it fp32", node.label(),
                        format_of(entry->second.type).name, retyper.model().opset());
     }
+    if (entry->second.width == Width::kByte && !retyper.quantization().sites.contains(node.id()))
+      throw InputError(
+          "the plan has {} in 8 bits, which docs/quantization.md does not allow it, or no sample reaches it; make it "
+          "fp16",
+          node.label());
     plan[node.id()] = entry->second.width;
   });
   return plan;
@@ -86,7 +148,9 @@ Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Ret
 
 }  // namespace
 
-void check_target(const Job& job, const FixOptions& options, DType half) {
+void check_target(const Job& job, const FixOptions& options, Precision precision) {
+  const DType half = dtype_of(precision);
+  if (is_byte(precision)) check_byte_target(options, byte_type_of(precision));
   const Target& target = options.target;
   const int64_t own = job.model.opset();
   const int64_t newest = target.runtime().newest_opset;
@@ -110,8 +174,9 @@ void check_target(const Job& job, const FixOptions& options, DType half) {
   });
 }
 
-Prepared prepare(Reference& reference, const FixOptions& options, DType half, bool repairs, bool digits,
+Prepared prepare(Reference& reference, const FixOptions& options, Precision precision, bool repairs, bool digits,
                  const std::set<std::string>& underflowing) {
+  const DType half = dtype_of(precision);
   const Job& job = reference.job();
   const Target& target = options.target;
   const std::optional<SavedPlan>& saved = options.plan;
@@ -126,7 +191,10 @@ Prepared prepare(Reference& reference, const FixOptions& options, DType half, bo
                       options.opset.value_or(saved ? saved->opset : target.runtime().repair_opset),
                       options.overrides.named_in(reference.model().graph)};
     if (saved) how.script = saved->repairs;
-    repaired = checked_repair(reference, repaired.facts, how, rejected);
+    how.for_bytes = is_byte(precision);
+    if (how.for_bytes) how.newest_opset = std::max(how.newest_opset, kByteOpset);
+    repaired = checked_repair(reference, repair, repaired, how, rejected);
+    if (precision == Precision::kInt8) equalize_fans(reference, repaired, how, rejected);
   }
 
   std::set<std::string> in_bf16;
@@ -136,7 +204,8 @@ Prepared prepare(Reference& reference, const FixOptions& options, DType half, bo
   }
   const int64_t for_bf16 =
       half == DType::kBF16 || !in_bf16.empty() ? std::min(kBf16Opset, target.runtime().newest_opset) : 0;
-  Model model = upgrade(std::move(repaired.model), options.opset.value_or(saved ? saved->opset : for_bf16));
+  const int64_t opset = options.opset.value_or(saved ? saved->opset : for_bf16);
+  Model model = upgrade(std::move(repaired.model), std::max(opset, is_byte(precision) ? kByteOpset : 0));
   if (target.runtime().typing != Runtime::Typing::kStrong) model = with_layer_names(std::move(model));
 
   const auto entries = saved ? match_entries(*saved, model.graph) : std::map<std::string, SavedPlan::Entry>();
@@ -149,9 +218,12 @@ Prepared prepare(Reference& reference, const FixOptions& options, DType half, bo
   Prepared prepared{
       {std::move(model), job.model.graph, half, choose}, std::move(repaired.edits), std::move(rejected), {}, {}};
   prepared.forced = options.overrides.forced_in(prepared.retyper);
+  if (is_byte(precision)) add_quantization(reference, options, byte_type_of(precision), repairs, prepared);
   if (!saved) return prepared;
   prepared.given = plan_from(entries, prepared.retyper, options.overrides);
-  for (const std::string& id : prepared.forced) (*prepared.given)[id] = Width::kHalf;
+  const auto& sites = prepared.retyper.quantization().sites;
+  for (const std::string& id : prepared.forced)
+    (*prepared.given)[id] = sites.contains(id) && sites.at(id).is_product() ? Width::kByte : Width::kHalf;
   return prepared;
 }
 

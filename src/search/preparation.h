@@ -2,6 +2,7 @@
 #pragma once
 
 #include "compare/reference.h"
+#include "search/byte_prices.h"
 #include "search/fix.h"
 
 namespace halfwise {
@@ -14,14 +15,16 @@ struct Prepared {
   std::set<std::string> forced;
   /// The saved plan, if one was given, with the user's overrides.
   std::optional<Plan> given;
+  BytePrices byte_prices = {};
 };
 
 /// Throws InputError if the target cannot have what is asked for.
-void check_target(const Job& job, const FixOptions& options, DType half);
+void check_target(const Job& job, const FixOptions& options, Precision precision);
 
-/// Repairs the model, raises its opset and gives each node its 16-bit type. `digits` is as in RepairOptions. With
-/// `repairs` off, the graph stays the user's. Nodes in `underflowing` are given BF16 if both types are allowed.
-Prepared prepare(Reference& reference, const FixOptions& options, DType half, bool repairs, bool digits,
+/// Repairs the model, raises its opset and gives each node its 16-bit type and any 8-bit form. `digits` is as in
+/// RepairOptions. With `repairs` off, the graph stays the user's. Nodes in `underflowing` are given BF16 if both types
+/// are allowed.
+Prepared prepare(Reference& reference, const FixOptions& options, Precision precision, bool repairs, bool digits,
                  const std::set<std::string>& underflowing);
 
 }  // namespace halfwise

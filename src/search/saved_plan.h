@@ -22,6 +22,8 @@ struct SavedPlan {
   bool round_weights = false;
   std::vector<Edit> repairs;
   std::vector<Entry> nodes;
+  DType bytes = DType::kUndefined;  // the type of the 8-bit nodes
+  std::optional<Calibrator> calibrator = {};
 
   /// The type that most of the 16-bit nodes have.
   [[nodiscard]] DType half() const;

@@ -31,6 +31,7 @@ Search::Search(Reference& reference, Retyper& retyper, SearchOptions options)
       profiler_(reference, retyper, options_.numerics, 1),
       profile_(profiler_.measure(Focus(reference), kRuns)),
       costs_(retyper.model().graph, profile_, options_.target, options_.rates) {
+  set_byte_prices(profile_, options_.byte_prices);
   planner_.emplace(retyper_, profile_, costs_, options_.constraints);
 }
 
@@ -38,7 +39,8 @@ Search::Trial& Search::attempt(const Candidate& candidate, double give_up_above,
   Plan plan = planner_->plan_of(candidate);
   const auto known = std::ranges::find(trials_, plan, &Trial::plan);
   if (known != trials_.end() && (known->whole || known->verdict.excess() > give_up_above)) return *known;
-  const std::string label = fmt::format("trial {} ({} nodes in 16 bits)", trials_.size() + 1, plan.size());
+  const std::string label = fmt::format("trial {} ({} nodes in 16 bits{})", trials_.size() + 1, plan.size(),
+                                        options_.byte_prices.empty() ? "" : " or 8");
   Verdict verdict = reference_.judge(retyper_.apply(plan), {label, options_.numerics, give_up_above, 0, keep});
   const bool whole = verdict.coverage.samples == reference_.samples().size();
   const double excess = options_.margin ? verdict.excess() : excess_at_large(verdict);
@@ -150,6 +152,8 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
   }
   const double wanted = std::clamp(std::pow(trial.excess / slope, 2), 2 * before, 100 * before);
   Profile lesson = profiler_.measure(Focus(reference_, outputs), kLessonRuns);
+  if (!options_.byte_prices.empty())
+    set_byte_prices(lesson, price_bytes(reference_, retyper_, Focus(reference_, outputs), kLessonRuns));
   // For these few elements, what the weights' rounding does is known, and no forecast is needed.
   for (auto& [id, work] : lesson.nodes) work.weight_forecast = work.weight_price;
   Profile probe = profile_;
@@ -224,10 +228,11 @@ std::vector<TradeOff> Search::trade_offs() const {
       const int products =
           planned == plan.end() ? 0 : 1 + (splits(planned->second, 0) ? 1 : 0) + (splits(planned->second, 1) ? 1 : 0);
       shares.multiply_adds += std::max(products, 1) * work.multiply_adds;
-      shares.half_multiply_adds += products * work.multiply_adds;
+      const bool is_byte = products > 0 && planned->second == Width::kByte;
+      (is_byte ? shares.byte_multiply_adds : shares.half_multiply_adds) += products * work.multiply_adds;
     }
     offers.push_back({factor, candidate.seconds > 0 ? planner_->safest().seconds / candidate.seconds : 1,
-                      shares.of_multiply_adds()});
+                      shares.of_multiply_adds(), shares.in_bytes()});
   }
   return offers;
 }

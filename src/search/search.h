@@ -3,6 +3,7 @@
 #include <deque>
 #include <optional>
 
+#include "search/byte_prices.h"
 #include "search/planner.h"
 
 namespace halfwise {
@@ -17,6 +18,7 @@ struct SearchOptions {
   /// How many times the emulated error the deployment is known to have.
   double deployment_factor = 1;
   size_t distinct_samples = 1;
+  BytePrices byte_prices = {};
 };
 
 /// A plan that has been run on every sample.
@@ -31,6 +33,7 @@ struct TradeOff {
   double tolerance = 1;  // times the user's
   double speedup = 1;
   double half_multiply_adds = 0;
+  double byte_multiply_adds = 0;
 };
 
 /// Prices say which plans are worth trying; only running them says which pass.

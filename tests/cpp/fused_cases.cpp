@@ -113,7 +113,8 @@ Value coded_weights(Value like, const Dims& shape, int64_t axis, DType type) {
   for (size_t channel = 0; channel < scales.size(); ++channel)
     scales[channel] = std::ldexp(1.0F, -9 - static_cast<int>(channel % 3));
   const Value scale = like.builder().constant(Tensor::of_floats(scales, {shape[axis]}).converted(like.dtype()));
-  return through_codes(weights(like, shape, element_count(shape) / shape[axis]), along(scale, axis, rank_of(shape)), type);
+  return through_codes(weights(like, shape, element_count(shape) / shape[axis]), along(scale, axis, rank_of(shape)),
+                       type);
 }
 
 /// Siblings, of which one has transposed weights and one a quantized result, and a norm that quantizes.
@@ -121,7 +122,8 @@ Values coded_linears(const Values& in, DType type) {
   const Value x = quantized(in[0], type, 0x1p-7);
   const Value first = node(matmul(x, coded_weights(x, {x.size(-1), 136}, 1, type)));
   const Value second = node(matmul(x, matrix_transpose(coded_weights(x, {200, x.size(-1)}, 0, type))));
-  return {node(first + weights(x, {136})), quantized(node(maximum(second, 0.0)), type), quantized(node(normalized(in[0], -1)), type)};
+  return {node(first + weights(x, {136})), quantized(node(maximum(second, 0.0)), type),
+          quantized(node(normalized(in[0], -1)), type)};
 }
 
 Values coded_convolutions(const Values& in, DType type) {
@@ -152,7 +154,7 @@ Tensor with_special_values(const Tensor& tensor) {
 Program FusedCase::program(std::vector<DType> byte_types) const {
   const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
   builder->allow_byte_products(std::move(byte_types));
-builder->set_origin("first node");
+  builder->set_origin("first node");
   return builder->finish(outputs(builder->inputs())).program;
 }
 
@@ -225,10 +227,26 @@ const std::vector<FusedCase>& fused_cases() {
          return Values{matrix_transpose(node(matmul(shares, in[1])))};
        },
        {"cuBLASLt", "rows", "cuBLASLt"}},
-      {"Int8Linears", {halves({3, 101, 400}, 28)}, [](const Values& in) { return coded_linears(in, kI8); }, {"rows", "tiles"}, 0x1p-5},
-      {"Fp8Linears", {halves({3, 101, 400}, 29)}, [](const Values& in) { return coded_linears(in, kF8E4M3); }, {"rows", "tiles"}, 0x1p-2},
-      {"Int8Convolutions", {halves({3, 48, 23, 17}, 30)}, [](const Values& in) { return coded_convolutions(in, kI8); }, {"elementwise", "tiles", "tiles"}, 0x1p-5},
-      {"Fp8Convolutions", {halves({2, 144, 13, 17}, 31)}, [](const Values& in) { return coded_convolutions(in, kF8E4M3); }, {"elementwise", "tiles", "tiles"}, 0x1p-1},
+      {"Int8Linears",
+       {halves({3, 101, 400}, 28)},
+       [](const Values& in) { return coded_linears(in, kI8); },
+       {"elementwise", "tiles", "rows"},
+       0x1p-5},
+      {"Fp8Linears",
+       {halves({3, 101, 400}, 29)},
+       [](const Values& in) { return coded_linears(in, kF8E4M3); },
+       {"elementwise", "tiles", "rows"},
+       0x1p-2},
+      {"Int8Convolutions",
+       {halves({3, 48, 23, 17}, 30)},
+       [](const Values& in) { return coded_convolutions(in, kI8); },
+       {"elementwise", "tiles", "tiles"},
+       0x1p-5},
+      {"Fp8Convolutions",
+       {halves({2, 144, 13, 17}, 31)},
+       [](const Values& in) { return coded_convolutions(in, kF8E4M3); },
+       {"elementwise", "tiles", "tiles"},
+       0x1p-1},
       {"WideSoftmax",
        {halves({300, 9001}, 21)},
        [](const Values& in) { return Values{node(softmax(in[0]) * 1000.0)}; },

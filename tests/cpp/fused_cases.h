@@ -10,7 +10,7 @@ struct FusedCase {
   std::vector<Tensor> inputs;
   std::function<Values(const Values&)> outputs;
   std::vector<std::string> kernels;  // how the first candidate of each operation starts, on Hopper
-  double step = 0;  // the widest between two codes of a quantized output. The first output is not one
+  double step = 0;                   // the widest between two codes of a quantized output. The first output is not one
 
   [[nodiscard]] Program program(std::vector<DType> byte_types = {}) const;
 };

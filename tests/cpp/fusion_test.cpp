@@ -5,10 +5,11 @@
 #include "fused_cases.h"
 
 #ifdef HALFWISE_HAS_CUDA
+#include <numeric>
+
 #include "cuda/candidates.h"
 #include "cuda/compiler.h"
 #include "cuda/executable.h"
-#include <numeric>
 
 namespace halfwise {
 namespace {
@@ -49,7 +50,8 @@ TEST_P(FusionTest, Compiles) {
   // Other GPUs differ only in their kernels for products and attention.
   const bool differs =
       std::ranges::count(GetParam().kernels, "tiles") + std::ranges::count(GetParam().kernels, "attention") > 0;
-  for (const cuda::GpuTraits& gpu : differs ? std::vector{kHopper, GetParam().step > 0 ? kAda : kAmpere} : std::vector{kHopper}) {
+  for (const cuda::GpuTraits& gpu :
+       differs ? std::vector{kHopper, GetParam().step > 0 ? kAda : kAmpere} : std::vector{kHopper}) {
     const Fused fused(GetParam(), gpu);
     for (const auto& candidates : fused.candidates) {
       for (const auto& call : candidates[0].make(cuda::Style::kTailored).list) {
@@ -69,7 +71,8 @@ void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tenso
     if (step > 0 && index > 0) {
       EXPECT_TRUE(matches(actual[index], wanted, 0, step));
       const std::vector<double> got = actual[index].to_doubles();
-      EXPECT_LT(std::inner_product(got.begin(), got.end(), wanted.begin(), size_t{0}, std::plus{}, std::not_equal_to{}), got.size() / 20);
+      EXPECT_LT(std::inner_product(got.begin(), got.end(), wanted.begin(), size_t{0}, std::plus{}, std::not_equal_to{}),
+                got.size() / 20);
       continue;
     }
     double largest = 0;
@@ -127,7 +130,8 @@ TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
     // What a kernel fails to write is then NaN, and not the last trial's result.
     const size_t bytes = schedule.arena_bytes + plan.scratch_bytes;
     HALFWISE_CU(cuMemsetD8Async, cuda::address_of(bench.arena.get(bytes)), 0xff, bytes, kDevice->stream());
-    expect_agreement(cuda::PlanExecutable(*kDevice, bench, std::move(plan)).run(GetParam().inputs), expected, GetParam().step);
+    expect_agreement(cuda::PlanExecutable(*kDevice, bench, std::move(plan)).run(GetParam().inputs), expected,
+                     GetParam().step);
   }
 }
 

@@ -31,6 +31,7 @@ class Options(TypedDict, total=False):
     least: float
     """The score that such a function must reach."""
     precision: str
+    calibrator: str
     device: str
     threads: int
     keep_fp32: str | Sequence[str]
