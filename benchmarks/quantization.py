@@ -1,15 +1,16 @@
 """Holds `halfwise fix --precision int8` against ONNX Runtime's static calibrators, and prints a Markdown table.
 
-    python benchmarks/quantization.py FOLDER[:METRIC]... [--program build/halfwise]
+    python benchmarks/quantization.py FOLDER[:PATTERN=ATOL]... [--program build/halfwise]
 
-Each folder holds model.onnx, samples/ and unseen/. The metric is a cosine, and cosine=0.99 by default. ONNX Runtime
-quantizes the same products as halfwise did, from the same samples, with a weight scale for each channel. It then runs
-every file on unseen/ with its optimizations off. An error is the RMS difference from FP32, over the RMS of FP32's
-values, as a mean over the outputs.
+Each folder holds model.onnx, samples/ and unseen/. Every output must keep a cosine of 0.99 on every sample, except that
+those that match PATTERN must stay within ATOL. ONNX Runtime quantizes the same products as halfwise did, from the same
+samples, with a weight scale for each channel. It then runs every file on unseen/ with its optimizations off. An error
+is the RMS difference from FP32, over the RMS of FP32's values, as a mean over the outputs.
 """
 
 import argparse
 import contextlib
+import fnmatch
 import io
 import json
 import logging
@@ -25,6 +26,7 @@ import onnxruntime
 from onnxruntime import quantization
 
 PRODUCTS = ["Conv", "ConvTranspose", "Gemm", "MatMul"]
+COSINE = 0.99
 Feed = dict[str, np.ndarray]
 Outputs = list[list[np.ndarray]]
 
@@ -54,9 +56,13 @@ def error(outputs: Outputs, exact: Outputs) -> float:
     return float(np.mean([np.linalg.norm(a - b) / np.linalg.norm(b) for a, b in zip(*joined, strict=True)]))
 
 
-def worst_cosine(outputs: Outputs, exact: Outputs) -> float:
-    pairs = [pair for rows in zip(outputs, exact, strict=True) for pair in zip(*rows, strict=True)]
-    return float(np.min([a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b in pairs]))
+def worst(outputs: Outputs, exact: Outputs, atols: list[float | None]) -> str:
+    """The least cosine, and the largest difference in the outputs that have a tolerance."""
+    triples = [triple for rows in zip(outputs, exact, strict=True) for triple in zip(*rows, atols, strict=True)]
+    cosine = np.min([a @ b / np.linalg.norm(a) / np.linalg.norm(b) for a, b, atol in triples if atol is None])
+    gaps = [(np.abs(a - b).max(), atol) for a, b, atol in triples if atol is not None]
+    passed = cosine >= COSINE and all(gap <= atol for gap, atol in gaps)
+    return f"{'met' if passed else 'MISSED'}: {cosine:.4f}" + (f"; {max(gaps)[0]:.3f}" if gaps else "")
 
 
 def padded(feeds: list[Feed]) -> list[Feed]:
@@ -97,24 +103,30 @@ def named_copy(source: Path, target: Path) -> Path:
     return target
 
 
-def fix(program: str, model: Path, samples: Path, metric: str, scratch: Path) -> tuple[Any, list[str]]:
+def fix(program: str, model: Path, samples: Path, metric: list[str], scratch: Path) -> tuple[Any, list[str]]:
     """The report, and the names of the products that are 8-bit."""
-    words = [program, "fix", model, "--inputs", samples, "--precision", "int8", "--metric", metric, "--device", "cpu"]
+    words = [program, "fix", model, "--inputs", samples, "--precision", "int8", *metric, "--device", "cpu"]
     files = ["-o", scratch / "ours.onnx", "--json", scratch / "report.json", "--save-plan", scratch / "plan.json"]
-    subprocess.run(list(map(str, [*words, *files])), check=True, stdout=subprocess.DEVNULL)
+    subprocess.run(list(map(str, [*words, *files])), check=True, capture_output=True)
     report, plan = (json.loads((scratch / name).read_text()) for name in ("report.json", "plan.json"))
     return report, [node["node"] for node in plan["nodes"] if node["precision"] == "int8" and node["op"] in PRODUCTS]
 
 
-def row(program: str, folder: Path, metric: str, scratch: Path) -> list[str]:
+def row(program: str, folder: Path, exception: str, scratch: Path) -> list[str]:
     model = named_copy(folder / "model.onnx", scratch / "model.onnx")
     samples, unseen = load(folder / "samples"), load(folder / "unseen")
+    pattern, _, limit = exception.partition("=")
+    names = [output.name for output in onnx.load(model).graph.output]
+    atols = [float(limit) if fnmatch.fnmatch(name, pattern) else None for name in names]
+    metric = [
+        f"--metric={name}:cosine={COSINE}" if atol is None else f"--atol={name}:{atol}"
+        for name, atol in zip(names, atols, strict=True)
+    ]
     start = time.perf_counter()
     report, nodes = fix(program, model, folder / "samples", metric, scratch)
     seconds = time.perf_counter() - start
     exact, ours = run(model, unseen), run(scratch / "ours.onnx", unseen)
-    cells = [folder.name, metric, f"{report['byte_macs']:.2f}", f"{worst_cosine(ours, exact):.4f}"]
-    cells.append(f"{error(ours, exact):.4f}")
+    cells = [folder.name, f"{report['byte_macs']:.2f}", worst(ours, exact, atols), f"{error(ours, exact):.4f}"]
     for symmetric in (True, False):
         errors = {
             method: error(run(peer_file(model, samples, nodes, method, symmetric, scratch / "p.onnx"), unseen), exact)
@@ -127,16 +139,16 @@ def row(program: str, folder: Path, metric: str, scratch: Path) -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folders", nargs="+", metavar="FOLDER[:METRIC]")
+    parser.add_argument("folders", nargs="+", metavar="FOLDER[:PATTERN=ATOL]")
     parser.add_argument("--program", default="halfwise")
     args = parser.parse_args()
     logging.disable(logging.WARNING)
-    print("| Model | Metric | `byte_macs` | Worst cosine | Our error | ONNX Runtime's | Asymmetric | `fix` |")
-    print("|---" * 8 + "|")
+    print("| Model | `byte_macs` | Metric | Our error | ONNX Runtime's | Asymmetric | `fix` |")
+    print("|---" * 7 + "|")
     for entry in args.folders:
-        folder, _, metric = entry.partition(":")
+        folder, _, exception = entry.partition(":")
         with tempfile.TemporaryDirectory() as scratch:
-            cells = row(args.program, Path(folder), metric or "cosine=0.99", Path(scratch))
+            cells = row(args.program, Path(folder), exception, Path(scratch))
         print("| " + " | ".join(cells) + " |", flush=True)
 
 

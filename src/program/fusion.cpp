@@ -26,6 +26,19 @@ std::vector<bool> find_product_roundings(const Program& program) {
   return roundings;
 }
 
+/// The casts that end the nodes whose products are of codes. Their scales and biases then stay with the products, and
+/// what a later kernel reads is 16-bit.
+std::vector<ValueId> find_scaled_results(const Program& program) {
+  std::vector<ValueId> results;
+  for (ValueId id = 0; id < program.size(); ++id) {
+    if (!program[id].is_product() || size_of(program[program[id].args[0]].dtype) > 1) continue;
+    ValueId last = id;
+    while (last + 1 < program.size() && program[last + 1].origin == program[id].origin) ++last;
+    if (program[last].is_cast() && is_half(program[last].dtype)) results.push_back(last);
+  }
+  return results;
+}
+
 }  // namespace
 
 std::vector<ValueId> assign_kernels(const Program& program, bool products_round) {
@@ -33,6 +46,7 @@ std::vector<ValueId> assign_kernels(const Program& program, bool products_round)
       products_round ? find_product_roundings(program) : std::vector<bool>(program.size());
   std::vector<ValueId> reader(program.size(), kUnread);  // the one kernel that reads each value so far
   for (const ValueId output : program.outputs) reader[output] = kStored;
+  for (const ValueId result : find_scaled_results(program)) reader[result] = kStored;
   std::vector<ValueId> kernels(program.size());
   std::vector<int> members(program.size(), 0);
   std::vector<bool> only_joined(program.size(), false);  // its one use is as an operand of a concatenation

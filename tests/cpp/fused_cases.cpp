@@ -120,20 +120,23 @@ Value coded_weights(Value like, const Dims& shape, int64_t axis, DType type) {
 /// Siblings, of which one has transposed weights and one a quantized result, and a norm that quantizes.
 Values coded_linears(const Values& in, DType type) {
   const Value x = quantized(in[0], type, 0x1p-7);
-  const Value first = node(matmul(x, coded_weights(x, {x.size(-1), 136}, 1, type)));
-  const Value second = node(matmul(x, matrix_transpose(coded_weights(x, {200, x.size(-1)}, 0, type))));
-  return {node(first + weights(x, {136})), quantized(node(maximum(second, 0.0)), type),
+  // Weights take their seeds from their places, which a product of codes would shift.
+  const Values all = {coded_weights(x, {x.size(-1), 136}, 1, type), coded_weights(x, {200, x.size(-1)}, 0, type),
+                      weights(x, {136})};
+  const Value first = node(matmul(x, all[0]));
+  const Value second = node(matmul(x, matrix_transpose(all[1])));
+  return {node(first + all[2]), quantized(node(maximum(second, 0.0)), type),
           quantized(node(normalized(in[0], -1)), type)};
 }
 
 Values coded_convolutions(const Values& in, DType type) {
   const Value x = quantized(in[0], type, 0x1p-7);
-  const auto convolve = [&](int64_t filters, int64_t size, int64_t stride) {
-    const Dims pads(2, size / 2);
-    return node(conv(x, coded_weights(x, {filters, x.size(1), size, size}, 0, type), weights(x, {filters}),
-                     {{stride, stride}, {1, 1}, pads, pads}));
-  };
-  return {convolve(72, 3, 2), quantized(node(maximum(node(convolve(x.size(1), 1, 1) + x), 0.0)), type)};
+  const int64_t channels = x.size(1);
+  const Values all = {coded_weights(x, {72, channels, 3, 3}, 0, type), weights(x, {72}),
+                      coded_weights(x, {channels, channels, 1, 1}, 0, type), weights(x, {channels})};
+  const Value strided = node(conv(x, all[0], all[1], {{2, 2}, {1, 1}, {1, 1}, {1, 1}}));
+  const Value pointwise = node(conv(x, all[2], all[3], {{1, 1}, {1, 1}, {0, 0}, {0, 0}}));
+  return {strided, quantized(node(maximum(node(pointwise + x), 0.0)), type)};
 }
 
 Tensor with_masked_row(Tensor mask) {

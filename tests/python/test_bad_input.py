@@ -85,7 +85,7 @@ def test_model_that_cannot_run(work, refused, body, words):
 
 def test_bad_flags(refused):
     assert "use auto, cpu or cuda" in refused("--device", "tpu")
-    assert "use fp16, bf16 or tf32" in refused("--precision", "fp4")
+    assert "use fp16, bf16, tf32, int8 or fp8" in refused("--precision", "fp4")
     assert "--help" in refused("--no-such-flag")
 
 

@@ -177,4 +177,4 @@ def test_recordings_that_do_not_fit_are_refused(images):
     record(images, "seen", [{"z": normal(3)}] * 2)
     call = ["explain", "model.onnx", "--inputs", "samples", "--observed"]
     assert "none of the model's outputs, such as 'y'" in images.call(*call, "seen").stderr
-    assert "1 file for 2 samples" in images.call(*call, "seen/0.npz").stderr
+    assert "1 run for 2 samples" in images.call(*call, "seen/0.npz").stderr
