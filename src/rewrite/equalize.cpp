@@ -1,4 +1,6 @@
 // Evens out the channels that products read, through the weights of the nodes that make them. That adds no node.
+#include <cmath>
+
 #include "rewrite/evening.h"
 
 namespace halfwise {
@@ -14,6 +16,7 @@ class Absorption {
     Node* node = editor_.writer(tensor);
     const Dims shape = editor_.fact(tensor).shape;
     if (node == nullptr || node->id() != tensor || node->inputs.empty()) return false;
+    largest_ = std::max(largest_, editor_.fact(tensor).largest);
     const Part part{node, 1, offset, shape[axis], rank_of(shape) - 1 - axis};
     const auto further = [&](const std::string& input, int64_t its_axis) {
       return editor_.is_private(input) && find(input, its_axis, offset);
@@ -40,6 +43,9 @@ class Absorption {
     }
     return true;
   }
+
+  /// Of the tensors on the way. Before a Relu, a channel that is nearly silent may be far below 0.
+  [[nodiscard]] double largest() const { return largest_; }
 
   void scale(const std::vector<double>& factors) {
     for (const Part& part : products_) {
@@ -76,6 +82,7 @@ class Absorption {
   Editor& editor_;
   std::vector<Part> products_;
   std::vector<Part> vectors_;
+  double largest_ = 0;
 };
 
 void equalize(Editor& editor, const std::string& tensor) {
@@ -92,6 +99,9 @@ void equalize(Editor& editor, const std::string& tensor) {
   if (editor.escapes(tensor) || !absorption.find(tensor, filters[0].input_axis(), 0)) return;
   Evening evening = best_evening(editor.fact(tensor).channels, filters);
   if (!editor.decide({Edit::Kind::kEqualize, tensor}, evening.gain >= kLeastGain)) return;
+  const double room = std::max(kFp16.largest / (2 * editor.context().options.headroom) / absorption.largest(), 1.0);
+  const double unit = std::exp2(std::ceil(std::log2(std::max(std::ranges::max(evening.factors) / room, 1.0))));
+  for (double& factor : evening.factors) factor /= unit;
   absorption.scale(evening.factors);
   for (double& factor : evening.factors) factor = 1 / factor;
   for (size_t index = 0; index < readers.size(); ++index)

@@ -44,6 +44,19 @@ std::vector<double> with_floor(std::vector<double> sizes) {
   return sizes;
 }
 
+/// What each channel may reach on other inputs. If one has leapt on a single sample, any other may leap as high.
+std::vector<double> expected_sizes(const Channels& channels) {
+  constexpr double kLeap = 2;
+  double leap = 0;
+  for (size_t channel = 0; channel < channels.largest.size() && channels.samples > 1; ++channel) {
+    if (channels.largest[channel] > kLeap * channels.runner_up[channel])
+      leap = std::max(leap, channels.largest[channel]);
+  }
+  std::vector<double> sizes = channels.largest;
+  for (double& size : sizes) size = std::max(size, leap);
+  return with_floor(std::move(sizes));
+}
+
 /// With `strength` 1 the channels would all have one range, and with 0 the weights would.
 std::vector<double> factors_at(double strength, const std::vector<double>& data, const std::vector<double>& weights) {
   constexpr double kMostFactor = 1024;
@@ -75,7 +88,7 @@ Evening best_evening(const Channels& channels, const std::vector<Filters>& reade
   }
   const double before = rounding_noise(channels, readers, best.factors);
   for (const double strength : {0.35, 0.5, 0.65, 0.8}) {
-    std::vector<double> factors = factors_at(strength, with_floor(channels.largest), with_floor(weights));
+    std::vector<double> factors = factors_at(strength, expected_sizes(channels), with_floor(weights));
     const double gain = before / rounding_noise(channels, readers, factors);
     if (gain > best.gain) best = {std::move(factors), gain};
   }

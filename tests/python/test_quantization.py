@@ -266,3 +266,30 @@ def test_observed_outputs_of_a_quantized_file_are_explained_by_its_pairs(work):
 def test_refusals(work, words, message):
     work.put(between_products("t = Relu(h)"), batches())
     assert message in work.refusal("fix", "-o", "mixed.onnx", *words)
+
+
+def test_a_channel_that_the_samples_left_quiet_is_not_magnified(work):
+    """Each sample makes one channel leap, and a new one makes another."""
+    model = make_model("g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }", w=normal(256, 256, scale=1 / 16))
+    feeds = [{"x": normal(128, 256, seed=seed)} for seed in range(5)]
+    for channel, feed in enumerate(feeds):
+        feed["x"][:, -1] *= 300
+        feed["x"][:, channel] *= 40
+    work.put(model, feeds[:4])
+    assert "smooth" in [repair["kind"] for repair in fix(work, *COSINE).report["repairs"]]
+    seen, unseen = (relative_error(model, work.mixed(), feed) for feed in feeds[3:])
+    assert unseen < 1.3 * seen
+
+
+def test_equalizing_makes_nothing_overflow_before_a_relu(work):
+    sizes = np.geomspace(1, 1e4, 64, dtype=np.float32)
+    model = convolutions(
+        "h = Conv<pads=[1,1,1,1]>(x, w1, b) t = Relu(h) y = Conv<pads=[1,1,1,1]>(t, w2)",
+        w1=normal(64, 64, 3, 3, seed=1, scale=1 / 240) * sizes[:, None, None, None],
+        b=np.float32([0] * 32 + [-9000] + [0] * 31),
+        w2=normal(64, 64, 3, 3, seed=2, scale=1 / 24) / sizes[:, None, None],
+    )
+    work.put(model, images())
+    report = fix(work, *COSINE).report
+    assert "equalize" in [repair["kind"] for repair in report["repairs"]]
+    assert report["byte_macs"] == 1
