@@ -49,6 +49,7 @@ struct Typed {
   FixOptions fix;
   CriteriaFlags criteria;
   int threads = 0;
+  std::string max_memory;
 };
 
 CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char* job, const char* example) {
@@ -75,6 +76,10 @@ CLI::App& add_command(CLI::App& app, Typed& typed, const char* name, const char*
   command.add_option("--device", typed.device, "auto (a GPU if there is one), cpu, cuda, or a GPU's number")
       ->type_name("NAME");
   command.add_option("--threads", typed.threads, "CPU threads; all cores by default")->type_name("N");
+  command
+      .add_option("--max-memory", typed.max_memory,
+                  "The most that tensors may take, as in 8G; by default this machine's memory")
+      ->type_name("SIZE");
   command.add_option("--json", typed.json, "Also write the result as JSON")->type_name("FILE");
   command.add_option("--html", typed.html, "Also write it as one page to look at")->type_name("FILE");
   add_sample_flags(command, typed.samples);
@@ -142,6 +147,7 @@ void add_fix_options(CLI::App& command, Typed& typed) {
       ->group(plan.title);
   command.add_flag("--no-repair", typed.no_repair, "Choose types only, and leave the graph as it is")
       ->group(plan.title);
+  plan.add("--time-limit", fix.time_limit, "SECONDS", "End the search then, with the best plan that has passed");
   plan.add("--save-plan", typed.save_plan, "FILE", "Also write the plan, as JSON that can be edited");
   plan.add("--plan", typed.plan, "FILE", "Apply and check a saved plan, in place of a search");
 }
@@ -246,6 +252,8 @@ FixOptions fix_options(const Typed& typed) {
     if (!(value >= 1 && std::isfinite(value)))
       throw InputError("{} is {}; give the factor to stay below the limit by: 1 for no room, 2 for half", flag, value);
   }
+  if (fix.time_limit && !(*fix.time_limit > 0))
+    throw InputError("--time-limit is {}; give a number of seconds above 0", *fix.time_limit);
   if (!typed.observed_model.empty() && typed.observed.empty())
     throw InputError("--observed-model names the source of --observed; give that too");
   if (!typed.plan.empty() && (typed.no_repair || !typed.precision.empty()))
@@ -292,6 +300,22 @@ DeviceChoice device_named(const std::string& name) {
   if (name == "cpu") return DeviceChoice::kCpu;
   if (name == "cuda" || gpu_number_in(name)) return DeviceChoice::kCuda;
   throw InputError("there is no --device '{}'; use auto, cpu or cuda, or a GPU's number", name);
+}
+
+/// Of "512M", "8G" or "1.5GiB".
+size_t bytes_named(const std::string& text) {
+  if (text.empty()) return std::numeric_limits<size_t>::max();
+  double count = 0;
+  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), count);
+  std::string unit(end, text.data() + text.size());
+  std::ranges::transform(unit, unit.begin(), [](unsigned char letter) { return std::toupper(letter); });
+  double bytes = count;
+  for (const std::string prefix : {"", "K", "M", "G", "T"}) {
+    const bool is_named = unit == prefix || unit == prefix + "B" || unit == prefix + "IB";
+    if (is_named && bytes >= 0x1p20 && bytes < 0x1p62) return static_cast<size_t>(bytes);
+    bytes *= 0x1p10;
+  }
+  throw InputError("--max-memory is '{}'; give a size of 1M or more, with its unit, as in 512M or 8G", text);
 }
 
 void check_combinations(const Typed& typed, const std::string& command) {
@@ -375,7 +399,8 @@ Arguments checked(const Typed& typed, const std::string& command) {
           gpu_number_in(typed.device),
           {typed.runtime, typed.bundle},
           typed.validate,
-          typed.dump_outputs};
+          typed.dump_outputs,
+          bytes_named(typed.max_memory)};
 }
 
 }  // namespace

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <filesystem>
+#include <limits>
 #include <optional>
 #include <string>
 #include <vector>
@@ -35,6 +36,7 @@ struct Arguments {
   VerifyOptions verify = {};
   bool validate = false;
   bool dump_outputs = false;
+  size_t max_memory = std::numeric_limits<size_t>::max();
 };
 
 /// Nothing if the help or the version was asked for, and has been printed. Throws InputError on bad usage.

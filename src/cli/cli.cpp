@@ -3,10 +3,13 @@
 #include <fmt/format.h>
 #include <unistd.h>
 
+#include <cerrno>
 #include <cstdio>
 #include <cstdlib>
+#include <cstring>
 
 #include "cli/execute.h"
+#include "cli/interrupt.h"
 #include "cli/peer_flags.h"
 #include "cli/progress_line.h"
 #include "tensor/words.h"
@@ -14,7 +17,7 @@
 namespace halfwise {
 namespace {
 
-enum Status : uint8_t { kPassed = 0, kMissed = 1, kBadInput = 2, kOurFault = 3 };
+enum Status : uint8_t { kPassed = 0, kMissed = 1, kBadInput = 2, kOurFault = 3, kInterrupted = 128 + SIGINT };
 
 void tell(const std::string& message) { std::fputs(printable("halfwise: " + message + "\n").c_str(), stderr); }
 
@@ -41,15 +44,20 @@ Status respond(const std::vector<std::string>& words) {
   std::optional<Arguments> arguments = parse_arguments(std::move(translation.words));
   if (!arguments) return kPassed;
   ProgressLine progress;
-  arguments->job.progress = [&](const std::string& text) { progress.show(text); };
+  std::optional<InterruptTrap> trap;
+  if (arguments->command == "fix") trap.emplace();
+  arguments->job.progress = [&](const std::string& text) {
+    InterruptTrap::check();
+    progress.show(text);
+  };
   arguments->job.warn = [&](const std::string& text) {
     progress.clear();
     tell("warning: " + text);
   };
   const auto print = [&](const Answer& answer) {
     progress.clear();
-    std::fputs(coloured(printable(answer.text)).c_str(), stdout);
-    std::fflush(stdout);
+    if (std::fputs(coloured(printable(answer.text)).c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+      throw InputError("cannot print the result: {}; send it to a place with room", std::strerror(errno));
   };
   return execute(std::move(*arguments), print).passed ? kPassed : kMissed;
 }
@@ -62,8 +70,12 @@ Status complain(Status status, const std::string& message) {
 }  // namespace
 
 int run_cli(const std::vector<std::string>& arguments) {
+  std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then an error like a full disk
   try {
     return respond(arguments);
+  } catch (const Stopped&) {
+    std::raise(SIGINT);  // so that a shell script around us stops too
+    return kInterrupted;
   } catch (const InputError& error) {
     return complain(kBadInput, error.what());
   } catch (const std::filesystem::filesystem_error& error) {

@@ -9,6 +9,7 @@
 #include "report/text.h"
 #include "samples/loader_script.h"
 #include "tensor/files.h"
+#include "tensor/limits.h"
 #include "tensor/shell.h"
 #include "tensor/words.h"
 
@@ -16,7 +17,7 @@ namespace halfwise {
 namespace {
 
 /// No file that is written may be one that is read, or another that is written.
-void check_paths(const Arguments& arguments) {
+void check_paths(Arguments& arguments) {
   using Path = std::filesystem::path;
   const auto place = [](const Path& path) { return weakly_canonical(absolute(path)); };
   std::vector<Path> taken = {arguments.other,
@@ -40,6 +41,7 @@ void check_paths(const Arguments& arguments) {
         throw InputError("{} would overwrite '{}'; give it a path of its own", flag, other.string());
     }
     taken.push_back(path);
+    arguments.job.destinations.push_back(path);
   }
 }
 
@@ -72,10 +74,14 @@ Answer answer_of(const Result& result, bool passed) {
 
 Answer answer_to(Arguments& arguments) {
   const JobOptions& job = arguments.job;
-  const auto judged = [](const auto& result) { return answer_of(result, result.verdict.passed()); };
+  const auto judged = [](const auto& result) {
+    result.verdict.require_evidence();
+    return answer_of(result, result.verdict.passed());
+  };
   if (arguments.command == "fix") {
     if (!arguments.plan.empty()) arguments.fix.plan = load_plan(arguments.plan);
     const FixResult result = fix(job, arguments.fix);
+    if (result.stopped == Stopped::By::kUser) return {false, to_text(result), "", true};
     if (result.passed() && !arguments.save_plan.empty()) write_file(arguments.save_plan, plan_text(result.plan));
     return answer_of(result, result.passed());
   }
@@ -119,6 +125,7 @@ Atlas atlas_for(Arguments arguments, const Answer& answer) {
 
 Answer execute(Arguments arguments, const std::function<void(const Answer&)>& announce) {
   check_paths(arguments);
+  const MemoryLimit limit(arguments.max_memory);
   if (arguments.gpu_number > 0) choose_gpu(*arguments.gpu_number);
   for (const std::string& library : arguments.custom_ops) load_custom_operators(library);
   std::optional<TemporaryFolder> loaded;
@@ -128,6 +135,7 @@ Answer execute(Arguments arguments, const std::function<void(const Answer&)>& an
   }
   Answer answer = answer_to(arguments);
   announce(answer);
+  if (answer.interrupted) throw Stopped(Stopped::By::kUser);
   if (!arguments.json.empty()) write_file(arguments.json, answer.json);
   if (arguments.html.empty()) return answer;
   Atlas atlas;

@@ -72,8 +72,10 @@ Comparison compare(const JobOptions& options, const fs::path& other) {
     typed = std::move(engine.model);
   } else if (!other.empty()) {
     typed = load_runnable_model(other);
+    protect_data(options, *typed);
   }
   Reference reference(job);
+  reference.check_noise();
   const Precision precision = options.precision.value_or(Precision::kFp16);
   if (!typed) typed = in_precision(job, job.model, reference.model(), precision);
   const std::string subject = other.empty() ? plain(precision, options.choices) : other.string();

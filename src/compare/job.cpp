@@ -45,6 +45,7 @@ Job::Job(JobOptions given, Needs needs)
       engine(needs != Needs::kModel && is_engine_file(options.model) ? std::optional(load_engine(options.model))
                                                                      : std::nullopt),
       model(engine ? engine->model : load_runnable_model(options.model)) {
+  protect_data(options, model);
   if (engine) options.refuse_other_types_for_engine();
   if (is_byte(options.precision) && has_pairs(model)) {
     options.warn(
@@ -108,6 +109,21 @@ void check_destination(const JobOptions& options, const std::filesystem::path& o
     throw InputError("'{}' is among the files that this command reads; write to another path", output.string());
   }
   check_writable(output);
+}
+
+void protect_data(const JobOptions& options, const Model& model) {
+  for (const std::filesystem::path& file : model.data_files) {
+    for (const std::filesystem::path& output : options.destinations) {
+      std::error_code missing;
+      // A large model's weights go beside it. 16-bit copies and repairs can make it larger than it was.
+      const bool may_be_large = file_size(file, missing) > kMostInlineBytes / 4;
+      if (equivalent(file, output, missing) || (may_be_large && equivalent(file, output.string() + ".data", missing)))
+        throw InputError(
+            "writing '{}' would replace '{}', which holds the weights of a model that this command reads; write to "
+            "another path",
+            output.string(), file.string());
+    }
+  }
 }
 
 Coverage Job::coverage(const std::vector<Sample>& of, Numerics numerics) const {

@@ -66,6 +66,8 @@ struct JobOptions {
   ImageOptions images = {};
   std::filesystem::path save_inputs = {};
   PlainChoices choices = {};
+  /// The files that the command will write.
+  std::vector<std::filesystem::path> destinations = {};
 
   /// With every rounding, as a diagnosis and a search need.
   [[nodiscard]] Numerics numerics() const { return {.tf32 = precision == Precision::kTf32, .half_sums = half_sums}; }
@@ -102,6 +104,9 @@ struct Job {
 
 /// Throws InputError if `output` cannot be written, or is one of the files that the job reads.
 void check_destination(const JobOptions& options, const std::filesystem::path& output);
+
+/// Throws InputError if writing one of the destinations would replace the external data of `model`.
+void protect_data(const JobOptions& options, const Model& model);
 
 /// Reads a model, drops what its outputs do not need, and checks that the rest can be run.
 Model load_runnable_model(const std::filesystem::path& path);

@@ -1,9 +1,13 @@
 #include "compare/reference.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <numeric>
 
+#include "compare/jitter.h"
 #include "rewrite/widen.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -78,6 +82,57 @@ Reference::Reference(const Job& job, const std::vector<Sample>& more)
   if (!criteria.metrics.empty()) require_no_nan();
   metrics_ = Metrics(criteria, model_.graph.outputs, outputs_, std::move(labels));
   choose_tolerances();
+  check_blanks();
+}
+
+/// An integer may well be 0 throughout, as a class or a count.
+void Reference::check_blanks() {
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string> names;
+  for (size_t index = 0; index < tolerances_.size(); ++index) {
+    const auto is_blank = [&](const std::vector<Tensor>& outputs) {
+      const Tensor& output = outputs[index];
+      return output.size() == 0 ||
+             (is_float(output.dtype()) && std::ranges::count(output.to_doubles(), 0.0) == output.size());
+    };
+    if (std::ranges::all_of(outputs_, is_blank)) names.push_back(fmt::format("'{}'", model_.graph.outputs[index].name));
+  }
+  coverage_.is_blank = names.size() == tolerances_.size();
+  if (names.empty()) return;
+  if (names.size() > kMostNamed) {
+    names[kMostNamed] = fmt::format("and {} more", names.size() - kMostNamed);
+    names.resize(kMostNamed + 1);
+  }
+  coverage_.cautions.push_back(
+      fmt::format("The reference is all zeros or empty for {}, on every sample, so little was checked there.",
+                  fmt::join(names, ", ")));
+}
+
+void Reference::check_noise() {
+  constexpr size_t kMostSamples = 8;
+  constexpr double kOfLimit = 0.5;
+  std::optional<Model> model = jittered(model_);
+  if (!model) return;
+  Runner runner(std::move(*model), job_.devices, job_.devices.cpu());
+  Verdict verdict = empty_verdict({});
+  std::vector<double> sizes;
+  const size_t count = std::min(samples_.size(), kMostSamples);
+  for (size_t done = 0; done < count; ++done) {
+    job_.options.progress(fmt::format("FP32's own noise: sample {} of {}", done + 1, count));
+    const size_t sample = done * samples_.size() / count;
+    try {
+      add_sample(verdict, sample, runner.run(samples_[sample].inputs), sizes);
+    } catch (const InputError&) {
+      continue;  // a changed bit may make an index wrong, which says nothing of the outputs
+    }
+  }
+  const OutputError& worst = verdict.worst();
+  if (worst.excess <= kOfLimit || worst.reference_nans > 0) return;
+  coverage_.cautions.push_back(fmt::format(
+      "FP32 itself is too noisy for this tolerance: changes in the last bit inside the model move '{}' {}. Another "
+      "runtime may miss it even in FP32; loosen it, or use a metric.",
+      worst.name,
+      std::isfinite(worst.excess) ? fmt::format("by {} times the limit", number(worst.excess)) : "beyond any limit"));
 }
 
 /// A metric replaces an output's tolerance, unless that names the output, or would otherwise apply to nothing.
@@ -115,6 +170,8 @@ Reference Reference::subset(const std::vector<size_t>& samples) const {
     part.outputs_.push_back(outputs_[sample]);
   }
   part.coverage_ = job_.coverage(part.samples_, {});
+  part.coverage_.cautions = coverage_.cautions;
+  part.coverage_.is_blank = coverage_.is_blank;
   part.metrics_ = metrics_.subset(samples);
   return part;
 }

@@ -47,8 +47,12 @@ class Reference {
   /// Throws InputError if the reference has NaN, against which nothing can pass.
   void require_no_nan() const;
 
+  /// Runs some samples again, and cautions in every later verdict if FP32 itself is too noisy for the tolerance.
+  void check_noise();
+
  private:
   void choose_tolerances();
+  void check_blanks();
   [[nodiscard]] Verdict empty_verdict(Numerics numerics) const;
   void add_sample(Verdict& verdict, size_t sample, const std::vector<Tensor>& outputs,
                   std::vector<double>& sizes) const;

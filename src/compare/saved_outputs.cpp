@@ -86,7 +86,9 @@ Comparison compare_with_saved(const JobOptions& options, const std::filesystem::
   }
   Comparison result{fmt::format("{}, against {},", execution.subject, reference.string()),
                     judge_sets(options, wanted, given), false};
-  result.verdict.coverage = job.coverage(job.samples, execution.numerics);
+  const Coverage of_saved = std::exchange(result.verdict.coverage, job.coverage(job.samples, execution.numerics));
+  result.verdict.coverage.cautions = of_saved.cautions;
+  result.verdict.coverage.is_blank = of_saved.is_blank;
   return result;
 }
 

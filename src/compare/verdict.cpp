@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "rewrite/retype.h"
+#include "tensor/error.h"
 
 namespace halfwise {
 
@@ -11,6 +12,13 @@ double Verdict::excess() const {
   double largest = worst().excess;
   for (const MetricScore& metric : metrics) largest = std::max(largest, metric.excess);
   return largest;
+}
+
+void Verdict::require_evidence() const {
+  if (coverage.is_blank && passed())
+    throw InputError(
+        "the reference is all zeros or empty, in every output and on every sample, so a pass would prove nothing; give "
+        "samples on which the model finds something, and check how they are scaled");
 }
 
 std::vector<size_t> Verdict::worst_samples() const {

@@ -44,6 +44,9 @@ struct Coverage {
   bool generated = false;                      // the samples are random
   std::vector<std::string> fallback_ops = {};  // the operators that ONNX Runtime computed
   std::string elsewhere = {};  // where the outputs came from, if halfwise did not compute them: "run by trtexec"
+  /// Why a verdict on these samples says less than it seems to, as sentences.
+  std::vector<std::string> cautions = {};
+  bool is_blank = false;  // the reference is all zeros or empty in every output
 };
 
 /// A typed graph, judged against the reference.
@@ -66,6 +69,8 @@ struct Verdict {
   /// The root of the summed squares of all finite errors, each over its limit. Far steadier than the excess.
   [[nodiscard]] double spread() const;
   [[nodiscard]] bool passed() const { return excess() <= 1; }
+  /// Throws InputError if it passes only because there was nothing to get wrong.
+  void require_evidence() const;
 };
 
 }  // namespace halfwise

@@ -82,6 +82,7 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
   Model deployed = paths.other.empty() ? job.model : load_runnable_model(paths.other);
   require_same_ports(job.model, deployed);
   // A quantized model that comes alone is held against itself without its pairs.
+  protect_data(options, deployed);
   const bool is_lone = paths.other.empty() && !options.precision && options.choices.empty() && has_pairs(deployed);
   if (is_lone) job.model = without_pairs(deployed, find_pairs(deployed, nullptr));
   const bool converted = !paths.other.empty() || has_half_types(deployed) || is_lone;
@@ -90,6 +91,7 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
     throw InputError("'{}' is run in its own types; leave out --precision", file);
   Reference reference(job);
   reference.require_no_nan();
+  reference.check_noise();
 
   Explanation result;
   if (is_byte(options.precision)) deployed = in_precision(job, job.model, reference.model(), *options.precision);

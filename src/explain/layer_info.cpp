@@ -6,6 +6,7 @@
 #include <set>
 
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
 #include "tensor/files.h"
 #include "tensor/words.h"
 
@@ -69,7 +70,9 @@ EngineLayer layer_from(const nlohmann::json& json) {
 std::vector<EngineLayer> load_layers(const std::filesystem::path& file) {
   std::vector<EngineLayer> layers;
   try {
-    const auto json = nlohmann::json::parse(map_file(file, "the layer information").text());
+    const MappedFile mapped = map_file(file, "the layer information");
+    check_json(mapped.text(), file);
+    const auto json = nlohmann::json::parse(mapped.text());
     std::ranges::transform(json.at("Layers"), std::back_inserter(layers), layer_from);
   } catch (const nlohmann::json::exception& error) {
     throw InputError(

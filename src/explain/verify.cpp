@@ -36,9 +36,11 @@ Verification verify(const JobOptions& options, const std::filesystem::path& othe
   const Job job(options);
   const std::filesystem::path file = other.empty() ? options.model : other;
   const Model deployed = other.empty() ? job.model : load_runnable_model(other);
+  protect_data(options, deployed);
   require_same_inputs(job.model, deployed);
   Reference reference(job);
   reference.require_no_nan();
+  reference.check_noise();
 
   const TemporaryFolder scratch;
   const Bundle bundle(how.bundle.empty() ? scratch.path() : how.bundle, job, file, deployed, how.runtime);
@@ -66,6 +68,7 @@ Verification verify(const JobOptions& options, const std::filesystem::path& othe
   result.comparison = {file.string(), reference.judge(outputs), false};
   result.comparison->verdict.coverage.elsewhere = "run by " + bundle.runtime_name();
   result.warnings = warnings_on(bundle.runtime_name(), deployed);
+  result.comparison->verdict.require_evidence();
   if (result.passed()) return result;
   JobOptions quiet = options;
   quiet.precision.reset();

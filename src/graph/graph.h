@@ -2,6 +2,7 @@
 #pragma once
 
 #include <algorithm>
+#include <filesystem>
 #include <functional>
 #include <map>
 #include <memory>
@@ -101,6 +102,8 @@ struct Model {
   std::map<std::string, int64_t> opsets;  // by domain
   int64_t ir_version = 0;
   std::string extras;  // the serialized rest of the ModelProto: producer, metadata
+  /// The external data of the file that it was read from.
+  std::vector<std::filesystem::path> data_files = {};
 
   /// The version of the default domain.
   [[nodiscard]] int64_t opset() const;

@@ -7,6 +7,7 @@
 
 #include "onnx.pb.h"
 #include "tensor/error.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -73,11 +74,7 @@ class Inliner {
   }
 
   void expand(Nodes& nodes, int depth) {
-    constexpr int kDeepest = 100;
-    constexpr int kMostCalls = 1'000'000;
-    if (depth > kDeepest || calls_ > kMostCalls) {
-      throw InputError("the model's functions call each other without end; export the model without functions");
-    }
+    if (depth > kDeepestNesting) throw endless();
     Nodes given;
     given.Swap(&nodes);
     for (onnx::NodeProto& node : given) {
@@ -89,6 +86,7 @@ class Inliner {
         *nodes.Add() = std::move(node);
         continue;
       }
+      count(*found->second, node);
       Nodes body = found->second->node();
       Call(node, *found->second, fmt::format("{}#{}/", node.name().empty() ? node.op_type() : node.name(), ++calls_))
           .bind(body);
@@ -98,8 +96,25 @@ class Inliner {
   }
 
  private:
+  static InputError endless() {
+    return InputError(
+        "the model's functions call each other without end, or expand too far; export the model without functions");
+  }
+
+  /// Each node of the body may take a copy of the call's attributes and names.
+  void count(const onnx::FunctionProto& function, const onnx::NodeProto& call) {
+    constexpr size_t kMostBytes = size_t{2} << 30;
+    constexpr size_t kNodeBytes = 1024;
+    nodes_ += function.node_size() + 1;
+    bytes_ += function.ByteSizeLong() + function.node_size() * call.ByteSizeLong();
+    if (nodes_ > kMostInlinedNodes || bytes_ > kMostBytes) throw endless();
+    require_memory(bytes_ + nodes_ * kNodeBytes, 1, "the model, with its functions expanded,");
+  }
+
   std::map<std::tuple<std::string, std::string, std::string>, const onnx::FunctionProto*> functions_;
   int calls_ = 0;
+  int64_t nodes_ = 0;
+  size_t bytes_ = 0;
 };
 
 }  // namespace

@@ -16,9 +16,6 @@ Model parse_model(std::string_view bytes, const std::filesystem::path& path);
 /// A file that holds one TensorProto, as those of ONNX's test data sets do.
 NamedTensor load_tensor(const std::filesystem::path& path);
 
-/// What the file of an engine starts with, which is not ONNX.
-constexpr std::string_view kEngineMagic = "halfwise-engine ";
-
 /// Protobuf cannot hold more than 2 GiB.
 constexpr size_t kMostInlineBytes = size_t{1900} << 20;
 

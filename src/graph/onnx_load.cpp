@@ -1,3 +1,5 @@
+#include <google/protobuf/io/coded_stream.h>
+
 #include <limits>
 
 #include "graph/inline_functions.h"
@@ -6,6 +8,8 @@
 #include "graph/tensor_reader.h"
 #include "onnx.pb.h"
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -19,6 +23,7 @@ Port read_port(const onnx::ValueInfoProto& proto) {
   Port port{.name = proto.name(), .dtype = dtype_from_onnx(type.elem_type()), .extras = proto.SerializeAsString()};
   if (proto.type().has_sequence_type() || proto.type().has_optional_type()) port.dtype = DType::kContainer;
   if (!type.has_shape()) return port;
+  check_rank(type.shape().dim_size(), fmt::format("'{}'", port.name));
   port.shape.emplace();
   for (const auto& dim : type.shape().dim()) {
     const bool fixed = dim.has_dim_value() && dim.dim_value() >= 0;  // some exporters write -1 for "any"
@@ -42,7 +47,7 @@ std::optional<Tensor> constant_value(const Node& node) {
 /// Moves what halfwise understands out of the protos, and keeps the rest of each as its `extras`.
 class GraphReader {
  public:
-  explicit GraphReader(const std::filesystem::path& folder) : tensors_(folder) {}
+  explicit GraphReader(TensorReader& tensors) : tensors_(tensors) {}
 
   Graph read(onnx::GraphProto& proto) {
     Graph graph;
@@ -107,26 +112,39 @@ class GraphReader {
     }
   }
 
-  TensorReader tensors_;
+  TensorReader& tensors_;
 };
+
+/// Whether only protobuf's limit on nesting keeps the bytes from being read.
+bool nests_too_deep(std::string_view bytes) {
+  constexpr int kDeeper = 1000;
+  google::protobuf::io::CodedInputStream stream(reinterpret_cast<const uint8_t*>(bytes.data()),
+                                                static_cast<int>(bytes.size()));
+  stream.SetRecursionLimit(kDeeper);
+  onnx::ModelProto proto;
+  return proto.ParseFromCodedStream(&stream) && stream.ConsumedEntireMessage() && proto.has_graph();
+}
 
 /// What a file that is not ONNX seems to be, and what to do about it.
 std::string_view diagnose(std::string_view bytes) {
-  if (bytes.empty()) return "it is empty; export or copy it again";
-  if (bytes.starts_with("version https://git-lfs"))
-    return "it is a Git LFS pointer; run `git lfs pull` to fetch the model";
-  if (bytes.starts_with(kEngineMagic))
-    return "it is an engine, which only `run`, `bench` and the second place of `compare` take; give the ONNX file";
-  if (bytes.starts_with("PK") || bytes.starts_with("\x80\x02")) {
-    return "it is an archive, such as a PyTorch checkpoint or an .npz file; export the model with torch.onnx.export";
-  }
-  return "it is cut short or in another format; export or copy it again";
+  if (bytes.size() > std::numeric_limits<int>::max())
+    return mistaken_kind(bytes).value_or("it is over protobuf's 2 GiB; export it with external data");
+  return mistaken_kind(bytes).value_or(
+      bytes.starts_with("PK")
+          ? "it is an archive, such as a PyTorch checkpoint or an .npz file; export the model with torch.onnx.export"
+          : "it is cut short or in another format; export or copy it again");
 }
 
 onnx::ModelProto parse(std::string_view bytes, const std::filesystem::path& path) {
   onnx::ModelProto proto;
-  const bool parsed = !bytes.empty() && bytes.size() <= std::numeric_limits<int>::max() &&
-                      proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  const bool may_parse = !bytes.empty() && bytes.size() <= std::numeric_limits<int>::max();
+  if (may_parse) require_memory(bytes.size(), 1, fmt::format("'{}'", path.string()));
+  const bool parsed = may_parse && proto.ParseFromArray(bytes.data(), static_cast<int>(bytes.size()));
+  if (may_parse && !parsed && nests_too_deep(bytes))
+    throw InputError(
+        "'{}' nests subgraphs about {} deep or more, which protobuf does not read; export it with fewer levels of If "
+        "and Loop",
+        path.string(), kDeepestSubgraph);
   if (!parsed || !proto.has_graph() || proto.opset_import().empty()) {
     throw InputError("'{}' is not an ONNX model: {}", path.string(), diagnose(bytes));
   }
@@ -140,9 +158,11 @@ NamedTensor load_tensor(const std::filesystem::path& path) {
   onnx::TensorProto proto;
   if (file.size > std::numeric_limits<int>::max() ||
       !proto.ParseFromArray(file.bytes.get(), static_cast<int>(file.size)) || proto.data_type() == 0)
-    throw InputError("'{}' is not an ONNX tensor; write it with onnx.save_tensor", path.string());
+    throw InputError(
+        "'{}' is not an ONNX tensor: {}", path.string(),
+        mistaken_kind(file.text()).value_or("it is cut short or in another format; write it with onnx.save_tensor"));
   std::string name = proto.name();
-  return {std::move(name), TensorReader(path.parent_path()).read(proto)};
+  return {std::move(name), TensorReader(path).read(proto)};
 }
 
 Model load_model(const std::filesystem::path& path) { return parse_model(map_file(path, "the model").text(), path); }
@@ -157,7 +177,9 @@ Model parse_model(std::string_view bytes, const std::filesystem::path& path) {
     throw InputError("'{}' uses opset {}, and halfwise reads opset {} and later; raise it with onnx.version_converter",
                      path.string(), model.opset(), kOldestOpset);
   }
-  model.graph = GraphReader(path.parent_path()).read(*proto.mutable_graph());
+  TensorReader tensors(path);
+  model.graph = GraphReader(tensors).read(*proto.mutable_graph());
+  model.data_files = tensors.files();
   normalize(model.graph);
   proto.clear_graph();
   proto.clear_opset_import();

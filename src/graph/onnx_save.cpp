@@ -1,6 +1,7 @@
 #include <google/protobuf/io/zero_copy_stream_impl_lite.h>
 
 #include <algorithm>
+#include <unordered_set>
 
 #include "graph/onnx_file.h"
 #include "onnx.pb.h"
@@ -26,6 +27,20 @@ void write_port(const Port& port, onnx::ValueInfoProto& proto) {
   }
 }
 
+/// ONNX Runtime refuses a graph in which two nodes have one name.
+void name_apart(onnx::GraphProto& graph) {
+  std::unordered_set<std::string> taken;
+  std::vector<onnx::NodeProto*> repeats;
+  for (onnx::NodeProto& node : *graph.mutable_node()) {
+    if (!node.name().empty() && !taken.insert(node.name()).second) repeats.push_back(&node);
+  }
+  int number = 1;
+  for (onnx::NodeProto* node : repeats) {
+    const std::string name = node->name();
+    while (!taken.insert(node->name()).second) node->set_name(fmt::format("{}_{}", name, ++number));
+  }
+}
+
 class GraphWriter {
  public:
   /// Large tensors go to `data`, if there is one, which the model calls `location`.
@@ -47,6 +62,7 @@ class GraphWriter {
       }
     }
     for (const Node& node : graph.nodes) write(node, *proto.add_node());
+    name_apart(proto);
   }
 
  private:
@@ -182,6 +198,7 @@ void save_model(const Model& model, const std::filesystem::path& path, size_t mo
   if (weight_bytes(model) > most_inline_bytes) data.emplace(path.parent_path() / location);
   PendingFile file(path);
   FileStream(file).write_all(proto_of(model, GraphWriter(data ? &*data : nullptr, location)));
+  file.finish();
   if (data) data->commit();
   file.commit();
 }

@@ -6,6 +6,8 @@
 
 #include "onnx.pb.h"
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
+#include "tensor/limits.h"
 #include "tensor/tiny.h"
 
 namespace halfwise {
@@ -55,6 +57,19 @@ size_t parse_size(const onnx::TensorProto& proto, const std::string& text) {
   return value;
 }
 
+/// Whether the file, with its links followed, is in the model's folder. In a Hugging Face cache, both are links into
+/// "blobs/", or into "blobs/xx/".
+bool is_beside(const std::filesystem::path& model, const std::filesystem::path& file) {
+  const std::filesystem::path real = weakly_canonical(absolute(file));
+  const auto is_in = [&](const std::filesystem::path& folder) {
+    return std::ranges::mismatch(folder, real).in1 == folder.end();
+  };
+  if (is_in(weakly_canonical(absolute(model).parent_path()))) return true;
+  const std::filesystem::path folder = real.parent_path();
+  return is_symlink(model) && (folder == canonical(model).parent_path() || folder.filename() == "blobs" ||
+                               folder.parent_path().filename() == "blobs");
+}
+
 }  // namespace
 
 Tensor TensorReader::read(onnx::TensorProto& proto) {
@@ -63,6 +78,7 @@ Tensor TensorReader::read(onnx::TensorProto& proto) {
     throw InputError("weight '{}' has the element type {}, which halfwise does not support; give it a float model",
                      proto.name(), onnx::TensorProto::DataType_Name(onnx::TensorProto::DataType(proto.data_type())));
   }
+  check_rank(proto.dims_size(), fmt::format("weight '{}'", proto.name()));
   const Dims shape(proto.dims().begin(), proto.dims().end());
   const int bits = bits_of(dtype);
   if (bits >= 8) return read_as(proto, dtype, shape);
@@ -87,6 +103,7 @@ Tensor TensorReader::read_as(onnx::TensorProto& proto, DType dtype, const Dims& 
 Tensor TensorReader::read(onnx::SparseTensorProto& proto) {
   const Tensor values = read(*proto.mutable_values());
   const Dims indices = read(*proto.mutable_indices()).to_ints();
+  check_rank(proto.dims_size(), fmt::format("weight '{}'", proto.values().name()));
   Tensor dense = Tensor::zeros(values.dtype(), Dims(proto.dims().begin(), proto.dims().end()));
   // The indices are either flat, or one row of coordinates for each value.
   const Dims strides = rank_of(indices) == values.size() ? Dims{1} : row_major_strides(dense.shape());
@@ -106,6 +123,13 @@ Tensor TensorReader::read(onnx::SparseTensorProto& proto) {
   return dense;
 }
 
+std::vector<std::filesystem::path> TensorReader::files() const {
+  std::vector<std::filesystem::path> paths;
+  paths.reserve(files_.size());
+  for (const auto& [path, file] : files_) paths.push_back(path);
+  return paths;
+}
+
 Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype, const Dims& shape) {
   const size_t length = element_count(shape) * size_of(dtype);
   std::filesystem::path location;
@@ -115,13 +139,17 @@ Tensor TensorReader::read_external(const onnx::TensorProto& proto, DType dtype, 
     if (entry.key() == "offset") offset = parse_size(proto, entry.value());
     if (entry.key() == "length") check_count(proto, shape, length, parse_size(proto, entry.value()), "bytes");
   }
-  // The check is on the path as written, so that the symbolic links of a download cache still work.
-  if (location.empty() || location.is_absolute() || *location.begin() == "..") {
-    throw InputError("weight '{}' keeps its data in '{}', outside the model's folder; save it beside the model",
-                     proto.name(), location.string());
+  const std::filesystem::path path = model_.parent_path() / location;
+  auto [place, added] = files_.try_emplace(path);
+  if (location.empty() || location.is_absolute() || *location.begin() == ".." || (added && !is_beside(model_, path))) {
+    throw InputError(
+        "weight '{}' keeps its data in '{}', which is or leads outside the model's folder; copy it beside the model",
+        proto.name(), location.string());
   }
-  auto [place, added] = files_.try_emplace(location);
-  if (added) place->second = map_file(folder_ / location, "the model's external data");
+  if (added) place->second = map_file(path, "the model's external data");
+  if (is_lfs_pointer(place->second.text()))
+    throw InputError("'{}' is not the model's external data: {}", path.string(),
+                     mistaken_kind(place->second.text()).value_or(""));
   const MappedFile& file = place->second;
   if (offset > file.size || length > file.size - offset) {
     throw InputError("weight '{}' lies beyond the end of '{}'; the file is cut short, so copy it again", proto.name(),

@@ -3,11 +3,10 @@
 #include <limits>
 
 #include "ops/operators.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
-
-constexpr int64_t kMostIterations = 100'000;
 
 Values branch(const Call& call) {
   return call.run(call.subgraph(call.known_int(0) != 0 ? "then_branch" : "else_branch"), {});
@@ -58,6 +57,7 @@ Values scan_over(const Call& call, const Values& given) {
   const Dims output_reversed = call.per_axis("scan_output_directions", collected, 0);
 
   const int64_t length = given[states].size(input_axes[0]);
+  if (length > kMostIterations) throw InputError("it runs more than {} times; give shorter inputs", kMostIterations);
   Values inputs = given;
   std::vector<Values> rows(collected);
   for (int64_t done = 0; done < length; ++done) {

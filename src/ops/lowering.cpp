@@ -9,6 +9,8 @@
 #include "ops/operators.h"
 #include "ops/schema.h"
 #include "tensor/error.h"
+#include "tensor/limits.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 
@@ -61,6 +63,9 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   if (inputs.size() != graph.inputs.size()) {
     throw InputError("the graph '{}' takes {} inputs, but is given {}", graph.name, graph.inputs.size(), inputs.size());
   }
+  if (++runs_[&graph] > kMostNestedIterations)
+    throw InputError("its body runs more than {} times in all; give inputs that end it sooner",
+                     grouped(kMostNestedIterations));
   for (size_t index = 0; index < inputs.size(); ++index) values_[graph.inputs[index].name] = inputs[index];
   for (const Weight& weight : graph.weights) values_[weight.name] = builder_.constant(weight.tensor);
   for (const Node& node : graph.nodes) {
@@ -105,6 +110,8 @@ std::vector<Value> Lowering::lower_node(const Visit& visit, const std::vector<Va
         throw InputError("halfwise does not compute its output '{}', or lacks that output's type", name);
       } else if (types_.at(name) != DType::kContainer) {
         outputs[index] = fit(outputs[index], types_.at(name));
+        check_rank(outputs[index].shape().size(), "its result");
+        require_memory(outputs[index].size(), size_of(types_.at(name)), "its result");
       }
     }
     return outputs;

@@ -65,6 +65,7 @@ class Lowering {
   std::unordered_map<std::string, Value> values_;
   std::unordered_map<ValueId, Container> containers_;
   std::unordered_map<const Node*, int> repeats_;
+  std::unordered_map<const Graph*, int64_t> runs_;
   std::vector<Visit> visits_;
   bool separate_reads_ = false;
 };

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "ops/operators.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -33,6 +34,7 @@ class Resizer {
     for (const AxisMap& map : axis_maps()) {
       if (map.from == map.to && map.scale == 1 && !crops()) continue;
       if (map.from == 0 && map.to != 0) throw InputError("an empty axis cannot be resized");
+      require_memory(map.to, sizeof(float) + 2 * sizeof(int64_t), "its list of places");
       std::vector<float> sources(element_count({map.to}));
       for (int64_t index = 0; index < map.to; ++index) sources[index] = source_of(map, static_cast<float>(index));
       x = mode_ == "nearest" ? pick_nearest(x, map, sources) : interpolate(x, map, sources);
@@ -134,6 +136,7 @@ class Resizer {
   [[nodiscard]] Value interpolate(Value x, const AxisMap& map, const std::vector<float>& sources) const {
     const float squeeze_by = call_.flag("antialias") && map.to > 0 ? std::min(map.scale, 1.0F) : 1;
     const auto radius = static_cast<int64_t>(std::ceil((mode_ == "cubic" ? 2.0F : 1.0F) / squeeze_by));
+    require_memory(element_count({map.to, radius}), 4 * (sizeof(float) + sizeof(int64_t)), "its filter");
     const bool exclude_outside = call_.flag("exclude_outside");
     Dims indices;
     std::vector<float> weights;

@@ -5,7 +5,9 @@
 #include <utility>
 
 #include "tensor/error.h"
+#include "tensor/limits.h"
 #include "tensor/lists.h"
+#include "tensor/words.h"
 
 namespace halfwise {
 
@@ -35,6 +37,11 @@ Value Builder::constant(Tensor tensor) {
 
 Value Builder::emit(Primitive primitive, const std::vector<Value>& args, DType dtype, Dims shape) {
   Instruction instruction{std::move(primitive), {}, dtype, std::move(shape), static_cast<int>(origins_.size()) - 1};
+  if (size() == kMostInstructions)
+    throw InputError("with its loops unrolled, the model has over {} steps; give shorter inputs",
+                     grouped(kMostInstructions));
+  constexpr size_t kInstructionBytes = 512;  // with its lists, and what later stages keep of it
+  require_memory(size(), kInstructionBytes, "the unrolled model");
   bool is_static = true;
   if (element_count(instruction.shape) == 0) {
     instruction.primitive = prim::Constant{Tensor(dtype, instruction.shape)};  // so no kernel meets an empty result

@@ -39,12 +39,6 @@ nb::list runs_of(const Metric::Runs& runs) {
   return list;
 }
 
-/// A long job reports its progress often, which is when Ctrl-C is noticed.
-void heed_signals(const std::string& /*progress*/) {
-  const nb::gil_scoped_acquire acquire;
-  if (PyErr_CheckSignals() != 0) throw nb::python_error();
-}
-
 Arguments arguments_of(const std::vector<nb::bytes>& words) {
   std::optional<Arguments> arguments = parse_arguments(words_of(words));
   if (!arguments) throw InputError("--help and --version are for the command line; leave them out");
@@ -53,7 +47,14 @@ Arguments arguments_of(const std::vector<nb::bytes>& words) {
 
 nb::tuple answer(const std::vector<nb::bytes>& words, nb::handle warn, nb::handle metric, double least) {
   Arguments arguments = arguments_of(words);
-  arguments.job.progress = heed_signals;
+  // A long job reports its progress often, which is when Ctrl-C is noticed.
+  std::exception_ptr raised;
+  arguments.job.progress = [&](const std::string&) {
+    const nb::gil_scoped_acquire acquire;
+    if (PyErr_CheckSignals() == 0) return;
+    raised = std::make_exception_ptr(nb::python_error());
+    throw Stopped(Stopped::By::kUser);
+  };
   arguments.job.warn = [warn](const std::string& text) {
     const nb::gil_scoped_acquire acquire;
     warn(text_of(text));
@@ -66,9 +67,16 @@ nb::tuple answer(const std::vector<nb::bytes>& words, nb::handle warn, nb::handl
     arguments.job.criteria.metrics.push_back({.kind = Metric::Kind::kFunction, .least = least, .function = score});
   }
   Answer result;
-  {
+  try {
     const nb::gil_scoped_release release;
-    result = execute(std::move(arguments));
+    const auto say = arguments.job.warn;
+    result = execute(std::move(arguments), [&](const Answer& given) {
+      if (given.interrupted) say(printable(given.text));
+    });
+  } catch (const Stopped&) {
+    if (raised) std::rethrow_exception(raised);
+    PyErr_SetNone(PyExc_KeyboardInterrupt);
+    throw nb::python_error();
   }
   return nb::make_tuple(text_of(printable(result.text)), text_of(result.json));
 }

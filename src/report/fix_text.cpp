@@ -215,6 +215,7 @@ std::string to_text(const FixResult& result) {
         fmt::format("Plain {} fails, because:\n{}\n", name_of(result.precision), findings_text(result.findings, false));
   text += plan_rows(result);
   if (result.half_nodes > 0 || result.options.plan) return text + next_step(result);
+  if (result.stopped) return text;
   return text +
          fmt::format(
              "\nThere is nothing to gain: no plan with 16-bit nodes is both faster and {}, so every node is FP32.\n",

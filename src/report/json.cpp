@@ -26,6 +26,7 @@ Json describe(const Coverage& coverage) {
   }
   return {{"samples", coverage.samples},
           {"generated", coverage.generated},
+          {"cautions", coverage.cautions},
           {"elsewhere", coverage.elsewhere.empty() ? Json(nullptr) : Json(coverage.elsewhere)},
           {"shapes", shapes},
           {"ranges", ranges},
@@ -344,6 +345,7 @@ std::string to_json(const FixResult& result) {
   json["trade_offs"] = describe_each(result.trade_offs);
   json["warnings"] = result.warnings;
   for (const char* name : {"tf32", "fp16_sums", "rounded_weights", "measured", "check"}) json[name] = nullptr;
+  json["timed_out"] = result.stopped == Stopped::By::kTimeLimit;
   if (result.with_tf32)
     json["tf32"] = {{"must_be_off", result.needs_no_tf32()}, {"error_over_limit", *result.with_tf32}};
   if (const auto& excess = result.with_half_sums)

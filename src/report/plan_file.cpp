@@ -5,6 +5,7 @@
 #include <nlohmann/json.hpp>
 
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
 #include "tensor/files.h"
 
 namespace halfwise {
@@ -112,6 +113,7 @@ std::string plan_text(const SavedPlan& plan) {
 
 SavedPlan load_plan(const std::filesystem::path& path) {
   const MappedFile file = map_file(path, "the plan");
+  check_json(file.text(), path);
   try {
     return read_plan(Json::parse(file.text()));
   } catch (const Json::exception& error) {

@@ -91,15 +91,18 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   const std::string samples =
       counted(static_cast<int64_t>(coverage.samples), coverage.generated ? "random sample" : "sample");
   const std::string shown = inputs.empty() ? "no inputs" : fmt::to_string(fmt::join(inputs, "; "));
-  if (!coverage.elsewhere.empty()) return fmt::format("{} {} ({}), {}.\n", verb, samples, shown, coverage.elsewhere);
+  std::string cautions;
+  for (const std::string& caution : coverage.cautions) cautions += caution + "\n";
+  if (!coverage.elsewhere.empty())
+    return fmt::format("{} {} ({}), {}.\n{}", verb, samples, shown, coverage.elsewhere, cautions);
   const bool emulated = coverage.device == "cpu";
   const std::string foreign = fmt::format("Computed by ONNX Runtime on the CPU, and never narrowed: {}.\n",
                                           fmt::join(coverage.fallback_ops, ", "));
-  return fmt::format("{} {} ({}), {} {}{}{}{}; not run on TensorRT.\n{}", verb, samples, shown,
+  return fmt::format("{} {} ({}), {} {}{}{}{}; not run on TensorRT.\n{}{}", verb, samples, shown,
                      emulated ? "emulated on" : "run by halfwise on", coverage.device_name,
                      coverage.numerics.tf32 ? " with TF32" : "", coverage.numerics.half_sums ? " with FP16 sums" : "",
-                     emulated || coverage.numerics.exact ? "" : ", fused",
-                     coverage.fallback_ops.empty() ? "" : foreign);
+                     emulated || coverage.numerics.exact ? "" : ", fused", coverage.fallback_ops.empty() ? "" : foreign,
+                     cautions);
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {

@@ -5,7 +5,9 @@
 
 #include "graph/onnx_file.h"
 #include "tensor/digest.h"
+#include "tensor/file_kinds.h"
 #include "tensor/files.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -60,8 +62,8 @@ EngineFile load_engine(const std::filesystem::path& path) {
   const MappedFile file = map_file(path, "the engine");
   std::string_view rest = file.text();
   if (!rest.starts_with(kEngineMagic))
-    throw InputError("'{}' is not a halfwise engine; make one with `halfwise build`. TensorRT's engines cannot be read",
-                     path.string());
+    throw InputError("'{}' is not a halfwise engine: {}", path.string(),
+                     mistaken_kind(rest).value_or("it is in another format; make one with `halfwise build`"));
   const auto damaged = [&] {
     return InputError("the engine '{}' is damaged or cut short; copy or build it again", path.string());
   };
@@ -76,7 +78,9 @@ EngineFile load_engine(const std::filesystem::path& path) {
 
   EngineFile engine;
   try {
-    const nlohmann::json manifest = nlohmann::json::parse(take_line(rest));
+    const std::string_view line = take_line(rest);
+    check_nesting(line, fmt::format("the engine '{}'", path.string()));
+    const nlohmann::json manifest = nlohmann::json::parse(line);
     const auto take = [&](const nlohmann::json& size) {
       if (size.get<size_t>() > rest.size()) throw damaged();
       return std::exchange(rest, rest.substr(size.get<size_t>())).substr(0, size.get<size_t>());

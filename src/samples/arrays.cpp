@@ -31,6 +31,11 @@ fs::path test_file(const fs::path& folder, Side side, size_t index) {
   return folder / fmt::format("{}_{}.pb", side == Side::kInputs ? "input" : "output", index);
 }
 
+std::vector<fs::path> test_sets_in(const fs::path& folder, Side side) {
+  std::error_code missing;
+  return entries_of(folder, [&](const fs::path& entry) { return fs::exists(test_file(entry, side, 0), missing); });
+}
+
 ArraySet load_test_set(const fs::path& folder, Side side) {
   ArraySet set{(folder / "").parent_path().filename().string(), folder.string(), {}};
   for (size_t index = 0; fs::exists(test_file(folder, side, index)); ++index) {
@@ -63,6 +68,11 @@ std::vector<fs::path> files_in(const fs::path& folder, std::initializer_list<std
   return entries_of(folder, [&](const fs::path& path) { return has_extension(path, extensions); });
 }
 
+bool has_test_sets(const fs::path& folder) {
+  std::error_code missing;
+  return fs::exists(test_file(folder, Side::kInputs, 0), missing) || !test_sets_in(folder, Side::kInputs).empty();
+}
+
 bool names_arrays(const fs::path& path) {
   std::error_code missing;
   return has_extension(path, {".npz", ".npy", ".json"}) || fs::is_directory(path, missing);
@@ -73,8 +83,7 @@ std::vector<ArraySet> load_array_sets(const fs::path& path, Side side) {
   if (!fs::is_directory(path, missing)) return load_array_file(path);
   if (fs::exists(test_file(path, side, 0), missing)) return {load_test_set(path, side)};
   std::vector<fs::path> files = files_in(path, {".npz"});
-  if (files.empty())
-    files = entries_of(path, [&](const fs::path& entry) { return fs::exists(test_file(entry, side, 0), missing); });
+  if (files.empty()) files = test_sets_in(path, side);
   for (const std::string_view extension : {".npy", ".json"}) {
     if (files.empty()) files = files_in(path, {extension});
   }

@@ -23,6 +23,9 @@ enum class Side : uint8_t { kInputs, kOutputs };
 /// these kinds in a folder, in name order. `side` chooses among the files of a test data set.
 std::vector<ArraySet> load_array_sets(const std::filesystem::path& path, Side side);
 
+/// Whether the folder is a test data set, or holds some.
+bool has_test_sets(const std::filesystem::path& folder);
+
 /// Whether the path is, by its name, one that load_array_sets reads and not a model.
 bool names_arrays(const std::filesystem::path& path);
 

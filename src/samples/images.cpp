@@ -4,6 +4,7 @@
 
 #include "samples/picture.h"
 #include "tensor/error.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -63,7 +64,13 @@ std::vector<double> for_each_channel(const char* flag, std::vector<double> value
 std::vector<std::filesystem::path> image_files(const std::filesystem::path& path) {
   std::error_code missing;
   const std::initializer_list<std::string_view> extensions = {".jpg", ".jpeg", ".png"};
-  if (is_directory(path, missing) && files_in(path, {".npz"}).empty()) return files_in(path, extensions);
+  if (is_directory(path, missing)) {
+    // The rarer kind has strayed in: a plot among arrays, or a mean among photos.
+    std::vector<std::filesystem::path> images = files_in(path, extensions);
+    if (!files_in(path, {".npz"}).empty() || has_test_sets(path) || files_in(path, {".npy"}).size() >= images.size())
+      images.clear();
+    return images;
+  }
   return has_extension(path, extensions) ? std::vector{path} : std::vector<std::filesystem::path>();
 }
 
@@ -84,6 +91,7 @@ std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& file
       const Picture given = load_picture(files[(first + row) % files.size()], channels);
       if (sizes[1] < 0) sizes[1] = given.height;
       if (sizes[2] < 0) sizes[2] = given.width;
+      require_memory(element_count(sizes), sizeof(double), "a batch of images");
       const Picture picture =
           fitted(given, sizes[1], sizes[2], options.resize.value_or(ImageOptions::Resize::kStretch));
       for (int64_t at = 0; at < std::ssize(picture.values); ++at) {

@@ -7,6 +7,8 @@
 #include <charconv>
 
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -30,6 +32,7 @@ struct Header {
   std::string_view descr;
   bool fortran_order = false;
   Dims shape;
+  size_t end = 0;  // where the elements start
 };
 
 [[noreturn]] void damaged(const std::string& source, std::string_view problem) {
@@ -72,24 +75,46 @@ DType dtype_of(std::string_view descr, const std::string& source) {
   throw InputError("{} has the NumPy type '{}'; save it as floats, integers or booleans", source, descr);
 }
 
-}  // namespace
-
-Tensor parse_npy(std::string_view bytes, const std::string& source) {
+Header read_header(std::string_view bytes, const std::string& source) {
   constexpr size_t kVersionEnd = 8;
-  if (!bytes.starts_with(kMagic) || bytes.size() < kVersionEnd + 4) damaged(source, "it has no .npy header");
+  if (!bytes.starts_with(kMagic) || bytes.size() < kVersionEnd + 4) {
+    if (const auto kind = mistaken_kind(bytes)) throw InputError("{} is not a NumPy array: {}", source, *kind);
+    damaged(source, "it has no .npy header");
+  }
   const size_t length_width = bytes[kMagic.size()] == 1 ? 2 : 4;
   size_t length = 0;
   for (size_t i = 0; i < length_width; ++i) length |= size_t{static_cast<uint8_t>(bytes[kVersionEnd + i])} << (8 * i);
   bytes.remove_prefix(kVersionEnd + length_width);
   if (length > bytes.size()) damaged(source, "it is cut short");
   Header header = parse_header(bytes.substr(0, length), source);
-  bytes.remove_prefix(length);
+  header.end = kVersionEnd + length_width + length;
+  return header;
+}
 
+}  // namespace
+
+void check_npy_size(std::string_view start, size_t size, const std::string& source) {
+  const Header header = read_header(start, source);
+  check_rank(header.shape.size(), source);
+  const size_t width = size_of(dtype_of(header.descr, source));
+  int64_t count = 0;
+  try {
+    count = element_count(header.shape);
+  } catch (const InputError& error) {
+    damaged(source, error.what());
+  }
+  if (header.end + count * width != size)
+    damaged(source, fmt::format("it has {} bytes for the shape {}", size - std::min(size, header.end),
+                                to_string(header.shape)));
+  require_memory(count, width, source);
+}
+
+Tensor parse_npy(std::string_view bytes, const std::string& source) {
+  check_npy_size(bytes, bytes.size(), source);
+  Header header = read_header(bytes, source);
+  bytes.remove_prefix(header.end);
   const DType dtype = dtype_of(header.descr, source);
   const size_t width = size_of(dtype);
-  if (element_count(header.shape) * width != bytes.size()) {
-    damaged(source, fmt::format("it has {} bytes for the shape {}", bytes.size(), to_string(header.shape)));
-  }
   if (header.fortran_order) std::ranges::reverse(header.shape);
   Tensor tensor(dtype == DType::kBool ? DType::kU8 : dtype, header.shape);
   std::ranges::copy(bytes, reinterpret_cast<char*>(tensor.bytes()));

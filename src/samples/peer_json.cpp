@@ -6,7 +6,9 @@
 #include "samples/npy.h"
 #include "samples/npz.h"
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
 #include "tensor/files.h"
+#include "tensor/limits.h"
 #include "tensor/words.h"
 
 namespace halfwise {
@@ -75,6 +77,7 @@ Tensor trtexec_array(const Json& output, const std::string& label) {
   for (const std::string& size : split(output.at("dimensions").get<std::string>(), 'x')) {
     if (!size.empty() && size != "scalar") shape.push_back(std::strtoll(size.c_str(), nullptr, 10));
   }
+  check_rank(shape.size(), label);
   std::vector<double> values;
   for (const Json& value : output.at("values")) {
     values.push_back(value.is_string()    ? std::strtod(value.get_ref<const std::string&>().c_str(), nullptr)
@@ -151,10 +154,11 @@ std::string with_quoted_specials(std::string_view text) {
 
 std::vector<JsonRun> load_json_runs(const std::filesystem::path& path) {
   const MappedFile file = map_file(path, "the arrays");
-  if (file.text().starts_with('\x80'))
+  if (file.text().starts_with('\x80') && !file.text().starts_with(kOldCheckpointMagic))
     throw InputError(
         "'{}' is a pickle, as Polygraphy wrote before 0.27, and is never loaded; save it again with a later Polygraphy",
         path.string());
+  check_json(file.text(), path);
   std::vector<JsonRun> runs;
   try {
     runs = RunReader(path).read(Json::parse(with_quoted_specials(file.text())));

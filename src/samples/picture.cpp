@@ -8,7 +8,10 @@
 #include <numeric>
 
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
 #include "tensor/files.h"
+#include "tensor/limits.h"
+#include "tensor/shape.h"
 
 namespace halfwise {
 namespace {
@@ -38,6 +41,7 @@ unsigned orientation_of(std::string_view file) {
 /// Resizes the rows to `width`, and transposes, so that two calls resize both ways.
 Picture resized_and_transposed(const Picture& picture, int64_t width) {
   const int64_t channels = picture.channels;
+  require_memory(element_count({width, picture.height, channels}), sizeof(float), "a resized image");
   Picture result{width, picture.height, channels, std::vector<float>(width * picture.height * channels)};
   const double scale = static_cast<double>(picture.width) / static_cast<double>(width);
   const double reach = std::max(scale, 1.0);
@@ -70,9 +74,14 @@ Picture load_picture(const std::filesystem::path& path, int64_t channels) {
   constexpr int64_t kMostPixels = int64_t{1} << 28;
   if (stbi_info_from_memory(bytes, size, &width, &height, &stored) != 0 && int64_t{width} * height > kMostPixels)
     throw InputError("the image '{}' has {} by {} pixels, which is too many; shrink it", path.string(), width, height);
+  require_memory(int64_t{width} * height * channels, sizeof(stbi_us) + sizeof(float),
+                 fmt::format("the image '{}'", path.string()));
   const std::unique_ptr<stbi_us, void (*)(void*)> pixels(
       stbi_load_16_from_memory(bytes, size, &width, &height, &stored, static_cast<int>(channels)), stbi_image_free);
-  if (!pixels) throw InputError("'{}' is not a whole JPEG or PNG image; save it again, or move it away", path.string());
+  if (!pixels)
+    throw InputError(
+        "'{}' is not a whole JPEG or PNG image: {}", path.string(),
+        mistaken_kind(file.text()).value_or("it is cut short or in another format; save it again, or move it away"));
 
   const unsigned turn = orientation_of(file.text());
   const bool swaps = turn >= 5;

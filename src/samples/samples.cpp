@@ -6,8 +6,10 @@
 #include <cmath>
 #include <set>
 
+#include "samples/readings.h"
 #include "samples/stretch.h"
 #include "tensor/error.h"
+#include "tensor/file_kinds.h"
 #include "tensor/files.h"
 #include "tensor/words.h"
 
@@ -16,18 +18,15 @@ namespace {
 
 namespace fs = std::filesystem;
 
-bool fits(const Dims& shape, const std::vector<Axis>& axes) {
-  return std::ranges::equal(shape, axes,
-                            [](int64_t size, const Axis& axis) { return axis.size.value_or(size) == size; });
-}
-
-std::string_view shape_advice(const Dims& shape, const std::vector<Axis>& axes) {
+std::string_view shape_advice(const Dims& shape, const Port& input) {
   Dims batched = shape;
   batched.insert(batched.begin(), 1);
-  if (fits(batched, axes)) return "add a batch axis";
-  if (!shape.empty() && fits({shape.begin() + 1, shape.end()}, axes)) return "save each sample in a file of its own";
-  if (shape.size() == 4 && fits(permuted(shape, {0, 3, 1, 2}), axes)) return "move the channels first (NCHW)";
-  if (shape.size() == 4 && fits(permuted(shape, {0, 2, 3, 1}), axes)) return "move the channels last (NHWC)";
+  if (fits(batched, input)) return "add a batch axis";
+  if (shape.size() == 3 && fits(permuted(batched, {0, 3, 1, 2}), input)) return "move the channels first (CHW)";
+  if (!shape.empty() && fits({shape.begin() + 1, shape.end()}, input))
+    return shape[0] == 0 ? "it holds no sample, so save some" : "give one sample at a time";
+  if (shape.size() == 4 && fits(permuted(shape, {0, 3, 1, 2}), input)) return "move the channels first (NCHW)";
+  if (shape.size() == 4 && fits(permuted(shape, {0, 2, 3, 1}), input)) return "move the channels last (NHWC)";
   return "save it with that shape";
 }
 
@@ -59,6 +58,33 @@ const Tensor& find_array(const std::vector<NamedTensor>& arrays, const Port& inp
                    names.empty() ? "nothing" : fmt::to_string(fmt::join(names, ", ")));
 }
 
+std::vector<Tensor> pick_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
+                                const std::string& source) {
+  std::vector<Tensor> picked;
+  for (const Port& input : inputs) {
+    if (bits_of(input.dtype) == 0) {
+      throw InputError("the model's input '{}' is not a tensor of numbers, so halfwise cannot feed it", input.name);
+    }
+    // A test data set gives the inputs in order. numpy.savez promises no such thing.
+    const bool in_order = arrays.size() == inputs.size() && (inputs.size() == 1 || fs::is_directory(source));
+    picked.push_back(find_array(arrays, input, in_order ? fmt::format("arr_{}", picked.size()) : input.name, source));
+  }
+  return picked;
+}
+
+std::vector<Tensor> fitted_inputs(std::vector<Tensor> arrays, const std::vector<Port>& inputs,
+                                  const std::string& source) {
+  for (size_t index = 0; index < inputs.size(); ++index) {
+    const Port& input = inputs[index];
+    if (const Dims& shape = arrays[index].shape(); !fits(shape, input)) {
+      throw InputError("input '{}' in '{}' has shape {}, but the model takes {}; {}", input.name, source,
+                       to_string(shape), input.shape_text(), shape_advice(shape, input));
+    }
+    arrays[index] = with_type(arrays[index], input, source);
+  }
+  return arrays;
+}
+
 bool names_raw_files(const fs::path& path) {
   std::error_code missing;
   return path.string().find(':') != std::string::npos && !fs::exists(path, missing);
@@ -67,6 +93,8 @@ bool names_raw_files(const fs::path& path) {
 /// A file of an input's elements and nothing else. Its size settles one open axis; other open ones are 1 if they lead.
 Tensor load_raw(const fs::path& path, const Port& input, Dims shape) {
   const MappedFile file = map_file(path, "the raw input");
+  if (is_lfs_pointer(file.text()))
+    throw InputError("'{}' is not a raw input: {}", path.string(), mistaken_kind(file.text()).value_or(""));
   if (std::ranges::count(shape, -1) > 1 && shape[0] == -1) shape[0] = 1;
   const auto count = static_cast<int64_t>(file.size / size_of(input.dtype));
   if (const auto open = std::ranges::find(shape, -1); std::ranges::count(shape, -1) == 1) {
@@ -128,29 +156,22 @@ bool SampleSource::takes_shapes() const {
 
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
                                 const std::string& source) {
-  std::vector<Tensor> bound;
-  for (const Port& input : inputs) {
-    if (bits_of(input.dtype) == 0) {
-      throw InputError("the model's input '{}' is not a tensor of numbers, so halfwise cannot feed it", input.name);
-    }
-    // A test data set gives the inputs in order. numpy.savez promises no such thing.
-    const bool in_order = arrays.size() == inputs.size() && (inputs.size() == 1 || fs::is_directory(source));
-    const Tensor& given =
-        find_array(arrays, input, in_order ? fmt::format("arr_{}", bound.size()) : input.name, source);
-    if (input.shape && !fits(given.shape(), *input.shape)) {
-      throw InputError("input '{}' in '{}' has shape {}, but the model takes {}; {}", input.name, source,
-                       to_string(given.shape()), input.shape_text(), shape_advice(given.shape(), *input.shape));
-    }
-    bound.push_back(with_type(given, input, source));
-  }
-  return bound;
+  return fitted_inputs(pick_inputs(arrays, inputs, source), inputs, source);
 }
 
 std::vector<Sample> load_samples(const SampleSource& source, const std::vector<Port>& inputs) {
   std::vector<Sample> samples;
   for (const fs::path& path : source.paths) {
-    for (const ArraySet& set : load_source(path, source, inputs))
-      samples.push_back({set.name, bind_inputs(set.arrays, inputs, set.source)});
+    for (const ArraySet& set : load_source(path, source, inputs)) {
+      const auto stack = read_as_samples(pick_inputs(set.arrays, inputs, set.source), inputs, set.source);
+      const fs::path file = set.name;
+      for (size_t index = 0; index < stack.size(); ++index) {
+        samples.push_back({stack.size() == 1
+                               ? set.name
+                               : fmt::format("{}-{:04}{}", file.stem().string(), index, file.extension().string()),
+                           fitted_inputs(stack[index], inputs, set.source)});
+      }
+    }
   }
   return samples;
 }

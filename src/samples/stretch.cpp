@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "tensor/error.h"
+#include "tensor/limits.h"
 #include "tensor/words.h"
 
 namespace halfwise {
@@ -21,6 +22,7 @@ std::pair<std::string, Dims> parse_entry(const std::string& entry) {
     const auto [end, error] = std::from_chars(size.data(), size.data() + size.size(), shape.emplace_back());
     if (error != std::errc() || end != size.data() + size.size() || shape.back() < 1) throw malformed();
   }
+  check_rank(shape.size(), fmt::format("the shape for '{}'", name));
   return {name, shape};
 }
 

@@ -1,5 +1,6 @@
 #include "search/fix.h"
 
+#include <chrono>
 #include <cmath>
 #include <numeric>
 
@@ -77,6 +78,18 @@ std::map<std::string, double> rates_of(const std::vector<KernelTime>& kernels) {
   return rates;
 }
 
+/// The time limit, which acts only while there is a search to end.
+struct Deadline {
+  std::optional<double> seconds;
+  std::chrono::steady_clock::time_point start = std::chrono::steady_clock::now();
+  bool acts = false;
+
+  void check() const {
+    if (acts && seconds && std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count() > *seconds)
+      throw Stopped(Stopped::By::kTimeLimit);
+  }
+};
+
 class Fixer {
  public:
   Fixer(const Job& job, const FixOptions& options, Precision precision)
@@ -86,13 +99,14 @@ class Fixer {
         numerics_{.half_sums = job.options.half_sums},
         reference_(job, stress_samples(job, options.max_shapes)) {
     reference_.require_no_nan();
+    reference_.check_noise();
     result_.options = options;
     result_.precision = precision;
     result_.original_opset = job.model.opset();
     if (!options.check.empty()) check_.emplace(options.check);
   }
 
-  FixResult run() {
+  FixResult run(Deadline& deadline) {
     warn_of_samples();
     if (check_ && !passes_check(job_.options.model)) {
       result_.outcome = Outcome::kFp32FailsCheck;
@@ -100,6 +114,21 @@ class Fixer {
       return std::move(result_);
     }
     if (!options_.observed.empty()) compare_observed();
+    try {
+      deadline.acts = !options_.plan;
+      prepare_model();
+      std::optional<Found> found = prepared_->given ? std::nullopt : search();
+      deadline.acts = false;
+      finish(prepared_->given ? apply_given() : settle(std::move(found)));
+    } catch (const Stopped& stop) {
+      deadline.acts = false;
+      finish(settle(best_after(stop)));
+    }
+    return std::move(result_);
+  }
+
+ private:
+  void prepare_model() {
     const bool digits = options_.plan || !plain_holds() || is_byte(result_.precision);
     const std::set<std::string> underflowing = needed_wide(diagnosis_, {});
     prepared_.emplace(prepare(reference_, options_, result_.precision, options_.repairs, digits, underflowing));
@@ -110,13 +139,31 @@ class Fixer {
       const FittedRounding fitted = fit_rounding(reference_, prepared_->retyper);
       result_.rounding = {fitted.layers, fitted.candidates, fitted.error_left};
     }
-    const Plan plan = prepared_->given ? apply_given() : search();
-    describe(plan);
-    if (result_.passed()) write(plan);
-    return std::move(result_);
   }
 
- private:
+  void finish(const Plan& plan) {
+    describe(plan);
+    if (result_.passed()) write(plan);
+  }
+
+  /// What a stopped search has to show. A time limit always ends with a file, while Ctrl-C never touches the output.
+  Found best_after(const Stopped& stop) {
+    std::optional<Found> found = search_ ? search_->so_far() : std::nullopt;
+    if (found && check_ && !passes_check(prepared_->retyper.apply(found->plan))) found.reset();
+    result_.stopped = stop.by;
+    result_.trade_offs.clear();
+    if (stop.by == Stopped::By::kUser) {
+      if (!found || found->plan.empty()) throw Stopped(stop.by);
+      result_.options.output.replace_extension(".interrupted.onnx");
+      check_destination(job_.options, result_.options.output);
+    }
+    result_.warnings.push_back(fmt::format(
+        "{} ended the search; {}.", stop.by == Stopped::By::kUser ? "Ctrl-C" : "The --time-limit",
+        found ? "this is the best plan that had passed on every sample, and a whole search may find a faster one"
+              : "no plan had passed by then, so every node is FP32. Allow more time, or give fewer samples"));
+    return found.value_or(Found());
+  }
+
   void warn_of_samples() {
     if (job_.model.graph.inputs.empty()) return;
     if (const size_t count = count_distinct(job_.samples); count < kFewSamples) {
@@ -191,6 +238,7 @@ class Fixer {
     const Verdict verdict = reference_.judge(subject.model_with({}),
                                              {.label = subject.label, .numerics = subject.numerics, .keep = &outputs});
 
+    verdict.require_evidence();
     if (verdict.passed()) return excess_at_large(verdict) * margin_of(verdict) <= 1;
 
     std::vector<size_t> worst = verdict.worst_samples();
@@ -257,6 +305,7 @@ class Fixer {
     const Plan& plan = *prepared_->given;
     const Model model = prepared_->retyper.apply(plan);
     result_.verdict = reference_.judge(model, {"checking the plan", numerics_});
+    result_.verdict.require_evidence();
     result_.margin = margin_of(result_.verdict);
     if (!result_.verdict.passed()) {
       result_.outcome = Outcome::kNoPlanPasses;
@@ -317,10 +366,10 @@ class Fixer {
     });
   }
 
-  Plan search() {
-    Search search(reference_, prepared_->retyper, search_options());
+  /// Nothing if every plan fails the user's check.
+  std::optional<Found> search() {
+    Search& search = search_.emplace(reference_, prepared_->retyper, search_options());
     std::optional<Found> found = search.run();
-    result_.margin = search.margin();
     result_.trade_offs = search.trade_offs();
     const auto is_settled = [&] {
       return !check_ || found->plan.empty() || !found->verdict.passed() ||
@@ -330,9 +379,17 @@ class Fixer {
       result_.verdict = found->verdict;
       found = search.safer();
     }
-    result_.trials = search.trials();
-    for (const auto& [id, narrowing] : prepared_->retyper.narrowings())
-      result_.unreached_nodes += search.profile().nodes.contains(id) ? 0 : 1;
+    return found;
+  }
+
+  Plan settle(std::optional<Found> found) {
+    if (search_) {
+      result_.margin = search_->margin();
+      result_.trials = search_->trials();
+      result_.unreached_nodes = std::ranges::count_if(prepared_->retyper.narrowings(), [&](const auto& entry) {
+        return !search_->profile().nodes.contains(entry.first);
+      });
+    }
     if (!found) {
       result_.outcome = Outcome::kPlansFailCheck;
       return {};
@@ -343,6 +400,7 @@ class Fixer {
       if (result_.timing->plan > kNoise * result_.timing->fp32 && prepared_->forced.empty()) found->plan.clear();
     }
     if (found->plan.empty()) {  // so the file may as well be the user's own graph
+      search_.reset();
       FixOptions plain = options_;
       plain.overrides = {};
       plain.mixes_types = false;
@@ -411,9 +469,9 @@ class Fixer {
     const Model mixed = prepared_->retyper.apply(plan);
     for_each_node(mixed.graph, [&](const Node& node) { result_.casts += node.is("Cast") ? 1 : 0; });
     try_other_arithmetic(mixed, plan);
-    save_model(mixed, options_.output);
+    save_model(mixed, result_.options.output);
     if (options_.target.runtime().typing == Runtime::Typing::kStrong || is_byte(result_.precision)) return;
-    const WeakFiles files(options_.output);
+    const WeakFiles files(result_.options.output);
     write_weak_files(files, prepared_->retyper, plan, result_.verdict.coverage, result_.needs_no_tf32());
     result_.weak_files = {files.model, files.script, files.snippet};
   }
@@ -426,6 +484,7 @@ class Fixer {
   std::optional<UserCheck> check_;
   Diagnosis diagnosis_;
   std::optional<Prepared> prepared_;
+  std::optional<Search> search_;
   FixResult result_;
 };
 
@@ -439,11 +498,16 @@ FixResult fix(const JobOptions& job_options, const FixOptions& options) {
     for (const auto* path : {&files.model, &files.script, &files.snippet}) check_destination(job_options, *path);
   }
   JobOptions own = job_options;
+  Deadline deadline{options.time_limit};
+  own.progress = [&](const std::string& text) {
+    job_options.progress(text);
+    deadline.check();
+  };
   if (is_byte(precision)) own.precision = precision;
   if (is_byte(precision) && own.half_sums) throw InputError("8-bit products sum in 32 bits; leave out --accumulate");
   const Job job(std::move(own));
   check_target(job, options, precision);
-  return Fixer(job, options, precision).run();
+  return Fixer(job, options, precision).run(deadline);
 }
 
 }  // namespace halfwise

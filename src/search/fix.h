@@ -8,6 +8,7 @@
 #include "rewrite/overrides.h"
 #include "search/saved_plan.h"
 #include "search/search.h"
+#include "tensor/error.h"
 
 namespace halfwise {
 
@@ -25,7 +26,8 @@ struct FixOptions {
   std::filesystem::path observed;
   std::filesystem::path observed_model;  // that gave those outputs; by default the model in plain precision
   std::string check;
-  std::optional<SavedPlan> plan;  // to apply, in place of a search
+  std::optional<SavedPlan> plan;          // to apply, in place of a search
+  std::optional<double> time_limit = {};  // in seconds
 };
 
 struct FixResult {
@@ -47,6 +49,8 @@ struct FixResult {
   };
 
   Outcome outcome = Outcome::kWritten;
+  /// What ended the search early. After Ctrl-C, `options.output` is a file beside the one that was asked for.
+  std::optional<Stopped::By> stopped;
   /// Of the graph that was written, on every sample; or of the last that was tried.
   Verdict verdict;
   FixOptions options;

@@ -168,10 +168,18 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
   for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
 }
 
+Found Search::found_in(const Trial& trial) const {
+  const double seconds = trial.candidate.seconds;
+  return {trial.plan, trial.verdict, seconds > 0 ? planner_->safest().seconds / seconds : 1};
+}
+
 Found Search::accept(const Candidate& candidate) {
   accepted_ = candidate;
-  const Trial& trial = attempt(candidate, kInfinity);
-  return {trial.plan, trial.verdict, candidate.seconds > 0 ? planner_->safest().seconds / candidate.seconds : 1};
+  return found_in(attempt(candidate, kInfinity));
+}
+
+std::optional<Found> Search::so_far() const {
+  return best() != nullptr ? std::optional(found_in(*best())) : std::nullopt;
 }
 
 Found Search::run() {

@@ -46,6 +46,9 @@ class Search {
   /// A plan with about half the error of the last one returned. Nothing if that was the safest.
   std::optional<Found> safer();
 
+  /// For a search that was stopped: the fastest plan that has kept the margin on every sample.
+  [[nodiscard]] std::optional<Found> so_far() const;
+
   [[nodiscard]] double margin() const;
   [[nodiscard]] std::vector<TradeOff> trade_offs() const;
   [[nodiscard]] size_t trials() const { return trials_.size(); }
@@ -70,6 +73,7 @@ class Search {
   [[nodiscard]] Candidate next_candidate(size_t steps) const;
   [[nodiscard]] std::optional<Candidate> bolder_candidate() const;
   Found accept(const Candidate& candidate);
+  [[nodiscard]] Found found_in(const Trial& trial) const;
 
   Reference& reference_;
   Retyper& retyper_;

@@ -2,6 +2,7 @@
 
 #include <fmt/core.h>
 
+#include <cstdint>
 #include <stdexcept>
 #include <utility>
 
@@ -13,6 +14,16 @@ class InputError : public std::runtime_error {
   template <class... Args>
   explicit InputError(fmt::format_string<Args...> text, Args&&... args)
       : std::runtime_error(fmt::format(text, std::forward<Args>(args)...)) {}
+};
+
+/// Ends a job early, from wherever it reports progress.
+struct Stopped : std::exception {
+  enum class By : uint8_t { kUser, kTimeLimit };
+
+  explicit Stopped(By given) : by(given) {}
+  [[nodiscard]] const char* what() const noexcept override { return "interrupted"; }
+
+  By by;
 };
 
 /// A fault of halfwise itself, or of a library under it. Exit status 3.

@@ -5,6 +5,7 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <atomic>
 #include <cerrno>
 #include <cstring>
 #include <utility>
@@ -14,6 +15,18 @@
 namespace halfwise {
 
 namespace fs = std::filesystem;
+
+namespace {
+
+/// A name beside `path` that no other writer has. It is short, since `path`'s own may be as long as names can be.
+fs::path scratch_beside(const fs::path& path) {
+  static std::atomic<int> count = 0;
+  return path.parent_path() / fmt::format(".halfwise-{}-{}.part", getpid(), count++);
+}
+
+std::string link_to(int descriptor) { return fmt::format("/proc/self/fd/{}", descriptor); }
+
+}  // namespace
 
 MappedFile map_file(const fs::path& path, std::string_view what) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC | O_NONBLOCK);
@@ -42,9 +55,16 @@ PendingFile::PendingFile(fs::path path) : path_(std::move(path)) {
   if (fs::exists(path_, ignored) && !fs::is_regular_file(path_, ignored)) {
     // A pipe or a device such as /dev/stdout must not be replaced, so it is written to directly.
     descriptor_ = open(path_.c_str(), O_WRONLY | O_CLOEXEC);
+    is_direct_ = true;
   } else {
-    scratch_ = path_.parent_path() / fmt::format(".{}.{}.part", path_.filename().string(), getpid());
-    descriptor_ = open(scratch_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
+    // A file with no name leaves nothing behind, even after a kill. Some file systems have none.
+    if (fs::exists("/proc/self/fd", ignored))
+      descriptor_ = open(absolute(path_).parent_path().c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+    if (descriptor_ < 0) {
+      scratch_ = scratch_beside(path_);
+      descriptor_ = open(scratch_.c_str(), O_WRONLY | O_CREAT | O_TRUNC | O_CLOEXEC | O_NOFOLLOW, 0666);
+    }
+    if (struct stat old{}; descriptor_ >= 0 && stat(path_.c_str(), &old) == 0) fchmod(descriptor_, old.st_mode & 0777);
   }
   if (descriptor_ < 0) fail();
 }
@@ -68,9 +88,20 @@ void PendingFile::write(std::string_view bytes) {
   }
 }
 
-void PendingFile::commit() {
+void PendingFile::finish() {
+  if (descriptor_ < 0) return;
+  if (!is_direct_ && fsync(descriptor_) != 0 && errno != EINVAL) fail();
+  if (!is_direct_ && scratch_.empty()) {
+    scratch_ = scratch_beside(path_);
+    unlink(scratch_.c_str());  // of an earlier process with our number
+    if (linkat(AT_FDCWD, link_to(descriptor_).c_str(), AT_FDCWD, scratch_.c_str(), AT_SYMLINK_FOLLOW) != 0) fail();
+  }
   if (close(std::exchange(descriptor_, -1)) != 0) fail();
-  if (!scratch_.empty() && rename(scratch_.c_str(), path_.c_str()) != 0) fail();
+}
+
+void PendingFile::commit() {
+  finish();
+  if (!is_direct_ && rename(scratch_.c_str(), path_.c_str()) != 0) fail();
   scratch_.clear();
 }
 

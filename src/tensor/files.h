@@ -31,6 +31,8 @@ class PendingFile {
 
   void write(std::string_view bytes);
   [[nodiscard]] size_t size() const { return size_; }
+  /// Does all of commit() that can take long or find the disk full, for files that are to appear together.
+  void finish();
   void commit();
 
  private:
@@ -39,6 +41,7 @@ class PendingFile {
   std::filesystem::path path_;
   std::filesystem::path scratch_;
   int descriptor_ = -1;
+  bool is_direct_ = false;
   size_t size_ = 0;
 };
 

@@ -6,6 +6,7 @@
 #include <numeric>
 
 #include "tensor/error.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 
@@ -48,6 +49,7 @@ Dims broadcast_shapes(const Dims& left, const Dims& right) {
 }
 
 Dims sequence(int64_t begin, int64_t end) {
+  require_memory(std::max<int64_t>(end - begin, 0), sizeof(int64_t), "a list of places");
   Dims result(std::max<int64_t>(end - begin, 0));
   std::iota(result.begin(), result.end(), begin);
   return result;

@@ -17,7 +17,7 @@ int run_shell(const std::string& line, std::string_view what) {
   if (status == -1 ||
       (WIFEXITED(status) && (WEXITSTATUS(status) == kNotExecutable || WEXITSTATUS(status) == kNotFound)))
     throw InputError("the shell cannot run {}; check the program's name and path", what);
-  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGINT) throw InputError("{} was interrupted", what);
+  if (WIFSIGNALED(status) && WTERMSIG(status) == SIGINT) throw Stopped(Stopped::By::kUser);
   return WIFEXITED(status) ? WEXITSTATUS(status) : kSignalled + WTERMSIG(status);
 }
 

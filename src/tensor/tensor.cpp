@@ -10,6 +10,7 @@
 
 #include "tensor/element.h"
 #include "tensor/error.h"
+#include "tensor/limits.h"
 #include "tensor/tiny.h"
 
 namespace halfwise {
@@ -51,14 +52,19 @@ std::shared_ptr<std::byte> allocate_bytes(size_t count) {
   // Weights and arenas are touched from end to end, which in small pages is a tenth of a search's time.
   constexpr size_t kHugePage = size_t{2} << 20;
   constexpr size_t kLine = 64;
+  hold_memory(count);
   void* memory = nullptr;
   if (posix_memalign(&memory, count >= kHugePage ? kHugePage : kLine, (count / kLine + 1) * kLine) != 0)
     memory = nullptr;
   if (memory == nullptr) {
+    release_memory(count);
     throw InputError("out of memory: {} MiB more are needed; use smaller samples or a larger machine", count >> 20);
   }
   if (count >= kHugePage) madvise(memory, count / kHugePage * kHugePage, MADV_HUGEPAGE);
-  return {static_cast<std::byte*>(memory), std::free};
+  return {static_cast<std::byte*>(memory), [count](std::byte* start) {
+            std::free(start);
+            release_memory(count);
+          }};
 }
 
 std::byte* Scratch::get(size_t bytes) {
@@ -175,12 +181,14 @@ Tensor Tensor::converted(DType dtype) const {
 }
 
 std::vector<int64_t> Tensor::to_ints() const {
+  require_memory(size_, sizeof(int64_t), "a list of values");
   std::vector<int64_t> values(size_);
   convert_elements(bytes(), dtype_, values.data(), DType::kI64, size_);
   return values;
 }
 
 std::vector<double> Tensor::to_doubles() const {
+  require_memory(size_, sizeof(double), "a list of values");
   std::vector<double> values(size_);
   convert_elements(bytes(), dtype_, values.data(), DType::kF64, size_);
   return values;

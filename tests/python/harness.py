@@ -15,6 +15,8 @@ from onnx import numpy_helper, parser
 
 PROGRAM = os.environ.get("HALFWISE_PROGRAM", "halfwise")
 ROOT = Path(__file__).parents[2]
+# For bad files: bytes of memory, and seconds of processor time.
+CAPS = {"data": 2 << 30, "cpu": 30}
 
 
 def make_model(text, opset=17, **weights):
@@ -92,8 +94,11 @@ class Workspace:
         for name in ("model.onnx", "samples"):
             (self / name).symlink_to(folder / name)
 
-    def call(self, *words):
-        done = subprocess.run([PROGRAM, *map(str, words)], cwd=self.folder, capture_output=True, text=True, check=False)
+    def call(self, *words, limits=None):
+        """`limits` are the operating system's, by their names in `prlimit`."""
+        capped = ["prlimit", *(f"--{name}={most}" for name, most in limits.items())] if limits else []
+        command = [*capped, PROGRAM, *map(str, words)]
+        done = subprocess.run(command, cwd=self.folder, capture_output=True, text=True, check=False)
         return Outcome(done.returncode, done.stdout, done.stderr, None)
 
     def job(self, command, *words, device="cpu", model="model.onnx"):

@@ -3,7 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import gpu_absence, make_model, normal
+from harness import CAPS, gpu_absence, make_model, normal
 
 COMMANDS = {"fix": ["-o", "out.onnx"], "compare": [], "run": ["--save-outputs", "out.npz"]}
 
@@ -15,9 +15,8 @@ def refused(request, work):
 
     def call(*words, model="model.onnx", inputs="samples"):
         before = sorted(work.folder.rglob("*"))
-        outcome = work.call(
-            request.param, model, "--inputs", inputs, "--json", "out.json", *COMMANDS[request.param], *words
-        )
+        files = ["--inputs", inputs, "--json", "out.json", *COMMANDS[request.param]]
+        outcome = work.call(request.param, model, *files, *words, limits=CAPS if gpu_absence() else None)
         assert (outcome.status, outcome.stdout) == (2, "")
         assert outcome.stderr.startswith("halfwise: ")
         assert outcome.stderr.count("\n") == 1
@@ -53,7 +52,7 @@ def test_file_that_is_not_onnx(work, refused, content, words):
     ("sample", "words"),
     [
         ({"image": normal(1, 3)}, "lacks the model's input 'x' (float32 [N, 3]); it holds 'image'"),
-        ({"x": normal(3)}, "has shape [3], but the model takes [N, 3]; add a batch axis"),
+        ({"x": normal(0, 1, 3)}, "it holds no sample"),
         ({"x": normal(1, 4)}, "has shape [1, 4], but the model takes [N, 3]"),
         ({"x": np.ones((1, 3), np.uint8)}, "is uint8, but the model takes float32"),
         ({"x": np.array([{}], dtype=object)}, "pickled"),
@@ -87,6 +86,8 @@ def test_bad_flags(refused):
     assert "use auto, cpu or cuda" in refused("--device", "tpu")
     assert "use fp16, bf16, tf32, int8 or fp8" in refused("--precision", "fp4")
     assert "--help" in refused("--no-such-flag")
+    for size in ("8", "lots", "-1G", "nanG", "8Q"):
+        assert "as in 512M or 8G" in refused(f"--max-memory={size}")
 
 
 def test_cuda_says_what_is_missing(refused):

@@ -34,6 +34,8 @@ class Options(TypedDict, total=False):
     calibrator: str
     device: str
     threads: int
+    max_memory: int | str
+    time_limit: float
     keep_fp32: str | Sequence[str]
     force_low: str | Sequence[str]
     html: PathLike
@@ -65,9 +67,11 @@ def _answer(words: list[str], given: Options, scratch: Path) -> Result:
     score, least = _scorer(options)
     flags = [str(flag) for flag in options.pop("flags", [])]
     said: list[str] = []
-    text, report = _core.answer(encoded([*words, *flag_words(**options), *flags]), said.append, score, least)
-    for warning in said:
-        warnings.warn(warning, stacklevel=3)
+    try:
+        text, report = _core.answer(encoded([*words, *flag_words(**options), *flags]), said.append, score, least)
+    finally:
+        for warning in said:
+            warnings.warn(warning, stacklevel=3)
     return Result(text.replace(f"{scratch}/", ""), json.loads(report))
 
 
