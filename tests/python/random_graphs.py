@@ -201,7 +201,8 @@ def branch(g, x, shape):
 
 LAYERS = [
     activation, activation, gelu, clip, binary, binary, gate, affine, convolution, convolution, upsampling, pooling,
-    batch_norm, linear, linear, gemm, norm, norm, attention, loud, centring, transposition, reshaping, cut_and_join, branch,
+    batch_norm, linear, linear, gemm, norm, norm, attention, loud, centring, transposition, reshaping, cut_and_join,
+    branch,
 ]  # fmt: skip
 
 

@@ -282,14 +282,11 @@ def test_a_channel_that_the_samples_left_quiet_is_not_magnified(work):
 
 
 def test_equalizing_makes_nothing_overflow_before_a_relu(work):
-    sizes = np.geomspace(1, 1e4, 64, dtype=np.float32)
-    model = convolutions(
-        "h = Conv<pads=[1,1,1,1]>(x, w1, b) t = Relu(h) y = Conv<pads=[1,1,1,1]>(t, w2)",
-        w1=normal(64, 64, 3, 3, seed=1, scale=1 / 240) * sizes[:, None, None, None],
-        b=np.float32([0] * 32 + [-9000] + [0] * 31),
-        w2=normal(64, 64, 3, 3, seed=2, scale=1 / 24) / sizes[:, None, None],
-    )
-    work.put(model, images())
-    report = fix(work, *COSINE).report
-    assert "equalize" in [repair["kind"] for repair in report["repairs"]]
-    assert report["byte_macs"] == 1
+    sizes = np.geomspace(1, 1e3, 64, dtype=np.float32)[:, None, None]
+    body = "h = Mul(x, sizes) t = Relu(h) y = Conv<pads=[1,1,1,1]>(t, w)"
+    feeds = images()
+    feeds[0]["x"][0, 0, 0, 0] = -9000
+    work.put(convolutions(body, sizes=sizes, w=normal(64, 64, 3, 3, scale=1 / 24) / sizes), feeds)
+    assert "equalize" in [repair["kind"] for repair in fix(work, *COSINE).report["repairs"]]
+    work.repaired()
+    assert work.outputs("--save-tensors", "h", model="wide.onnx")[0]["h"].min() > -65504 / 2
