@@ -1,6 +1,7 @@
 """Writes the type rules of ONNX's default domain as rows of C++, for src/ops/schema.cpp."""
 
 import sys
+from collections.abc import Sequence
 from pathlib import Path
 
 from onnx import TensorProto, defs
@@ -11,7 +12,7 @@ TYPE_BITS = {f"tensor({name.lower()})": 1 << code for name, code in TensorProto.
 CONTAINER_BIT = 1 << 31  # DType::kContainer
 
 
-def mask(types: list[str]) -> int:
+def mask(types: Sequence[str]) -> int:
     return sum({CONTAINER_BIT if name.startswith(("seq", "optional")) else TYPE_BITS.get(name, 0) for name in types})
 
 

@@ -81,7 +81,7 @@ def transformer() -> None:
             sum{n} = Add(x{n}, mixed{n}) x{n + 1} = LayerNormalization(sum{n}, gain) """
         arrays |= {f"w{part}{n}": weights(256, 256) for part in "qkv"}
         arrays[f"bq{n}"] = np.eye(256)[0] * (200 if n == 1 else 1)
-        arrays[f"wk{n}"][:, 0] = 0  # type: ignore[index]
+        arrays[f"wk{n}"][:, 0] = 0
     head = "raw = MatMul(x3, w_box) boxes = Sigmoid(raw)"
     save_model(f"g (float[300,256] x0) => (float[300,4] boxes) {{ {layers} {head} }}", **arrays)
     save_samples("x0", [RANDOM.laplace(size=(300, 256)) for _ in range(5)])

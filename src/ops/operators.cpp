@@ -1,6 +1,7 @@
 #include "ops/operators.h"
 
 #include "ops/lowering.h"
+#include "tensor/limits.h"
 
 namespace halfwise {
 
@@ -29,6 +30,29 @@ Values Call::inputs(size_t first) const {
   return values;
 }
 
+Dims Call::bounded(Dims values) const {
+  // These take "as far as it goes", or the size of a whole tensor, and check for themselves.
+  if (node_.is_any({"ConstantOfShape", "Dropout", "Expand", "EyeLike", "Loop", "NonMaxSuppression", "Reshape", "Shape",
+                    "Slice", "Trilu"}))
+    return values;
+  for (const int64_t value : values) {
+    if (value < -kLargestSetting || value > kLargestSetting)
+      throw InputError("it has a size or setting of {}, and halfwise takes up to {}; export the model again", value,
+                       kLargestSetting);
+  }
+  return values;
+}
+
+int64_t Call::integer(std::string_view name, int64_t fallback) const {
+  const auto* given = node_.find<int64_t>(name);
+  return given != nullptr ? bounded({*given})[0] : fallback;
+}
+
+Dims Call::ints(std::string_view name, Dims fallback) const {
+  const auto* given = node_.find<Dims>(name);
+  return given != nullptr ? bounded(*given) : std::move(fallback);
+}
+
 Dims Call::per_axis(std::string_view name, int64_t count, int64_t fallback) const {
   Dims values = ints(name);
   if (values.empty()) values.assign(count, fallback);
@@ -36,7 +60,7 @@ Dims Call::per_axis(std::string_view name, int64_t count, int64_t fallback) cons
   return values;
 }
 
-Dims Call::known_ints(size_t index) const { return builder().known((*this)[index]).to_ints(); }
+Dims Call::known_ints(size_t index) const { return bounded(builder().known((*this)[index]).to_ints()); }
 
 int64_t Call::known_int(size_t index) const {
   const Dims values = known_ints(index);
@@ -45,7 +69,7 @@ int64_t Call::known_int(size_t index) const {
 }
 
 std::optional<Dims> Call::ints_from(size_t index, std::string_view attribute) const {
-  if (const auto* values = node_.find<Dims>(attribute)) return *values;
+  if (const auto* values = node_.find<Dims>(attribute)) return bounded(*values);
   return optional(index) ? std::optional(known_ints(index)) : std::nullopt;
 }
 

@@ -39,7 +39,7 @@ class Call {
   [[nodiscard]] Values inputs(size_t first = 0) const;
 
   // Attributes, with ONNX's defaults.
-  [[nodiscard]] int64_t integer(std::string_view name, int64_t fallback) const { return node_.get(name, fallback); }
+  [[nodiscard]] int64_t integer(std::string_view name, int64_t fallback) const;
   [[nodiscard]] bool flag(std::string_view name, bool fallback = false) const {
     return integer(name, fallback ? 1 : 0) != 0;
   }
@@ -47,9 +47,7 @@ class Call {
   [[nodiscard]] std::string text(std::string_view name, const char* fallback) const {
     return node_.get<std::string>(name, fallback);
   }
-  [[nodiscard]] Dims ints(std::string_view name, Dims fallback = {}) const {
-    return node_.get(name, std::move(fallback));
-  }
+  [[nodiscard]] Dims ints(std::string_view name, Dims fallback = {}) const;
   /// A list with one entry for each of `count` axes.
   [[nodiscard]] Dims per_axis(std::string_view name, int64_t count, int64_t fallback) const;
 
@@ -66,6 +64,9 @@ class Call {
   [[nodiscard]] InputError unknown(std::string_view attribute) const;
 
  private:
+  /// Throws InputError for a size or an axis so large that arithmetic on it could overflow.
+  [[nodiscard]] Dims bounded(Dims values) const;
+
   const Node& node_;
   const Values& inputs_;
   Lowering& lowering_;
@@ -128,8 +129,7 @@ Value position_of_extreme(Scalar op, Value x, int64_t axis, bool last);
 /// The attributes of a convolution or a pool over the call's first input.
 ConvGeometry geometry_of(const Call& call, const Dims& kernel);
 
-/// To a tiny float, or from a float to a tiny integer, a Cast by the call's attributes. Otherwise it leaves `x` as it
-/// is.
+/// To a tiny float, a Cast by the call's attributes. Otherwise it leaves `x` as it is.
 Value saturating_cast(const Call& call, Value x, DType dtype);
 
 /// ONNX's GatherElements.

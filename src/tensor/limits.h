@@ -8,6 +8,7 @@
 namespace halfwise {
 
 constexpr size_t kMostAxes = 64;
+constexpr int64_t kLargestSetting = (int64_t{1} << 31) - 1;  // so that the product of two cannot overflow
 constexpr int kDeepestSubgraph = 32;
 constexpr int kDeepestNesting = 100;  // of functions, and of JSON
 constexpr int64_t kMostInlinedNodes = 1'000'000;

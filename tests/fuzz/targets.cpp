@@ -76,7 +76,8 @@ void run_model(Model model) {
 }
 
 void read_model(std::string_view bytes) {
-  const std::filesystem::path path = as_file("");
+  static const std::filesystem::path kPath = as_file("twelve bytes");  // which may serve as external data
+  const std::filesystem::path& path = kPath;
   Model model = parse_model(bytes, path);
   const std::string written = serialize_model(model);
   expect_same(written, [&] { return serialize_model(parse_model(written, path)); });
@@ -124,6 +125,7 @@ void read_flags(std::string_view bytes) {
     may_refuse([&] { stretched(sample, graph.inputs, word); });
     may_refuse([&] { generate_samples(graph, shapes_of(sample.inputs), {word}, 1); });
   }
+  if (words.size() == 1) return;  // the parser is slow to set up
   if (const auto arguments = parse_arguments(translate_peer_flags(words).words))
     resolve_shapes(graph.inputs, arguments->job.shapes, {}, true);
 }
@@ -137,7 +139,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
       {"model", read_model}, {"arrays", read_arrays}, {"peers", read_peer_file},
       {"plan", read_plan},   {"engine", read_engine}, {"flags", read_flags}};
   static const char* const kName = std::getenv("HALFWISE_FUZZ_TARGET");
-  const MemoryLimit limit(size_t{16} << 20);
+  const MemoryLimit limit(size_t{4} << 20);
   may_refuse([&] { kTargets.at(kName != nullptr ? kName : "model")({reinterpret_cast<const char*>(data), size}); });
   return 0;
 }

@@ -4,7 +4,6 @@ python tests/python/fuzz_seeds.py FOLDER
 """
 
 import re
-import shlex
 import sys
 import tempfile
 from pathlib import Path
@@ -59,8 +58,9 @@ def peers(work):
 def command_lines():
     for page in [ROOT / "README.md", *(ROOT / "docs").rglob("*.md")]:
         for line in re.findall(r"(?:^|`)(?:halfwise|polygraphy|trtexec) ([^`\n\\|]*)", page.read_text(), re.M):
-            yield "\n".join(shlex.split(line)).encode()
+            yield "\n".join(line.split()).encode()
     yield b"build\nm\n-o\ne\n--minShapes=x:1x3x2,'a:b':1\n--shapes\n*:2x3x4\n--val-range\nx:[0,255]\n[-1,1]"
+    yield from (b"x:2x3x4,'a:b':2", b"*:scalar", b"x:[0,255]")
     yield b"run\nm\n--input-shapes\nx:[1,3,2]\n--max-memory\n1G\n--trt-opt-shapes\nx:[2,3,4]"
 
 

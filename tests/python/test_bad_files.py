@@ -208,17 +208,35 @@ def test_indices_out_of_range(refused, text):
     "text",
     [
         "y = Expand(x, huge)",
-        "y = Tile(x, huge)",
+        "y = Tile(x, large)",
         "y = ConstantOfShape(huge)",
         "y = Range(zero, far, one)",
-        "y = Pad(x, wide)",
+        "y = Pad(x, sides)",
         "y = Resize(x, , , huge)",
-        "y = OneHot(x, far, pair)",
+        "y = OneHot(wide, depth, pair)",
     ],
 )
 def test_tensors_that_no_machine_holds(refused, text):
-    model = body(text, huge=[10**12, 3], zero=0.0, one=1.0, far=1e12, wide=[0, 0, 10**12, 0], pair=[0.0, 1.0])
+    model = body(
+        text,
+        huge=[10**12, 3],
+        zero=0.0,
+        one=1.0,
+        far=1e12,
+        wide=[0] * 100_000,
+        pair=[0.0, 1.0],
+        large=[10**9, 10**4],
+        depth=1e7,
+        sides=[0, 0, 10**9, 10**4],
+    )
     assert "out of memory: " in refused(model=model)
+
+
+@pytest.mark.parametrize("setting", ["strides", "dilations", "kernel_shape"])
+def test_settings_that_would_overflow(refused, setting):
+    settings = {"kernel_shape": 3} | {setting: 2**62}
+    text = f"u = Unsqueeze(x, first) y = MaxPool<{', '.join(f'{k}=[{v}]' for k, v in settings.items())}>(u)"
+    assert f"a size or setting of {2**62}" in refused(model=body(text, first=[0]))
 
 
 def test_max_memory_counts_what_is_held(work, refused):

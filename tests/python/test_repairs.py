@@ -250,8 +250,8 @@ def test_an_epsilon_is_raised_only_where_it_stays_negligible(work, alive, raised
     body = "a = Mul(h, alive) n = ReduceL2<axes=[1]>(a) g = Max(n, tiny) t = Div(a, g)"
     work.put(between_products(body, tiny=1e-12, alive=np.float32([[1.0]] * 127 + [[alive]])), batches())
     assert ("epsilon" in [repair["kind"] for repair in repairs_of(work, 0.01)]) == raised
-    np.savez(work / "zeros.npz", x=np.zeros((128, 256), np.float32))
-    outcome = work.call("compare", "model.onnx", "mixed.onnx", "--inputs", "zeros.npz", "--atol", 0.01)
+    np.savez(work / "samples" / "zeros.npz", x=np.zeros((128, 256), np.float32))
+    outcome = work.call("compare", "model.onnx", "mixed.onnx", "--inputs", "samples", "--atol", 0.01)
     assert outcome.status == 0, outcome.stdout
 
 
