@@ -49,6 +49,7 @@ class Pricing {
         follow(nudge, *visit->second, nudge.input, nudge.change);
     }
     std::vector<Seed> seeds;
+    seeds.reserve(outputs.size());
     auto probe = builder.inputs().begin() + std::ssize(lowering_.model().graph.inputs);
     for (const Value& output : outputs) seeds.push_back({output, {*probe++}});
     pull_back(builder, forward_end, seeds, [&](Value value, const std::vector<Value>& adjoints) {
