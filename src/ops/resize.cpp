@@ -37,6 +37,8 @@ class Resizer {
       require_memory(map.to, sizeof(float) + 2 * sizeof(int64_t), "its list of places");
       std::vector<float> sources(element_count({map.to}));
       for (int64_t index = 0; index < map.to; ++index) sources[index] = source_of(map, static_cast<float>(index));
+      if (!std::ranges::all_of(sources, [](float source) { return std::abs(source) < 0x1p40F; }))
+        throw InputError("its scales or roi point to no place in its input; export the model again");
       x = mode_ == "nearest" ? pick_nearest(x, map, sources) : interpolate(x, map, sources);
       if (!crops()) continue;
       const Value places = along(call_.builder().constant(Tensor::of_floats(sources, {map.to})), map.axis, x.rank());

@@ -27,6 +27,7 @@ bool fits(const std::vector<Port>& inputs, const ShapeRange& range) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     const size_t rank = range.usual[index].size();
     if (range.least[index].size() != rank || range.most[index].size() != rank) return false;
+    if (inputs[index].shape && inputs[index].shape->size() != rank) return false;
   }
   return true;
 }

@@ -93,7 +93,10 @@ void convert_elements(const void* source, DType from, void* target, DType to, in
 }
 
 Tensor::Tensor(DType dtype, Dims shape)
-    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), storage_(allocate_bytes(byte_size())) {}
+    : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), storage_(allocate_bytes(byte_size())) {
+  if (dtype == DType::kUndefined || dtype == DType::kContainer)
+    throw InputError("a sequence, or a type that halfwise lacks, stands where a tensor is needed; export it again");
+}
 
 Tensor::Tensor(DType dtype, Dims shape, std::shared_ptr<std::byte> storage)
     : dtype_(dtype), shape_(std::move(shape)), size_(element_count(shape_)), storage_(std::move(storage)) {}

@@ -239,6 +239,18 @@ def test_settings_that_would_overflow(refused, setting):
     assert f"a size or setting of {2**62}" in refused(model=body(text, first=[0]))
 
 
+@pytest.mark.parametrize("end", [float("nan"), 1e30])
+def test_a_crop_that_is_nowhere(refused, end):
+    text = 'y = Resize<mode="linear", coordinate_transformation_mode="tf_crop_and_resize">(x, roi, , sizes)'
+    assert "no place in its input" in refused(model=body(text, roi=[0.0, 0.0, 1.0, end], sizes=[1, 6]))
+
+
+def test_a_loop_that_stacks_sequences(refused):
+    ports = "(int64 i, bool c) => (bool d, seq(float[1,3]) s)"
+    text = f"all = Loop(none, yes) <body = inner {ports} {{ d = Identity(c) s = SequenceConstruct(x) }}>"
+    assert "where a tensor is needed" in refused(model=body(f"{text} y = SequenceAt(all, none)", none=0, yes=True))
+
+
 def test_max_memory_counts_what_is_held(work, refused):
     """Each tensor fits alone."""
     work.put(body("y = Tile(x, rows)", rows=[1 << 19, 1]), [{"x": normal(1, 3)}] * 20)
