@@ -109,6 +109,12 @@ TEST_F(EngineApiTest, MistakesAreNamedAndLeaveTheContextUsable) {
   EXPECT_TRUE(run(context, ints({3, 49}))[1].identical(ints({3, 49})));
 }
 
+TEST(EngineApi, ARangeOfAnotherRankThanItsInputIsRefused) {
+  const std::string path = testing::TempDir() + "rank.engine";
+  save_engine({lookup_model(), {}, {{{1, 1}}, {{1, 1}}, {{1, 1}}}, {}, ""}, path);
+  EXPECT_THAT([&] { load_engine(path); }, ThrowsMessage<InputError>(HasSubstr("damaged")));
+}
+
 TEST(EngineApi, AFileThatIsNoEngineIsRefused) {
   EXPECT_THAT([] { Engine{__FILE__}; }, ThrowsMessage<Error>(HasSubstr("halfwise build")));
 }
