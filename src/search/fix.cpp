@@ -272,8 +272,9 @@ class Fixer {
 
   /// How much larger than on the samples the error is to be expected in use, apart from chance.
   [[nodiscard]] double deployment_factor() const {
-    constexpr double kForFitting = 1.3;  // weights that were rounded to fit the samples flatter them
-    const bool fitted = result_.rounding && result_.rounding->layers > 0 && !options_.margin;
+    constexpr double kForFitting = 1.3;  // ranges and roundings that were fitted to the samples flatter them
+    const bool fitted =
+        (is_byte(result_.precision) || (result_.rounding && result_.rounding->layers > 0)) && !options_.margin;
     return std::max(result_.observed_ratio.value_or(1), 1.0) * (fitted ? kForFitting : 1);
   }
 
