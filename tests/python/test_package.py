@@ -82,6 +82,15 @@ def test_a_notebook_shows_names_as_text():
     assert "<img" not in shown
 
 
+@pytest.fixture
+def ctrl_c():
+    """A background job, as CI may be, starts with SIGINT ignored."""
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, before)
+
+
+@pytest.mark.usefixtures("ctrl_c")
 def test_other_threads_run_and_ctrl_c_ends_a_job(work):
     """Only a thread that runs during the job sends the signal, and only a job that is ended writes nothing."""
     scoring = threading.Event()
