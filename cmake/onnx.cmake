@@ -20,3 +20,4 @@ add_custom_command(
 add_library(halfwise_onnx STATIC ${generated}/onnx.pb.cc ${generated}/schemas.inc)
 target_include_directories(halfwise_onnx SYSTEM PUBLIC ${generated})
 target_link_libraries(halfwise_onnx PUBLIC protobuf::libprotobuf-lite)
+target_compile_options(halfwise_onnx PRIVATE $<$<CONFIG:Release>:-O2>)

@@ -8,48 +8,57 @@ target_compile_options(halfwise_options INTERFACE -ffp-contract=off -fno-trappin
   -Wall -Wextra $<$<BOOL:${HALFWISE_WERROR}>:-Werror>
   $<$<CXX_COMPILER_ID:GNU>:-Wno-restrict -Wno-maybe-uninitialized>)  # GCC 12 gives these falsely on std::string
 
-# halfwise_layer(NAME libraries...) builds every source in the folder NAME, except the programs' entry points.
-function(halfwise_layer name)
-  file(GLOB sources CONFIGURE_DEPENDS ${name}/*.cpp)
+# halfwise_layer(FOLDER libraries...) builds the sources in and under a folder as halfwise_ and the folder's own name.
+function(halfwise_layer folder)
+  cmake_path(GET folder FILENAME name)
+  file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
   list(FILTER sources EXCLUDE REGEX "/(main|absent)\\.cpp$")
   add_library(halfwise_${name} STATIC ${sources})
   target_link_libraries(halfwise_${name} PUBLIC halfwise_options ${ARGN})
+  if(NOT name MATCHES "^(tensor|cpu|judge)$")  # only loops over elements repay the compile time of -O3
+    target_compile_options(halfwise_${name} PRIVATE $<$<CONFIG:Release>:-O2>)
+  endif()
 endfunction()
 
-halfwise_layer(tensor)
-target_include_directories(halfwise_tensor SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
+halfwise_layer(base)
+target_include_directories(halfwise_base SYSTEM PRIVATE ${xxhash_INCLUDE_DIR})
+halfwise_layer(tensor halfwise_base)
 halfwise_layer(graph halfwise_tensor halfwise_onnx)
 halfwise_layer(samples halfwise_graph found::zip found::stb nlohmann_json::nlohmann_json)
 halfwise_layer(program halfwise_tensor)
 halfwise_layer(ops halfwise_program halfwise_graph)
-halfwise_layer(cpu halfwise_program found::dnnl hwy::hwy)
+halfwise_layer(schedule halfwise_program)
+
+halfwise_layer(backend/cpu halfwise_schedule found::dnnl hwy::hwy)
 if(cuda_includes)
-  halfwise_layer(cuda halfwise_program ${CMAKE_DL_LIBS})
+  halfwise_layer(backend/cuda halfwise_schedule ${CMAKE_DL_LIBS})
   target_include_directories(halfwise_cuda SYSTEM PRIVATE ${cuda_includes})
-  halfwise_embed(halfwise_cuda cuda/kernels cuda::kernels)
+  halfwise_embed(halfwise_cuda backend/cuda/kernels cuda::kernels)
   target_compile_definitions(halfwise_cuda PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
 else()
-  add_library(halfwise_cuda STATIC cuda/absent.cpp)
-  target_link_libraries(halfwise_cuda PUBLIC halfwise_program)
+  add_library(halfwise_cuda STATIC backend/cuda/absent.cpp)
+  target_link_libraries(halfwise_cuda PUBLIC halfwise_schedule)
 endif()
+# Highway includes the first two again for each instruction set. The third has a header that takes as long as a folder.
+set_source_files_properties(backend/cpu/panels.cpp backend/cpu/vector_lanes.cpp backend/cuda/convolution.cpp
+  PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
 halfwise_layer(runtime halfwise_ops halfwise_cpu halfwise_cuda nlohmann_json::nlohmann_json)
 target_compile_definitions(halfwise_runtime PUBLIC HALFWISE_VERSION="${PROJECT_VERSION}")
-halfwise_layer(rewrite halfwise_runtime)
-halfwise_layer(compare halfwise_rewrite halfwise_samples)
-halfwise_layer(explain halfwise_compare)
-halfwise_layer(search halfwise_explain Boost::boost)
-halfwise_layer(report halfwise_search nlohmann_json::nlohmann_json)
+halfwise_layer(targets halfwise_tensor)
+
+halfwise_layer(rewrite halfwise_runtime halfwise_targets)
+
+halfwise_layer(executors halfwise_runtime halfwise_samples)
+halfwise_layer(judge halfwise_executors)
+halfwise_layer(measure halfwise_judge halfwise_rewrite)
+halfwise_layer(diagnose halfwise_measure)
+halfwise_layer(search halfwise_diagnose Boost::boost)
+halfwise_layer(commands halfwise_search)
+halfwise_layer(report halfwise_commands)
 halfwise_embed(halfwise_report report/page page)
 halfwise_layer(cli halfwise_report CLI11::CLI11)
-
-
-# Highway includes the first two again for each instruction set. The third has a header that takes as long as a folder.
-set_source_files_properties(cpu/panels.cpp cpu/vector_lanes.cpp cuda/convolution.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-
-# Only the kernels repay the compile time of -O3.
-foreach(layer onnx graph samples program ops cuda runtime rewrite explain search report cli)
-  target_compile_options(halfwise_${layer} PRIVATE $<$<CONFIG:Release>:-O2>)
-endforeach()
+target_link_libraries(halfwise_executors PUBLIC halfwise_commands)
 
 add_executable(halfwise cli/main.cpp)
 target_link_libraries(halfwise PRIVATE halfwise_cli)

@@ -374,7 +374,7 @@ Arguments checked(const Typed& typed, const std::string& command) {
   job.choices.beside_fp16 = command != "fix" && byte_part(typed.precision) != typed.precision;
   if (!typed.calibrator.empty()) {
     job.choices.calibrator = calibrator_named(typed.calibrator);
-    if (!is_byte(job.precision))
+    if (!is_quantized(job.precision))
       throw InputError("--calibrator chooses the ranges of 8 bits; add --precision int8 or fp8");
   }
   apply_sample_flags(typed.samples, job);

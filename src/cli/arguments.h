@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
-#include "compare/build.h"
-#include "explain/explain.h"
-#include "explain/verify.h"
-#include "search/fix.h"
+#include "commands/build.h"
+#include "commands/explain.h"
+#include "commands/fix.h"
+#include "commands/verify.h"
 
 namespace halfwise {
 

@@ -8,11 +8,11 @@
 #include <cstdlib>
 #include <cstring>
 
+#include "base/text.h"
 #include "cli/execute.h"
 #include "cli/interrupt.h"
 #include "cli/peer_flags.h"
 #include "cli/progress_line.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -73,7 +73,7 @@ int run_cli(const std::vector<std::string>& arguments) {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then an error like a full disk
   try {
     return respond(arguments);
-  } catch (const Stopped&) {
+  } catch (const Cancelled&) {
     std::raise(SIGINT);  // so that a shell script around us stops too
     return kInterrupted;
   } catch (const InputError& error) {

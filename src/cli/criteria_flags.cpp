@@ -7,8 +7,8 @@
 #include <cstdlib>
 #include <span>
 
-#include "tensor/error.h"
-#include "tensor/words.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace halfwise {
 namespace {

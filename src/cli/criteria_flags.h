@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "compare/criteria.h"
+#include "judge/criteria.h"
 
 namespace halfwise {
 

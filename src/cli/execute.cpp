@@ -2,16 +2,16 @@
 
 #include <cstdlib>
 
+#include "base/files.h"
+#include "base/limits.h"
+#include "base/shell.h"
+#include "base/text.h"
 #include "ops/foreign.h"
 #include "report/html.h"
 #include "report/json.h"
-#include "report/plan_file.h"
 #include "report/text.h"
 #include "samples/loader_script.h"
-#include "tensor/files.h"
-#include "tensor/limits.h"
-#include "tensor/shell.h"
-#include "tensor/words.h"
+#include "search/plan_file.h"
 
 namespace halfwise {
 namespace {
@@ -60,7 +60,7 @@ std::map<std::string, DType> planned_types(const std::filesystem::path& plan) {
   const SavedPlan saved = plan.empty() ? SavedPlan() : load_plan(plan);
   for (const SavedPlan::Entry& entry : saved.nodes) {
     DType type = entry.width == Width::kHalf ? entry.type : DType::kF32;
-    if (entry.width == Width::kByte) type = saved.bytes;
+    if (entry.width == Width::kQuantized) type = saved.bytes;
     types[entry.tensor] = type;
     if (!entry.node.empty()) types[entry.node] = type;
   }
@@ -81,7 +81,7 @@ Answer answer_to(Arguments& arguments) {
   if (arguments.command == "fix") {
     if (!arguments.plan.empty()) arguments.fix.plan = load_plan(arguments.plan);
     const FixResult result = fix(job, arguments.fix);
-    if (result.stopped == Stopped::By::kUser) return {false, to_text(result), "", true};
+    if (result.stopped == Cancelled::By::kUser) return {false, to_text(result), "", true};
     if (result.passed() && !arguments.save_plan.empty()) write_file(arguments.save_plan, plan_text(result.plan));
     return answer_of(result, result.passed());
   }
@@ -109,7 +109,7 @@ Answer answer_to(Arguments& arguments) {
 }
 
 /// Of the run that the command judged; empty if it judged none of ours.
-Atlas atlas_for(Arguments arguments, const Answer& answer) {
+TensorStatistics statistics_for(Arguments arguments, const Answer& answer) {
   const std::string& command = arguments.command;
   const bool judges = command == "fix" || command == "explain" || command == "compare" || command == "verify";
   if (!judges || names_arrays(arguments.job.model) || !arguments.load_outputs.empty() ||
@@ -135,16 +135,16 @@ Answer execute(Arguments arguments, const std::function<void(const Answer&)>& an
   }
   Answer answer = answer_to(arguments);
   announce(answer);
-  if (answer.interrupted) throw Stopped(Stopped::By::kUser);
+  if (answer.interrupted) throw Cancelled(Cancelled::By::kUser);
   if (!arguments.json.empty()) write_file(arguments.json, answer.json);
   if (arguments.html.empty()) return answer;
-  Atlas atlas;
+  TensorStatistics statistics;
   try {
-    atlas = atlas_for(arguments, answer);
+    statistics = statistics_for(arguments, answer);
   } catch (const InputError& error) {
     arguments.job.warn(fmt::format("the page has no charts, because {}", error.what()));
   }
-  write_file(arguments.html, to_html(answer.text, answer.json, atlas));
+  write_file(arguments.html, to_html(answer.text, answer.json, statistics));
   return answer;
 }
 

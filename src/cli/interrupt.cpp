@@ -6,7 +6,7 @@
 #include <string_view>
 #include <tuple>
 
-#include "tensor/error.h"
+#include "base/error.h"
 
 namespace halfwise {
 namespace {
@@ -33,7 +33,7 @@ InterruptTrap::InterruptTrap() {
 InterruptTrap::~InterruptTrap() { sigaction(SIGINT, &before_, nullptr); }
 
 void InterruptTrap::check() {
-  if (is_interrupted.exchange(false)) throw Stopped(Stopped::By::kUser);
+  if (is_interrupted.exchange(false)) throw Cancelled(Cancelled::By::kUser);
 }
 
 }  // namespace halfwise

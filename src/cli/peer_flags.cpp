@@ -6,9 +6,9 @@
 #include <map>
 #include <set>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "samples/stretch.h"
-#include "tensor/error.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {

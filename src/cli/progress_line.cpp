@@ -5,7 +5,7 @@
 
 #include <cstdio>
 
-#include "tensor/words.h"
+#include "base/text.h"
 
 namespace halfwise {
 

@@ -3,7 +3,7 @@
 
 #include <CLI/CLI.hpp>
 
-#include "compare/job.h"
+#include "measure/job.h"
 
 namespace halfwise {
 

@@ -1,7 +1,7 @@
 #include "cli/version.h"
 
-#include "cpu/cpu_backend.h"
-#include "cuda/cuda_backend.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
 #include "ops/foreign.h"
 
 namespace halfwise {

@@ -5,9 +5,9 @@
 #include <string>
 #include <tuple>
 
+#include "base/error.h"
+#include "base/limits.h"
 #include "onnx.pb.h"
-#include "tensor/error.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {

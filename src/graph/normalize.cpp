@@ -3,7 +3,7 @@
 #include <queue>
 #include <unordered_map>
 
-#include "tensor/error.h"
+#include "base/error.h"
 
 namespace halfwise {
 namespace {

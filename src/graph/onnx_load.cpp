@@ -2,14 +2,14 @@
 
 #include <limits>
 
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/limits.h"
 #include "graph/inline_functions.h"
 #include "graph/normalize.h"
 #include "graph/onnx_file.h"
 #include "graph/tensor_reader.h"
 #include "onnx.pb.h"
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <unordered_set>
 
+#include "base/error.h"
+#include "base/files.h"
 #include "graph/onnx_file.h"
 #include "onnx.pb.h"
-#include "tensor/error.h"
-#include "tensor/files.h"
-#include "tensor/tiny.h"
+#include "tensor/low_bit_types.h"
 
 namespace halfwise {
 namespace {

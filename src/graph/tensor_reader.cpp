@@ -4,11 +4,11 @@
 #include <charconv>
 #include <cstring>
 
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/limits.h"
 #include "onnx.pb.h"
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/limits.h"
-#include "tensor/tiny.h"
+#include "tensor/low_bit_types.h"
 
 namespace halfwise {
 namespace {
@@ -24,9 +24,9 @@ Tensor read_field(const onnx::TensorProto& proto, const Field& field, DType stor
   check_count(proto, shape, element_count(shape), field.size(), "values");
   Tensor result(dtype, shape);
   convert_elements(field.data(), stored, result.bytes(),
-                   is_half(dtype)   ? DType::kU16
-                   : is_tiny(dtype) ? DType::kU8
-                                    : dtype,
+                   is_half(dtype)      ? DType::kU16
+                   : is_low_bit(dtype) ? DType::kU8
+                                       : dtype,
                    result.size());
   return result;
 }

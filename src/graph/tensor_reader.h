@@ -3,7 +3,7 @@
 #include <filesystem>
 #include <map>
 
-#include "tensor/files.h"
+#include "base/files.h"
 #include "tensor/tensor.h"
 
 namespace onnx {

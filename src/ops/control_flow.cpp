@@ -2,8 +2,8 @@
 #include <algorithm>
 #include <limits>
 
+#include "base/limits.h"
 #include "ops/operators.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {

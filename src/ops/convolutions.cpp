@@ -3,7 +3,7 @@
 #include <limits>
 
 #include "ops/operators.h"
-#include "program/products.h"
+#include "program/matmul_conv.h"
 
 namespace halfwise {
 namespace {

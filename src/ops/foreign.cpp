@@ -3,10 +3,10 @@
 #include <mutex>
 #include <set>
 
+#include "base/digest.h"
 #include "graph/onnx_file.h"
 #include "ops/lowering.h"
 #include "ops/schema.h"
-#include "tensor/digest.h"
 
 namespace halfwise {
 namespace {

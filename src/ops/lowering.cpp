@@ -5,12 +5,12 @@
 #include <algorithm>
 #include <map>
 
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "ops/foreign.h"
 #include "ops/operators.h"
 #include "ops/schema.h"
-#include "tensor/error.h"
-#include "tensor/limits.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 

@@ -2,7 +2,7 @@
 #include <algorithm>
 
 #include "ops/operators.h"
-#include "program/products.h"
+#include "program/matmul_conv.h"
 
 namespace halfwise {
 namespace {

@@ -1,7 +1,7 @@
 #include "ops/operators.h"
 
+#include "base/limits.h"
 #include "ops/lowering.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 

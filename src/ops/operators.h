@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
+#include "base/error.h"
 #include "graph/graph.h"
 #include "program/arithmetic.h"
+#include "program/matmul_conv.h"
 #include "program/movement.h"
-#include "program/products.h"
-#include "tensor/error.h"
 
 namespace halfwise {
 

@@ -2,7 +2,7 @@
 #include <limits>
 
 #include "ops/operators.h"
-#include "tensor/tiny.h"
+#include "tensor/low_bit_types.h"
 
 namespace halfwise {
 namespace {
@@ -114,7 +114,7 @@ Value to_power_of_two(const Call& call, Value x) {
 }  // namespace
 
 Value saturating_cast(const Call& call, Value x, DType dtype) {
-  if (!is_tiny(dtype) || !is_float(dtype) || x.dtype() == dtype) return x;
+  if (!is_low_bit(dtype) || !is_float(dtype) || x.dtype() == dtype) return x;
   if (dtype == DType::kF8E8M0) return to_power_of_two(call, x);
   const auto [low, high] = range_of(dtype);
   return cast(call.flag("saturate", true) ? clamp(cast(x, DType::kF32), low, high) : x, dtype);

@@ -3,8 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/limits.h"
 #include "ops/operators.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "base/error.h"
 #include "ops/foreign.h"
 #include "ops/schema.h"
-#include "tensor/error.h"
 
 namespace halfwise {
 namespace {

@@ -4,8 +4,8 @@
 #include <array>
 #include <utility>
 
+#include "base/error.h"
 #include "ops/types.h"
-#include "tensor/error.h"
 
 namespace halfwise {
 namespace {

@@ -4,10 +4,10 @@
 #include <cmath>
 #include <limits>
 
+#include "base/error.h"
 #include "program/half_sums.h"
 #include "program/movement.h"
 #include "tensor/element.h"
-#include "tensor/error.h"
 
 namespace halfwise {
 namespace {

@@ -4,10 +4,10 @@
 #include <queue>
 #include <utility>
 
-#include "tensor/error.h"
-#include "tensor/limits.h"
-#include "tensor/lists.h"
-#include "tensor/words.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/lists.h"
+#include "base/text.h"
 
 namespace halfwise {
 
@@ -64,7 +64,7 @@ int64_t Builder::multiply_adds(ValueId begin, ValueId end) const {
   int64_t count = 0;
   for (ValueId id = begin; id < end; ++id) {
     const Instruction& product = instructions_[id];
-    if (!product.is_product()) continue;
+    if (!product.is_matmul_or_conv()) continue;
     const Dims& data = instructions_[product.args[0]].shape;
     const Dims& weights = instructions_[product.args[1]].shape;
     const Dims& results = product.as<prim::ConvTranspose>() != nullptr ? data : product.shape;

@@ -73,7 +73,7 @@ class Builder {
   void allow_flexible_products(bool allowed) { flexible_products_ = allowed; }
   [[nodiscard]] bool has_flexible_products() const { return flexible_products_; }
   /// Names the 8-bit types that the back end multiplies as they are. That skips the rounding of the dequantized values.
-  void allow_byte_products(std::vector<DType> types) { byte_types_ = std::move(types); }
+  void allow_quantized_operands(std::vector<DType> types) { byte_types_ = std::move(types); }
   [[nodiscard]] bool has_byte_products(DType type) const { return std::ranges::count(byte_types_, type) > 0; }
 
   /// Names the node that the next instructions come from.

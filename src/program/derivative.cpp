@@ -4,8 +4,8 @@
 #include <random>
 
 #include "program/arithmetic.h"
+#include "program/matmul_conv.h"
 #include "program/movement.h"
-#include "program/products.h"
 
 namespace halfwise {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "program/arithmetic.h"
+#include "program/matmul_conv.h"
 #include "program/movement.h"
-#include "program/products.h"
 
 namespace halfwise {
 

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "base/error.h"
 #include "program/arithmetic.h"
-#include "tensor/error.h"
 
 namespace halfwise {
 

@@ -27,7 +27,9 @@ bool Instruction::is_view() const {
   return is_one_of<prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window>(primitive);
 }
 
-bool Instruction::is_product() const { return is_one_of<prim::MatMul, prim::Conv, prim::ConvTranspose>(primitive); }
+bool Instruction::is_matmul_or_conv() const {
+  return is_one_of<prim::MatMul, prim::Conv, prim::ConvTranspose>(primitive);
+}
 
 bool Instruction::is_cast() const {
   const auto* elementwise = as<prim::Elementwise>();

@@ -129,7 +129,7 @@ struct Instruction {
     return std::get_if<P>(&primitive);
   }
   [[nodiscard]] bool is_view() const;
-  [[nodiscard]] bool is_product() const;
+  [[nodiscard]] bool is_matmul_or_conv() const;
   [[nodiscard]] bool is_cast() const;
   /// Whether it only moves or picks values, and so adds no rounding error to operands that are already rounded.
   [[nodiscard]] bool is_exact() const;

@@ -6,7 +6,7 @@
 
 #include <algorithm>
 
-#include "tensor/error.h"
+#include "base/error.h"
 
 namespace halfwise {
 namespace {
@@ -17,7 +17,7 @@ using Bytes = nb::ndarray<nb::numpy, const uint8_t, nb::ndim<1>, nb::c_contig>;
 }  // namespace
 
 nb::tuple to_python(const Tensor& tensor) {
-  const bool exotic = tensor.dtype() == DType::kBF16 || is_tiny(tensor.dtype());
+  const bool exotic = tensor.dtype() == DType::kBF16 || is_low_bit(tensor.dtype());
   const auto* kept =
       new Tensor(exotic ? tensor.converted(is_float(tensor.dtype()) ? DType::kF32 : DType::kI8) : tensor);
   const nb::capsule owner(kept, [](void* pointer) noexcept { delete static_cast<const Tensor*>(pointer); });

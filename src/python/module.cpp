@@ -4,13 +4,13 @@
 
 #include <mutex>
 
+#include "base/text.h"
 #include "cli/cli.h"
 #include "cli/execute.h"
-#include "compare/reference.h"
+#include "measure/reference.h"
 #include "python/arrays.h"
 #include "python/foreign_runtime.h"
 #include "runtime/tuning.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
@@ -53,7 +53,7 @@ nb::tuple answer(const std::vector<nb::bytes>& words, nb::handle warn, nb::handl
     const nb::gil_scoped_acquire acquire;
     if (PyErr_CheckSignals() == 0) return;
     raised = std::make_exception_ptr(nb::python_error());
-    throw Stopped(Stopped::By::kUser);
+    throw Cancelled(Cancelled::By::kUser);
   };
   arguments.job.warn = [warn](const std::string& text) {
     const nb::gil_scoped_acquire acquire;
@@ -73,7 +73,7 @@ nb::tuple answer(const std::vector<nb::bytes>& words, nb::handle warn, nb::handl
     result = execute(std::move(arguments), [&](const Answer& given) {
       if (given.interrupted) say(printable(given.text));
     });
-  } catch (const Stopped&) {
+  } catch (const Cancelled&) {
     if (raised) std::rethrow_exception(raised);
     PyErr_SetNone(PyExc_KeyboardInterrupt);
     throw nb::python_error();

@@ -2,7 +2,7 @@
 
 #include <fmt/core.h>
 
-#include "tensor/words.h"
+#include "base/text.h"
 
 namespace halfwise {
 

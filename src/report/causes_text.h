@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "explain/cause.h"
+#include "diagnose/cause.h"
 
 namespace halfwise {
 

@@ -1,9 +1,9 @@
 // What `run`, `bench` and `build` print.
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "report/text.h"
 #include "report/verdict_text.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {

@@ -2,18 +2,18 @@
 
 #include <cmath>
 
+#include "base/text.h"
 #include "report/causes_text.h"
 #include "report/text.h"
 #include "report/verdict_text.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
 
 std::string row(std::string_view label, const std::string& value) { return fmt::format("{:<11}{}\n", label, value); }
 
-std::string times(double excess) {
-  return std::isfinite(excess) ? number(excess) + " times the limit" : "NaN or infinite";
+std::string times(double error_over_limit) {
+  return std::isfinite(error_over_limit) ? number(error_over_limit) + " times the limit" : "NaN or infinite";
 }
 
 std::string observation_text(const Observation& observation) {
@@ -27,9 +27,9 @@ std::string observation_text(const Observation& observation) {
 
 std::string confirmation_text(const Diagnosis& diagnosis) {
   if (!diagnosis.confirmation) return "";
-  const auto& [excess, predicted, measured, replays] = *diagnosis.confirmation;
+  const auto& [error_over_limit, predicted, measured, replays] = *diagnosis.confirmation;
   return row("Confirmed", fmt::format("with only these repaired{}, the error is {}{}",
-                                      replays ? " and FP32's picks" : "", times(excess),
+                                      replays ? " and FP32's picks" : "", times(error_over_limit),
                                       std::isnan(predicted) ? ""
                                                             : fmt::format("; its RMS fell to {} ({} predicted)",
                                                                           percent(measured), percent(predicted))));
@@ -91,13 +91,13 @@ std::string next_step(const Explanation& explanation) {
   return "\nNext: `halfwise fix`, with these inputs and -o mixed.onnx, writes a model that passes.\n";
 }
 
-std::string census_text(const Census& census) {
+std::string fit_text(const FormatFit& fit) {
   std::vector<std::string> parts;
-  if (census.overflowing > 0) parts.push_back(grouped(census.overflowing) + " too large");
-  if (census.vanishing > 0) parts.push_back(grouped(census.vanishing) + " so small that they become 0");
-  if (census.subnormal > 0) parts.push_back(grouped(census.subnormal) + " so small that they lose digits");
+  if (fit.overflowing > 0) parts.push_back(grouped(fit.overflowing) + " too large");
+  if (fit.vanishing > 0) parts.push_back(grouped(fit.vanishing) + " so small that they become 0");
+  if (fit.subnormal > 0) parts.push_back(grouped(fit.subnormal) + " so small that they lose digits");
   return parts.empty() ? "all values fit"
-                       : fmt::format("of {}, {}", counted(census.elements, "value"), fmt::join(parts, ", "));
+                       : fmt::format("of {}, {}", counted(fit.elements, "value"), fmt::join(parts, ", "));
 }
 
 std::string tally(const std::map<std::string, int64_t>& counts,
@@ -115,7 +115,7 @@ std::string watched_text(const Inspection::Watched& watched, const std::string& 
   std::string text = fmt::format("{}: {} {}, from {}\n", watched.place.tensor, name_of(watched.dtype),
                                  to_string(watched.shape), place_of(watched.place));
   text += row("Range", fmt::format("{} to {} in FP32", number(watched.lowest), number(watched.highest)));
-  text += row("In " + format, census_text(watched.census));
+  text += row("In " + format, fit_text(watched.fit));
   text += row("Error", fmt::format("in {}, the largest is {} and the RMS {}", watched.subject, number(error.largest),
                                    number(error.rms())));
   if (error.nans + error.infinities > 0)
@@ -197,13 +197,13 @@ std::string to_text(const Inspection& inspection) {
   std::vector<WeightRisk> risks = inspection.weights;
   if (risks.empty()) return text + fmt::format("\nEvery weight fits {}.\n", inspection.format);
   std::ranges::stable_sort(risks, std::greater{}, [](const WeightRisk& risk) {
-    return std::pair(risk.census.overflowing > 0,
-                     static_cast<double>(risk.census.vanishing) / static_cast<double>(risk.census.elements));
+    return std::pair(risk.fit.overflowing > 0,
+                     static_cast<double>(risk.fit.vanishing) / static_cast<double>(risk.fit.elements));
   });
   text += fmt::format("\nWeights at risk in {}; `halfwise explain` says which of them matter:\n", inspection.format);
   for (size_t index = 0; index < std::min(risks.size(), kMostShown); ++index) {
     text += fmt::format("  {}{}: {}\n", risks[index].name, risks[index].folded ? ", with its scale folded in" : "",
-                        census_text(risks[index].census));
+                        fit_text(risks[index].fit));
   }
   return risks.size() > kMostShown
              ? text + fmt::format("  and {} more, which --json lists\n", risks.size() - kMostShown)

@@ -3,26 +3,26 @@
 #include <cmath>
 #include <map>
 
+#include "base/text.h"
 #include "report/causes_text.h"
 #include "report/text.h"
 #include "report/verdict_text.h"
 #include "search/weak_typing.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {
 
 std::string count(size_t value, std::string_view noun) { return counted(static_cast<int64_t>(value), noun); }
 
-std::string times_the_limit(double excess) {
-  return std::isfinite(excess) ? fmt::format("{} times the limit", number(excess)) : "not finite";
+std::string times_the_limit(double error_over_limit) {
+  return std::isfinite(error_over_limit) ? fmt::format("{} times the limit", number(error_over_limit)) : "not finite";
 }
 
 /// "folded 3 scales and shifts into weights", for each kind of repair.
-std::vector<std::string> repair_lines(const std::vector<Edit>& edits) {
-  std::map<std::pair<Edit::Kind, std::string>, std::vector<const Edit*>> groups;
-  for (const Edit& edit : edits)
-    groups[{edit.kind, edit.kind == Edit::Kind::kFuse ? edit.detail : ""}].push_back(&edit);
+std::vector<std::string> repair_lines(const std::vector<Repair>& edits) {
+  std::map<std::pair<Repair::Kind, std::string>, std::vector<const Repair*>> groups;
+  for (const Repair& edit : edits)
+    groups[{edit.kind, edit.kind == Repair::Kind::kFuse ? edit.detail : ""}].push_back(&edit);
   std::vector<std::string> lines;
   for (const auto& [key, group] : groups) {
     constexpr std::array kTexts = {"fused {3} in {0}",
@@ -158,10 +158,10 @@ std::string plan_rows(const FixResult& result) {
   const auto in_bf16 = std::ranges::count(result.plan.nodes, DType::kBF16, &SavedPlan::Entry::type);
   const bool mixed = result.precision == Precision::kFp16 && in_bf16 > 0;
   const std::string format(mixed ? "16 bits" : format_of(dtype_of(result.precision)).name);
-  if (is_byte(result.precision)) {
+  if (is_quantized(result.precision)) {
     row(fmt::format("In {}", name_of(result.precision)),
-        fmt::format("{} of the multiply-adds; {} of the {} that could be", percent(result.verdict.shares.in_bytes()),
-                    result.byte_nodes, count(result.byte_sites, "node")));
+        fmt::format("{} of the multiply-adds; {} of the {} that could be", percent(result.verdict.shares.quantized()),
+                    result.byte_nodes, count(result.quantizable_nodes, "node")));
     if (result.byte_nodes > 0) row("Ranges", calibrators_text(result.calibrators));
   }
   row("In " + format, shares_text(result.verdict.shares));
@@ -177,13 +177,13 @@ std::string plan_rows(const FixResult& result) {
                     ? fmt::format("must be off: with it the error is {}", times_the_limit(*result.with_tf32))
                     : "may stay on");
   }
-  if (const auto& excess = result.with_half_sums) {
-    row("FP16 sums",
-        result.verdict.coverage.numerics.half_sums
-            ? "planned for"
-            : fmt::format("{}: {} on the worst sample{}",
-                          *excess <= 1 ? "it survives them" : "it does not survive them", times_the_limit(*excess),
-                          *excess <= 1 ? "" : "; --accumulate fp16 plans for them"));
+  if (const auto& error_over_limit = result.with_half_sums) {
+    row("FP16 sums", result.verdict.coverage.numerics.half_sums
+                         ? "planned for"
+                         : fmt::format("{}: {} on the worst sample{}",
+                                       *error_over_limit <= 1 ? "it survives them" : "it does not survive them",
+                                       times_the_limit(*error_over_limit),
+                                       *error_over_limit <= 1 ? "" : "; --accumulate fp16 plans for them"));
   }
   if (result.checks > 0)
     row("Check", fmt::format("passed; the command ran {}, first on FP32", count(result.checks, "time")));

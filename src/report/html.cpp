@@ -10,7 +10,7 @@
 namespace halfwise {
 namespace {
 
-nlohmann::json page_entry(const Atlas::Entry& entry) {
+nlohmann::json page_entry(const TensorStatistics::Entry& entry) {
   const auto used = [](int64_t count) { return count > 0; };
   const auto* first = std::ranges::find_if(entry.bins, used);
   const auto* end = std::max(first, std::find_if(entry.bins.rbegin(), entry.bins.rend(), used).base());
@@ -23,25 +23,25 @@ nlohmann::json page_entry(const Atlas::Entry& entry) {
           {"inherited", entry.inherited},
           {"largest", entry.largest},
           {"zeros", entry.zeros},
-          {"power", first - entry.bins.begin() + Atlas::kLowestPower},
+          {"power", first - entry.bins.begin() + TensorStatistics::kLowestPower},
           {"bins", Dims(first, end)},
           {"kernel", entry.kernel}};
 }
 
 }  // namespace
 
-std::string to_html(const std::string& text, const std::string& json, const Atlas& atlas) {
-  const Format& format = format_of(atlas.half);
+std::string to_html(const std::string& text, const std::string& json, const TensorStatistics& statistics) {
+  const Format& format = format_of(statistics.half);
   nlohmann::json data = {{"text", text},
                          {"report", nlohmann::json::parse(json)},
-                         {"subject", atlas.subject},
+                         {"subject", statistics.subject},
                          {"nodes", nlohmann::json::array()},
                          {"format",
                           {{"name", format.name},
                            {"largest", format.largest},
                            {"normal", format.smallest_normal},
                            {"smallest", format.smallest()}}}};
-  for (const Atlas::Entry& entry : atlas.entries) data["nodes"].push_back(page_entry(entry));
+  for (const TensorStatistics::Entry& entry : statistics.entries) data["nodes"].push_back(page_entry(entry));
   std::string safe;  // with no "<", nothing in a model can end the script that holds it
   for (const char letter : data.dump(-1, ' ', true, nlohmann::json::error_handler_t::replace)) {
     safe += letter == '<' ? std::string_view("\\u003c") : std::string_view(&letter, 1);

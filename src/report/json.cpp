@@ -44,7 +44,7 @@ Json describe(const OutputError& output) {
                {"rtol", output.tolerance.rtol},
                {"error_stat", kStatisticNames[static_cast<size_t>(output.tolerance.statistic)]},
                {"tolerance_applies", output.tolerance.binding},
-               {"error_over_limit", output.excess},
+               {"error_over_limit", output.error_over_limit},
                {"max_error", output.largest},
                {"rms_error", output.rms()},
                {"mean_error", output.mean()},
@@ -89,16 +89,16 @@ Json describe(const std::vector<Finding>& findings) {
   return causes;
 }
 
-Json describe(const Census& census) {
-  return {{"elements", census.elements},
-          {"subnormal", census.subnormal},
-          {"vanishing", census.vanishing},
-          {"overflowing", census.overflowing}};
+Json describe(const FormatFit& fit) {
+  return {{"elements", fit.elements},
+          {"subnormal", fit.subnormal},
+          {"vanishing", fit.vanishing},
+          {"overflowing", fit.overflowing}};
 }
 
 Json describe(const WeightRisk& risk) {
   Json json = {{"name", risk.name}, {"folded", risk.folded}};
-  json.update(describe(risk.census));
+  json.update(describe(risk.fit));
   return json;
 }
 
@@ -134,10 +134,10 @@ Json describe(const MetricScore& metric) {
   return {{"name", metric.name},       {"outputs", metric.outputs},
           {"passed", metric.passed()}, {"value", metric.value},
           {"least", metric.least},     {"reference", metric.reference},
-          {"items", metric.items},     {"error_over_limit", metric.excess}};
+          {"items", metric.items},     {"error_over_limit", metric.error_over_limit}};
 }
 
-Json describe(const Edit& edit) {
+Json describe(const Repair& edit) {
   return {{"kind", edit.name()}, {"tensor", edit.tensor}, {"op", edit.detail}, {"value", edit.value}};
 }
 
@@ -168,7 +168,7 @@ Json describe(const TradeOff& offer) {
   return {{"tolerance", offer.tolerance},
           {"estimated_speedup", offer.speedup},
           {"half_macs", offer.half_multiply_adds},
-          {"byte_macs", offer.byte_multiply_adds}};
+          {"byte_macs", offer.quantized_multiply_adds}};
 }
 
 template <class T>
@@ -184,9 +184,9 @@ Json number_or_null(std::optional<double> value) { return value ? Json(*value) :
 
 Json document(const char* command, const Verdict& verdict) {
   Json json = document(command, verdict.passed());
-  json["error_over_limit"] = verdict.excess();
+  json["error_over_limit"] = verdict.error_over_limit();
   json["half_macs"] = verdict.shares.of_multiply_adds();
-  json["byte_macs"] = verdict.shares.in_bytes();
+  json["byte_macs"] = verdict.shares.quantized();
   json["half_elements"] = verdict.shares.of_elements();
   json["checked"] = describe(verdict.coverage);
   json["fallback_ops"] = verdict.coverage.fallback_ops;
@@ -257,7 +257,7 @@ std::string to_json(const Explanation& explanation) {
   json["causes"] = describe(diagnosis.findings);
   json["confirmation"] = nullptr;
   if (const auto& confirmation = diagnosis.confirmation) {
-    json["confirmation"] = {{"error_over_limit", confirmation->excess},
+    json["confirmation"] = {{"error_over_limit", confirmation->error_over_limit},
                             {"predicted_rest", confirmation->predicted_rest},
                             {"measured_rest", confirmation->measured_rest},
                             {"replays_decisions", confirmation->replays_decisions}};
@@ -312,7 +312,7 @@ std::string to_json(const Inspection& inspection) {
                       {"rms_error", watched->error.rms()},
                       {"nan", watched->error.nans},
                       {"infinite", watched->error.infinities}};
-    json["tensor"].update(describe(watched->census));
+    json["tensor"].update(describe(watched->fit));
   }
   return dump(json);
 }
@@ -345,11 +345,11 @@ std::string to_json(const FixResult& result) {
   json["trade_offs"] = describe_each(result.trade_offs);
   json["warnings"] = result.warnings;
   for (const char* name : {"tf32", "fp16_sums", "rounded_weights", "measured", "check"}) json[name] = nullptr;
-  json["timed_out"] = result.stopped == Stopped::By::kTimeLimit;
+  json["timed_out"] = result.stopped == Cancelled::By::kTimeLimit;
   if (result.with_tf32)
     json["tf32"] = {{"must_be_off", result.needs_no_tf32()}, {"error_over_limit", *result.with_tf32}};
-  if (const auto& excess = result.with_half_sums)
-    json["fp16_sums"] = {{"survives", *excess <= 1}, {"error_over_limit", *excess}};
+  if (const auto& error_over_limit = result.with_half_sums)
+    json["fp16_sums"] = {{"survives", *error_over_limit <= 1}, {"error_over_limit", *error_over_limit}};
   if (const auto& rounding = result.rounding)
     json["rounded_weights"] = {
         {"layers", rounding->layers}, {"candidates", rounding->candidates}, {"error_left", rounding->error_left}};

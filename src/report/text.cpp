@@ -2,16 +2,16 @@
 
 #include <fmt/format.h>
 
+#include "base/text.h"
 #include "report/verdict_text.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 
 std::string to_text(const Comparison& comparison) {
   const Verdict& verdict = comparison.verdict;
   std::string text = headline(comparison.subject, verdict) + coverage_line("Checked on", verdict.coverage);
-  if (verdict.shares.byte_multiply_adds > 0)
-    text += fmt::format("In 8 bits: {} of the multiply-adds.\n", percent(verdict.shares.in_bytes()));
+  if (verdict.shares.quantized_multiply_adds > 0)
+    text += fmt::format("In 8 bits: {} of the multiply-adds.\n", percent(verdict.shares.quantized()));
   if (comparison.has_shares && !verdict.coverage.numerics.tf32)
     text += fmt::format("In 16 bits: {}.\n", shares_text(verdict.shares));
   text += default_tolerance_lines(verdict) + metric_lines(verdict);

@@ -3,13 +3,13 @@
 
 #include <string>
 
-#include "compare/bench.h"
-#include "compare/build.h"
-#include "compare/compare.h"
-#include "explain/explain.h"
-#include "explain/inspect.h"
-#include "explain/verify.h"
-#include "search/fix.h"
+#include "commands/bench.h"
+#include "commands/build.h"
+#include "commands/compare.h"
+#include "commands/explain.h"
+#include "commands/fix.h"
+#include "commands/inspect.h"
+#include "commands/verify.h"
 
 namespace halfwise {
 

@@ -4,7 +4,7 @@
 
 #include <cmath>
 
-#include "tensor/words.h"
+#include "base/text.h"
 
 namespace halfwise {
 namespace {
@@ -33,10 +33,12 @@ std::string finding(const OutputError& output) {
   if (!output.worst) return "the outputs are identical";
   if (output.tolerance.statistic != Statistic::kElementwise)
     return fmt::format("the {} in '{}' is {} times the limit", statistic_text(output.tolerance), output.name,
-                       number(output.excess));
+                       number(output.error_over_limit));
   const std::string error = number(std::abs(output.worst->value - output.worst->reference));
-  if (std::isinf(output.excess)) return fmt::format("'{}' is off by {}, and must be exact", output.name, error);
-  return fmt::format("the worst error, {} in '{}', is {} times the limit", error, output.name, number(output.excess));
+  if (std::isinf(output.error_over_limit))
+    return fmt::format("'{}' is off by {}, and must be exact", output.name, error);
+  return fmt::format("the worst error, {} in '{}', is {} times the limit", error, output.name,
+                     number(output.error_over_limit));
 }
 
 std::string histogram_lines(const OutputError& output) {
@@ -60,9 +62,10 @@ std::string histogram_lines(const OutputError& output) {
 }  // namespace
 
 std::string headline(const std::string& subject, const Verdict& verdict) {
-  const auto metric = std::ranges::max_element(verdict.metrics, {}, &MetricScore::excess);
-  const bool by_metric = metric != verdict.metrics.end() && metric->excess >= verdict.worst().excess &&
-                         std::isfinite(verdict.worst().excess);
+  const auto metric = std::ranges::max_element(verdict.metrics, {}, &MetricScore::error_over_limit);
+  const bool by_metric = metric != verdict.metrics.end() &&
+                         metric->error_over_limit >= verdict.worst().error_over_limit &&
+                         std::isfinite(verdict.worst().error_over_limit);
   return fmt::format(fmt::runtime(verdict.passed() ? "PASSED: {} is within the tolerance; {}.\n"
                                                    : "FAILED: {} misses the tolerance; {}.\n"),
                      subject, by_metric ? metric_text(*metric) : finding(verdict.worst()));
@@ -123,7 +126,7 @@ std::string metric_lines(const Verdict& verdict) {
     text += fmt::format("{}: {}, over {}{}; the errors are {} times what it allows.\n",
                         metric.passed() ? "Met" : "Missed", metric_text(metric), counted(metric.items, "item"),
                         has_labels ? fmt::format(", where FP32 scores {:.7g}", metric.reference) : "",
-                        number(metric.excess));
+                        number(metric.error_over_limit));
   }
   return text;
 }

@@ -3,7 +3,7 @@
 
 #include <string>
 
-#include "compare/verdict.h"
+#include "judge/verdict.h"
 
 namespace halfwise {
 

@@ -1,7 +1,7 @@
 #include "rewrite/overrides.h"
 
-#include "tensor/error.h"
-#include "tensor/words.h"
+#include "base/error.h"
+#include "base/text.h"
 
 namespace halfwise {
 namespace {

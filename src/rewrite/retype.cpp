@@ -71,14 +71,14 @@ class Application {
   }
 
   [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
-    const bool is_narrow =
-        width_of(node) == Width::kHalf || (width_of(node) == Width::kByte && is_half(retyper_.quantization().around));
+    const bool is_narrow = width_of(node) == Width::kHalf ||
+                           (width_of(node) == Width::kQuantized && is_half(retyper_.quantization().around));
     return is_narrow ? &retyper_.narrowings().at(node.id()) : nullptr;
   }
 
   [[nodiscard]] bool is_factor(const Node& node, size_t index) const {
     const Width width = width_of(node).value_or(Width::kHalf);
-    return index < 2 && width != Width::kHalf && width != Width::kByte;
+    return index < 2 && width != Width::kHalf && width != Width::kQuantized;
   }
 
   [[nodiscard]] bool has_remainder(const Node& node, size_t index) const {
@@ -186,7 +186,7 @@ class Application {
       input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
       if (is_factor(original, index)) input = cast_up(input, graph);
     }
-    if (width_of(original) == Width::kByte) pairs_.quantize(original, node, graph);
+    if (width_of(original) == Width::kQuantized) pairs_.quantize(original, node, graph);
     if (!node.inputs.empty()) pairs_.correct(original, node, input_type(original, 0), graph);
     rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
     const Narrowing* narrowing = narrowing_of(original);
@@ -216,7 +216,7 @@ class Application {
   const Plan& plan_;
   const std::set<std::string>& wide_ports_;
   NameSource names_;
-  PairWriter pairs_;
+  QdqWriter pairs_;
   std::unordered_set<std::string> outputs_;  // of every graph
   std::unordered_map<std::string, std::set<DType>> wanted_;
   std::unordered_map<std::string, std::string> sources_;  // the version of each tensor that is not a cast
@@ -243,7 +243,7 @@ Retyper::Retyper(Model wide, const Graph& original, DType half, const HalfChoice
   for_each_graph(wide_.graph, [&](const Graph& graph) {
     for (const auto& [name, tensor, node] : graph.weights) {
       if (tensor.dtype() != DType::kF32) continue;
-      census_[name] = take_census(tensor, format_of(half));
+      weight_fits_[name] = measure_fit(tensor, format_of(half));
     }
   });
 }
@@ -264,8 +264,8 @@ Plan Retyper::plain_plan() const {
   return plan;
 }
 
-Plan Retyper::with_bytes(Plan plan) const {
-  for (const auto& [id, site] : quantization_.sites) plan[id] = Width::kByte;
+Plan Retyper::with_quantized(Plan plan) const {
+  for (const auto& [id, site] : quantization_.sites) plan[id] = Width::kQuantized;
   return plan;
 }
 
@@ -284,7 +284,7 @@ Model Retyper::with_weights_of(const Plan& plan) {
       if (planned == plan.end() || planned->second != Width::kHalf ||
           !narrowings_.at(planned->first).inputs[reads[0].index])
         continue;
-      if (census_.at(weight.name).overflowing == 0)
+      if (weight_fits_.at(weight.name).overflowing == 0)
         weight.tensor = narrowed(weight.tensor, half_of(*reads[0].node)).converted(DType::kF32);
     }
     for (Node& node : graph.nodes) rewrite_subgraphs(node, round);

@@ -7,9 +7,9 @@
 
 #include "graph/graph.h"
 #include "rewrite/narrowing.h"
-#include "rewrite/quantization.h"
-#include "tensor/census.h"
+#include "rewrite/quantize/quantization.h"
 #include "tensor/derived_cache.h"
+#include "tensor/format_fit.h"
 
 namespace halfwise {
 
@@ -25,7 +25,7 @@ enum class Width : uint8_t {
   /// Three, with both factors split.
   kSplitBoth,
   /// It reads 8-bit operands, as the retyper's quantization has them, and is otherwise like the nodes around.
-  kByte,
+  kQuantized,
 };
 
 constexpr bool splits(Width width, size_t factor) {
@@ -53,7 +53,7 @@ class Retyper {
   /// The type that the node has if it is narrowed.
   [[nodiscard]] DType half_of(const Node& node) const;
   /// How each FP32 weight fits half().
-  [[nodiscard]] const std::unordered_map<std::string, Census>& census() const { return census_; }
+  [[nodiscard]] const std::unordered_map<std::string, FormatFit>& weight_fits() const { return weight_fits_; }
   [[nodiscard]] const Narrowings& narrowings() const { return narrowings_; }
   /// The type that a graph input or output has for the caller; FP32 for any other tensor that is.
   [[nodiscard]] DType interface_type(const std::string& tensor) const;
@@ -67,7 +67,7 @@ class Retyper {
     quantization_.activations.at(tensor).calibrator = calibrator;
   }
   /// `plan`, with every node in 8 bits that can be.
-  [[nodiscard]] Plan with_bytes(Plan plan) const;
+  [[nodiscard]] Plan with_quantized(Plan plan) const;
 
   /// The model with the plan's types, and a Cast wherever types meet: one for all readers in a scope.
   /// Tensors keep their names, except that a graph output's name stays with the output.
@@ -80,8 +80,8 @@ class Retyper {
 
   /// Whether that input is a weight that loses nothing in 16 bits, as when the model was trained in them.
   [[nodiscard]] bool is_exact_weight(const Node& node, size_t input) const {
-    const auto weight = census_.find(node.inputs[input]);
-    return half_of(node) == half_ && weight != census_.end() && weight->second.is_exact();
+    const auto weight = weight_fits_.find(node.inputs[input]);
+    return half_of(node) == half_ && weight != weight_fits_.end() && weight->second.is_exact();
   }
 
   /// A weight rounded to 16 bits, shared with the graphs.
@@ -99,7 +99,7 @@ class Retyper {
   DerivedCache<Tensor> narrowed_;
   Roundings roundings_;
   Quantization quantization_;
-  std::unordered_map<std::string, Census> census_;
+  std::unordered_map<std::string, FormatFit> weight_fits_;
 };
 
 }  // namespace halfwise

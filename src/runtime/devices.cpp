@@ -1,7 +1,7 @@
 #include "runtime/devices.h"
 
-#include "cpu/cpu_backend.h"
-#include "cuda/cuda_backend.h"
+#include "backend/cpu/cpu_backend.h"
+#include "backend/cuda/cuda_backend.h"
 
 namespace halfwise {
 namespace {
@@ -27,7 +27,7 @@ Devices::Devices(DeviceChoice choice, int threads) : cpu_(make_cpu_backend(threa
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
   builder->allow_flexible_products(backend.kind() == "cpu");
-  if (!numerics.exact) builder->allow_byte_products(backend.byte_types());
+  if (!numerics.exact) builder->allow_quantized_operands(backend.quantized_types());
   return builder;
 }
 

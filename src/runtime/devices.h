@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "backend/gpu_backend.h"
 #include "program/builder.h"
-#include "runtime/gpu_backend.h"
 
 namespace halfwise {
 

@@ -3,11 +3,11 @@
 #include <fstream>
 #include <nlohmann/json.hpp>
 
+#include "base/digest.h"
+#include "base/file_kinds.h"
+#include "base/files.h"
+#include "base/limits.h"
 #include "graph/onnx_file.h"
-#include "tensor/digest.h"
-#include "tensor/file_kinds.h"
-#include "tensor/files.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {

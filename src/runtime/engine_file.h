@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
+#include "backend/gpu_backend.h"
 #include "graph/graph.h"
-#include "runtime/gpu_backend.h"
 
 namespace halfwise {
 

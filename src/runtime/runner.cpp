@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "tensor/lists.h"
+#include "base/lists.h"
 
 namespace halfwise {
 namespace {

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <set>
 
+#include "base/error.h"
+#include "base/files.h"
+#include "base/shell.h"
 #include "graph/onnx_file.h"
 #include "samples/npy.h"
 #include "samples/npz.h"
 #include "samples/peer_json.h"
-#include "tensor/error.h"
-#include "tensor/files.h"
-#include "tensor/shell.h"
 
 namespace halfwise {
 namespace {

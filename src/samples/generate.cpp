@@ -4,10 +4,10 @@
 #include <cmath>
 #include <random>
 
+#include "base/error.h"
+#include "base/text.h"
 #include "graph/index.h"
-#include "tensor/error.h"
-#include "tensor/tiny.h"
-#include "tensor/words.h"
+#include "tensor/low_bit_types.h"
 
 namespace halfwise {
 namespace {

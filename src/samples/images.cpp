@@ -2,9 +2,9 @@
 
 #include <cmath>
 
+#include "base/error.h"
+#include "base/limits.h"
 #include "samples/picture.h"
-#include "tensor/error.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {
@@ -80,8 +80,8 @@ std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& file
   const int64_t channels = layout.shape[3];
   const std::vector<double> mean = for_each_channel("--mean", options.mean, channels, 0);
   const std::vector<double> deviation = for_each_channel("--std", options.deviation, channels, 1);
-  const bool in_bytes = !is_float(input.dtype) || std::max(std::ranges::max(mean), std::ranges::max(deviation)) > 1;
-  const double white = options.white.value_or(in_bytes ? 255 : 1);
+  const bool quantized = !is_float(input.dtype) || std::max(std::ranges::max(mean), std::ranges::max(deviation)) > 1;
+  const double white = options.white.value_or(quantized ? 255 : 1);
 
   std::vector<ArraySet> sets;
   for (size_t first = 0; first < files.size(); first += layout.shape[0]) {

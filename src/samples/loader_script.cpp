@@ -1,8 +1,8 @@
 #include "samples/loader_script.h"
 
-#include "tensor/error.h"
-#include "tensor/shell.h"
-#include "tensor/words.h"
+#include "base/error.h"
+#include "base/shell.h"
+#include "base/text.h"
 
 namespace halfwise {
 namespace {

@@ -6,9 +6,9 @@
 #include <array>
 #include <charconv>
 
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/limits.h"
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/limits.h"
 
 namespace halfwise {
 namespace {
@@ -130,7 +130,7 @@ Tensor parse_npy(std::string_view bytes, const std::string& source) {
 }
 
 std::string serialize_npy(const Tensor& tensor) {
-  if (tensor.dtype() == DType::kBF16 || is_tiny(tensor.dtype()))
+  if (tensor.dtype() == DType::kBF16 || is_low_bit(tensor.dtype()))
     return serialize_npy(tensor.converted(is_float(tensor.dtype()) ? DType::kF32 : DType::kI8));
   const auto* code = std::ranges::find_if(kCodes, [&](const auto& entry) { return entry.second == tensor.dtype(); });
   std::string header = fmt::format("{{'descr': '<{}', 'fortran_order': False, 'shape': ({}{}), }}", code->first,

@@ -4,11 +4,11 @@
 
 #include <memory>
 
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/files.h"
+#include "base/limits.h"
 #include "samples/npy.h"
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/files.h"
-#include "tensor/limits.h"
 
 namespace halfwise {
 namespace {

@@ -3,13 +3,13 @@
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/files.h"
+#include "base/limits.h"
+#include "base/text.h"
 #include "samples/npy.h"
 #include "samples/npz.h"
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/files.h"
-#include "tensor/limits.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {

@@ -7,10 +7,10 @@
 #include <limits>
 #include <numeric>
 
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/files.h"
-#include "tensor/limits.h"
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/files.h"
+#include "base/limits.h"
 #include "tensor/shape.h"
 
 namespace halfwise {

@@ -6,12 +6,12 @@
 #include <cmath>
 #include <set>
 
+#include "base/error.h"
+#include "base/file_kinds.h"
+#include "base/files.h"
+#include "base/text.h"
 #include "samples/readings.h"
 #include "samples/stretch.h"
-#include "tensor/error.h"
-#include "tensor/file_kinds.h"
-#include "tensor/files.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <charconv>
 
-#include "tensor/error.h"
-#include "tensor/limits.h"
-#include "tensor/words.h"
+#include "base/error.h"
+#include "base/limits.h"
+#include "base/text.h"
 
 namespace halfwise {
 namespace {

@@ -5,8 +5,8 @@
 
 #include "graph/index.h"
 #include "program/arithmetic.h"
+#include "program/matmul_conv.h"
 #include "program/movement.h"
-#include "program/products.h"
 
 namespace halfwise {
 namespace {

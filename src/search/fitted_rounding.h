@@ -6,7 +6,7 @@
 // large ones.
 #pragma once
 
-#include "compare/reference.h"
+#include "measure/reference.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {

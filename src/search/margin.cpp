@@ -5,15 +5,17 @@
 
 namespace halfwise {
 
-double excess_at_large(const Verdict& verdict) {
-  double excess = verdict.excess();
-  for (const MetricScore& metric : verdict.metrics) excess = std::max(excess, metric.excess * metric.coarseness);
-  return excess;
+double error_on_many_inputs(const Verdict& verdict) {
+  double error_over_limit = verdict.error_over_limit();
+  for (const MetricScore& metric : verdict.metrics)
+    error_over_limit = std::max(error_over_limit, metric.error_over_limit * metric.coarseness);
+  return error_over_limit;
 }
 
 double tail_of(std::vector<double> by_sample) {
   constexpr double kTypical = 0.35;  // counts as one more sample
-  std::erase_if(by_sample, [](double excess) { return !(excess > 0 && std::isfinite(excess)); });
+  std::erase_if(by_sample,
+                [](double error_over_limit) { return !(error_over_limit > 0 && std::isfinite(error_over_limit)); });
   std::ranges::sort(by_sample, std::greater{});
   const size_t count = std::min<size_t>(by_sample.size() / 2, 10);
   double total = kTypical;

@@ -4,7 +4,7 @@
 #include <cstddef>
 #include <vector>
 
-#include "compare/verdict.h"
+#include "judge/verdict.h"
 
 namespace halfwise {
 
@@ -13,7 +13,7 @@ constexpr size_t kFewSamples = 5;
 
 /// The verdict's excess, as more inputs would have it. Decisions flip in proportion to the error, so a metric with too
 /// few items to flip any may still lose too much on many.
-double excess_at_large(const Verdict& verdict);
+double error_on_many_inputs(const Verdict& verdict);
 
 /// How far apart the worst samples lie: by how much the squared errors of the worse half exceed the next one, on
 /// average and over the largest. It is drawn towards a typical value where there are few samples.

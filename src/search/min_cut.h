@@ -13,17 +13,17 @@ class MinCut {
   static constexpr int kWide = 1;
 
   /// Something is paid when `narrow` is narrow and `wide` is wide.
-  struct Pair {
+  struct Edge {
     int narrow;
     int wide;
   };
 
-  MinCut(int vertices, const std::vector<Pair>& pairs);
+  MinCut(int vertices, const std::vector<Edge>& edges);
   ~MinCut();
   MinCut(const MinCut&) = delete;
   MinCut& operator=(const MinCut&) = delete;
 
-  /// For each vertex, whether it is narrow. There is a cost for each pair, which is not negative and may be infinite.
+  /// For each vertex, whether it is narrow. There is a cost for each edge, which is not negative and may be infinite.
   /// Labelling all but kNarrow as wide must cost a finite amount. Of labellings that cost the same, the one with the
   /// most narrow wins.
   std::vector<bool> solve(const std::vector<double>& costs);

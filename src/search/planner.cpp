@@ -16,11 +16,11 @@ constexpr int kNarrow = MinCut::kNarrow;
 constexpr int kWide = MinCut::kWide;
 
 /// Mostly the forecast: the measured price is noisy, and a search would pick the nodes where it fell low.
-double weight_price(const NodeProfile& work) { return std::lerp(work.weight_forecast, work.weight_price, 0.25); }
+double weight_price(const NodeSensitivity& work) { return std::lerp(work.weight_forecast, work.weight_price, 0.25); }
 
-double median_price(const Profile& profile) {
+double median_price(const Sensitivities& sensitivities) {
   std::vector<double> prices;
-  for (const auto& [name, tensor] : profile.tensors) {
+  for (const auto& [name, tensor] : sensitivities.tensors) {
     if (tensor.stored.amount() > 0 && std::isfinite(tensor.stored.amount())) prices.push_back(tensor.stored.amount());
   }
   std::ranges::sort(prices);
@@ -29,12 +29,13 @@ double median_price(const Profile& profile) {
 
 }  // namespace
 
-Planner::Planner(const Retyper& retyper, const Profile& profile, const Costs& costs, Constraints constraints)
+Planner::Planner(const Retyper& retyper, const Sensitivities& sensitivities, const LatencyModel& latency,
+                 Constraints constraints)
     : retyper_(retyper),
-      profile_(profile),
-      costs_(costs),
+      sensitivities_(sensitivities),
+      latency_(latency),
       constraints_(std::move(constraints)),
-      typical_price_(median_price(profile)) {
+      typical_price_(median_price(sensitivities)) {
   const auto vertex_of = [&](const Port& port) { return is_half(retyper.interface_type(port.name)) ? kNarrow : kWide; };
   for (const Port& input : retyper.model().graph.inputs) flows_[input.name].writer = vertex_of(input);
   for_each_graph(retyper.model().graph, [&](const Graph& graph) {
@@ -42,17 +43,17 @@ Planner::Planner(const Retyper& retyper, const Profile& profile, const Costs& co
     for (const Port& output : graph.outputs) flows_[output.name].readers.push_back({vertex_of(output)});
   });
   for (const auto& [name, flow] : flows_) {
-    if (!profile.tensors.contains(name)) continue;
+    if (!sensitivities.tensors.contains(name)) continue;
     add_tensor(name, flow);
     add_codes(name, flow);
   }
-  for (const Costs::Block& block : costs.blocks()) {
+  for (const LatencyModel::Block& block : latency.blocks()) {
     const int whole = vertices_++;
     charge(kNarrow, whole, block.seconds);
     for (const Node* node : block.nodes)
       charge(whole, nodes_.contains(node->id()) ? nodes_.at(node->id()).result : kWide, kForbidden);
   }
-  std::vector<MinCut::Pair> pairs;
+  std::vector<MinCut::Edge> pairs;
   pairs.reserve(charges_.size() + vertices_);
   for (const Charge& each : charges_) pairs.push_back(each.when);
   for (int vertex = 0; vertex < vertices_; ++vertex) pairs.push_back({vertex, kWide});
@@ -74,10 +75,10 @@ void Planner::reward(int narrow, double seconds) {
 }
 
 bool Planner::overflows(const std::string& tensor, DType half) const {
-  if (const auto weight = retyper_.census().find(tensor); weight != retyper_.census().end())
+  if (const auto weight = retyper_.weight_fits().find(tensor); weight != retyper_.weight_fits().end())
     return weight->second.largest > format_of(half).largest;
-  const auto computed = profile_.tensors.find(tensor);
-  if (computed == profile_.tensors.end()) return false;
+  const auto computed = sensitivities_.tensors.find(tensor);
+  if (computed == sensitivities_.tensors.end()) return false;
   const bool is_static = flows_.contains(tensor) && flows_.at(tensor).is_static;
   // BF16 has FP32's range, and a mask at the end of that is no nearer to overflow in either.
   const double headroom = is_static || half == DType::kBF16 ? 1 : constraints_.headroom;
@@ -99,13 +100,13 @@ Planner::Choice Planner::choose_vertices(const Node& node) {
 }
 
 void Planner::add_node(const Node& node) {
-  const auto ran = profile_.nodes.find(node.id());
-  if (ran == profile_.nodes.end()) return;
-  const NodeProfile& work = ran->second;
+  const auto ran = sensitivities_.nodes.find(node.id());
+  if (ran == sensitivities_.nodes.end()) return;
+  const NodeSensitivity& work = ran->second;
   const auto found = retyper_.narrowings().find(node.id());
   const Narrowing* narrowing = found != retyper_.narrowings().end() && !work.is_static ? &found->second : nullptr;
   Choice choice = narrowing != nullptr ? choose_vertices(node) : Choice{kWide, {kWide, kWide}, kWide};
-  if (narrowing != nullptr && work.byte_price) choice.byte = add_bytes(node, work, choice);
+  if (narrowing != nullptr && work.byte_price) choice.byte = add_quantized(node, work, choice);
   const DType half = retyper_.half_of(node);
 
   for (size_t index = 0; index < node.inputs.size() && !reads_any_type(node); ++index) {
@@ -126,8 +127,8 @@ void Planner::add_node(const Node& node) {
   }
   if (narrowing == nullptr) return;
   nodes_.emplace(node.id(), choice);
-  charge(choice.arithmetic, kWide, costs_.node_seconds(node, true));
-  charge(kNarrow, choice.arithmetic, costs_.node_seconds(node, false));
+  charge(choice.arithmetic, kWide, latency_.node_seconds(node, true));
+  charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false));
   charge(choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
          weight_price(work));
   // With FP16 sums, a product with an FP32 result still sums in FP32.
@@ -136,24 +137,24 @@ void Planner::add_node(const Node& node) {
   if (choice.result != choice.arithmetic) add_splits(node, work, choice);
 }
 
-void Planner::add_splits(const Node& node, const NodeProfile& work, const Choice& choice) {
+void Planner::add_splits(const Node& node, const NodeSensitivity& work, const Choice& choice) {
   constexpr double kLeftAfterSplit = 2e-5;  // of the price; remainders of small values are subnormal
-  charge(choice.arithmetic, choice.result, costs_.wide_result_seconds(node));
+  charge(choice.arithmetic, choice.result, latency_.wide_result_seconds(node));
   for (size_t index = 0; index < 2; ++index) {
     const double whole = node.inputs[index] == work.main_weight ? weight_price(work) : work.reads[index].amount();
-    charge(choice.arithmetic, choice.factors[index], costs_.split_seconds(node, index),
+    charge(choice.arithmetic, choice.factors[index], latency_.split_seconds(node, index),
            kLeftAfterSplit * (whole + typical_price_));
   }
 }
 
-int Planner::add_bytes(const Node& node, const NodeProfile& work, const Choice& choice) {
+int Planner::add_quantized(const Node& node, const NodeSensitivity& work, const Choice& choice) {
   constexpr double kTimesHalf = 1000;  // about the ratio of the squared steps
   const Quantization::Site& site = retyper_.quantization().sites.at(node.id());
-  const int byte = constraints_.force_narrow.contains(node.id()) && site.is_product() ? kNarrow : vertices_++;
+  const int byte = constraints_.force_narrow.contains(node.id()) && site.is_matmul_or_conv() ? kNarrow : vertices_++;
   const double price = work.byte_price.value_or(NAN);
   charge(byte, choice.result, kForbidden);
   charge(byte, kWide, 0, std::isnan(price) ? kTimesHalf * typical_price_ : price + typical_price_ * 1e-6);
-  reward(byte, costs_.byte_saving(node, site.input));
+  reward(byte, latency_.quantized_saving(node, site.input));
   return byte;
 }
 
@@ -162,11 +163,11 @@ void Planner::add_codes(const std::string& name, const Flow& flow) {
   const auto without = std::ranges::count(flow.readers, kWide, &Reader::byte);
   if (without == std::ssize(flow.readers)) return;
   const int some = std::ranges::count(flow.readers, kNarrow, &Reader::byte) > 0 ? kNarrow : vertices_++;
-  charge(some, kWide, costs_.quantize_seconds(name));
+  charge(some, kWide, latency_.quantize_seconds(name));
   for (const Reader& reader : flow.readers) charge(reader.byte, some, kForbidden);
   if (without > 0) return;
   const int all = vertices_++;
-  reward(all, costs_.unwritten_saving(name));
+  reward(all, latency_.unwritten_saving(name));
   for (const Reader& reader : flow.readers) charge(all, reader.byte, kForbidden);
 }
 
@@ -174,14 +175,14 @@ void Planner::add_codes(const std::string& name, const Flow& flow) {
 /// all, so an extra vertex stands for "some reader is narrow", and another for "all readers are narrow".
 void Planner::add_tensor(const std::string& name, const Flow& flow) {
   // No price is quite 0, so that a high enough rate widens everything: the backward pass cannot see decisions.
-  const auto amount = [&](const Price& price) {
+  const auto amount = [&](const Sensitivity& price) {
     return price.seen ? price.amount() + typical_price_ * 1e-6 : typical_price_;
   };
   if (flow.half != DType::kUndefined) {
-    const double rounding = flow.writer_rounds ? amount(profile_.tensors.at(name).stored) : 0;
+    const double rounding = flow.writer_rounds ? amount(sensitivities_.tensors.at(name).stored) : 0;
     charge(flow.writer, kWide, 0, overflows(name, flow.half) ? kForbidden : rounding);
   }
-  const double cast = flow.is_static ? 0 : costs_.cast_seconds(name);
+  const double cast = flow.is_static ? 0 : latency_.cast_seconds(name);
   const bool shared = flow.readers.size() > 1;
   const int some_narrow = shared ? vertices_++ : kWide;
   const int all_narrow = shared ? vertices_++ : kNarrow;
@@ -219,7 +220,7 @@ Plan Planner::plan_of(const Candidate& candidate) const {
   }
   for (const std::string& id : constraints_.force_narrow) plan[id] = Width::kHalf;
   for (const auto& [id, choice] : nodes_) {
-    if (narrow[choice.byte]) plan[id] = Width::kByte;
+    if (narrow[choice.byte]) plan[id] = Width::kQuantized;
   }
   narrow_weight_views(plan);
   return plan;
@@ -236,10 +237,10 @@ void Planner::narrow_weight_views(Plan& plan) const {
   });
   for (auto next = nodes.rbegin(); next != nodes.rend(); ++next) {
     const Node& node = **next;
-    const auto ran = profile_.nodes.find(node.id());
+    const auto ran = sensitivities_.nodes.find(node.id());
     const auto narrowing = retyper_.narrowings().find(node.id());
     const bool narrowable = narrowing != retyper_.narrowings().end();
-    if (narrowable && ran != profile_.nodes.end() && ran->second.is_static && ran->second.is_exact &&
+    if (narrowable && ran != sensitivities_.nodes.end() && ran->second.is_static && ran->second.is_exact &&
         narrowing->second.outputs[0] && narrowing->second.half == retyper_.half() &&
         std::ranges::none_of(node.outputs, [&](const std::string& output) { return read_wide.contains(output); })) {
       plan.emplace(node.id(), Width::kHalf);
@@ -247,7 +248,7 @@ void Planner::narrow_weight_views(Plan& plan) const {
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       const auto planned = plan.find(node.id());
       const bool rounds =
-          planned != plan.end() && (planned->second == Width::kHalf || planned->second == Width::kByte ||
+          planned != plan.end() && (planned->second == Width::kHalf || planned->second == Width::kQuantized ||
                                     (index < 2 && !splits(planned->second, index)));
       if (!rounds || !narrowing->second.inputs[index] || narrowing->second.half != retyper_.half())
         read_wide.insert(node.inputs[index]);
@@ -256,11 +257,11 @@ void Planner::narrow_weight_views(Plan& plan) const {
 }
 
 Candidate Planner::cut(double rate, const std::vector<bool>& pinned) const {
-  std::vector<double> costs;
-  costs.reserve(charges_.size() + vertices_);
-  for (const Charge& each : charges_) costs.push_back(each.seconds + rate * each.price);
-  for (int vertex = 0; vertex < vertices_; ++vertex) costs.push_back(pinned[vertex] ? kForbidden : 0);
-  return evaluate(min_cut_->solve(costs));
+  std::vector<double> latency;
+  latency.reserve(charges_.size() + vertices_);
+  for (const Charge& each : charges_) latency.push_back(each.seconds + rate * each.price);
+  for (int vertex = 0; vertex < vertices_; ++vertex) latency.push_back(pinned[vertex] ? kForbidden : 0);
+  return evaluate(min_cut_->solve(latency));
 }
 
 Candidate Planner::fastest() const { return cut(std::numeric_limits<double>::min(), std::vector<bool>(vertices_)); }

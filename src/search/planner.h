@@ -5,7 +5,7 @@
 #include <unordered_map>
 #include <vector>
 
-#include "search/costs.h"
+#include "search/latency_model.h"
 #include "search/min_cut.h"
 
 namespace halfwise {
@@ -33,7 +33,8 @@ struct Candidate {
 /// that comes within the headroom of overflow. Planners for one model and constraints have the same vertices.
 class Planner {
  public:
-  Planner(const Retyper& retyper, const Profile& profile, const Costs& costs, Constraints constraints);
+  Planner(const Retyper& retyper, const Sensitivities& sensitivities, const LatencyModel& latency,
+          Constraints constraints);
 
   [[nodiscard]] Candidate fastest() const;
   /// Everything in FP32 that may be.
@@ -46,7 +47,7 @@ class Planner {
 
  private:
   struct Charge {
-    MinCut::Pair when;
+    MinCut::Edge when;
     double seconds;
     double price;
   };
@@ -61,7 +62,7 @@ class Planner {
   };
   struct Reader {
     int vertex;
-    Price price = {};
+    Sensitivity price = {};
     DType half = DType::kUndefined;
     int byte = MinCut::kWide;
   };
@@ -85,17 +86,17 @@ class Planner {
   [[nodiscard]] bool overflows(const std::string& tensor, DType half) const;
   Choice choose_vertices(const Node& node);
   void add_node(const Node& node);
-  void add_splits(const Node& node, const NodeProfile& work, const Choice& choice);
+  void add_splits(const Node& node, const NodeSensitivity& work, const Choice& choice);
   void add_tensor(const std::string& name, const Flow& flow);
-  int add_bytes(const Node& node, const NodeProfile& work, const Choice& choice);
+  int add_quantized(const Node& node, const NodeSensitivity& work, const Choice& choice);
   void add_codes(const std::string& name, const Flow& flow);
   void narrow_weight_views(Plan& plan) const;
   [[nodiscard]] Candidate cut(double rate, const std::vector<bool>& pinned) const;
   [[nodiscard]] Bracket bracket(double price, const std::vector<bool>& pinned) const;
 
   const Retyper& retyper_;
-  const Profile& profile_;
-  const Costs& costs_;
+  const Sensitivities& sensitivities_;
+  const LatencyModel& latency_;
   Constraints constraints_;
   double typical_price_ = 1;
   double rewards_ = 0;

@@ -1,12 +1,12 @@
 #include "search/preparation.h"
 
-#include "compare/calibration.h"
-#include "explain/survey.h"
 #include "graph/index.h"
+#include "measure/calibration.h"
+#include "measure/ranges.h"
 #include "ops/upgrade.h"
-#include "program/byte_products.h"
+#include "program/quantized_matmul_conv.h"
 #include "search/weak_typing.h"
-#include "tensor/grid.h"
+#include "tensor/quantization_grid.h"
 
 namespace halfwise {
 namespace {
@@ -17,7 +17,8 @@ bool keeps_result(Reference& reference, const Model& model) {
   constexpr double kOfRange = 2e-3;
   try {
     const Verdict verdict = reference.judge(model, {"checking the repairs", {}, kOfLimit});
-    return verdict.excess() <= kOfLimit && std::ranges::all_of(verdict.outputs, [&](const OutputError& output) {
+    return verdict.error_over_limit() <= kOfLimit &&
+           std::ranges::all_of(verdict.outputs, [&](const OutputError& output) {
              return !output.tolerance.binding || output.largest <= kOfRange * output.largest_reference;
            });
   } catch (const InputError&) {
@@ -27,25 +28,25 @@ bool keeps_result(Reference& reference, const Model& model) {
 
 /// Makes the repairs that keep the FP32 result. Where all together do not, they are taken in ever smaller runs.
 Repaired checked_repair(Reference& reference, decltype(repair) pass, const Repaired& from, RepairOptions options,
-                        std::vector<Edit>& rejected) {
-  const auto make = [&] { return pass(from.model, from.facts, options, reference.job().devices); };
+                        std::vector<Repair>& rejected) {
+  const auto make = [&] { return pass(from.model, from.ranges, options, reference.job().devices); };
   Repaired all = make();
   if (all.edits.empty() || options.script || keeps_result(reference, all.model)) return all;
 
   // A kind at a time first: a fault is most often in all of one kind, as with a tolerance near FP32's noise.
-  std::vector<std::vector<Edit>> pending(Edit::kNames.size());
-  for (const Edit& edit : all.edits) pending[pending.size() - 1 - static_cast<size_t>(edit.kind)].push_back(edit);
+  std::vector<std::vector<Repair>> pending(Repair::kNames.size());
+  for (const Repair& edit : all.edits) pending[pending.size() - 1 - static_cast<size_t>(edit.kind)].push_back(edit);
   all = {};
-  std::vector<Edit> kept;
+  std::vector<Repair> kept;
   constexpr int kMostChecks = 16;
   for (int checks = 0; !pending.empty();) {
-    const std::vector<Edit> run = std::move(pending.back());
+    const std::vector<Repair> run = std::move(pending.back());
     pending.pop_back();
     if (run.empty()) continue;
     options.script = kept;
     options.script->insert(options.script->end(), run.begin(), run.end());
     const auto middle = run.begin() + std::ssize(run) / 2;
-    if (checks < kMostChecks + std::ssize(Edit::kNames) && (++checks, keeps_result(reference, make().model))) {
+    if (checks < kMostChecks + std::ssize(Repair::kNames) && (++checks, keeps_result(reference, make().model))) {
       kept = *options.script;
     } else if (run.size() > 1 && checks < kMostChecks) {
       pending.insert(pending.end(), {{middle, run.end()}, {run.begin(), middle}});
@@ -58,12 +59,12 @@ Repaired checked_repair(Reference& reference, decltype(repair) pass, const Repai
 }
 
 /// The nodes that touch a value beyond FP16's range.
-std::set<std::string> beyond_fp16(const Model& model, const Facts& facts, double headroom) {
+std::set<std::string> beyond_fp16(const Model& model, const Ranges& ranges, double headroom) {
   const GraphIndex graph(model.graph);
   const auto is_beyond = [&](const std::string& tensor) {
     if (const Weight* weight = graph.weight(tensor))
-      return weight->tensor.dtype() == DType::kF32 && take_census(weight->tensor, kFp16).overflowing > 0;
-    return facts.contains(tensor) && facts.at(tensor).largest * headroom > kFp16.largest;
+      return weight->tensor.dtype() == DType::kF32 && measure_fit(weight->tensor, kFp16).overflowing > 0;
+    return ranges.contains(tensor) && ranges.at(tensor).largest * headroom > kFp16.largest;
   };
   std::set<std::string> ids;
   for (const Node* node : graph.nodes()) {
@@ -74,20 +75,21 @@ std::set<std::string> beyond_fp16(const Model& model, const Facts& facts, double
 }
 
 /// Whether the target has an 8-bit kernel for the node. That is known only of halfwise's own engine.
-bool takes_bytes(const Target& target, const Node& node, const Filters* filters) {
+bool has_quantized_kernel(const Target& target, const Node& node, const Filters* filters) {
   if (filters == nullptr || target.runtime().name != "halfwise") return true;
   const Dims& shape = filters->weights().shape();
   return !node.is("ConvTranspose") && node.get<int64_t>("group", 1) == 1 && (!node.is("Conv") || shape.size() == 4) &&
          shape[1 - filters->weight_axis()] % kCodeWord == 0;
 }
 
-void equalize_fans(Reference& reference, Repaired& repaired, const RepairOptions& how, std::vector<Edit>& rejected) {
-  const std::vector<Fan> fans =
-      find_fans(repaired.model.graph, DType::kI8,
-                [&](const Node& node, const Filters& filters) { return takes_bytes(how.target, node, &filters); });
-  std::vector<Channels> channels = measure_channels(reference.job(), repaired.model, reference.samples(), fans);
+void equalize_fans(Reference& reference, Repaired& repaired, const RepairOptions& how, std::vector<Repair>& rejected) {
+  const std::vector<FanOut> fans = find_fan_outs(
+      repaired.model.graph, DType::kI8,
+      [&](const Node& node, const Filters& filters) { return has_quantized_kernel(how.target, node, &filters); });
+  std::vector<ChannelStatistics> channels =
+      measure_channels(reference.job(), repaired.model, reference.samples(), fans);
   for (size_t index = 0; index < fans.size(); ++index)
-    repaired.facts[fans[index].tensor].channels = std::move(channels[index]);
+    repaired.ranges[fans[index].tensor].channels = std::move(channels[index]);
   Repaired even = checked_repair(reference, equalize, repaired, how, rejected);
   repaired.model = std::move(even.model);
   repaired.edits.insert(repaired.edits.end(), even.edits.begin(), even.edits.end());
@@ -99,11 +101,11 @@ void add_quantization(Reference& reference, const FixOptions& options, DType typ
   const std::optional<Calibrator> forced =
       options.plan ? options.plan->calibrator : reference.job().options.choices.calibrator;
   const auto allows = [&](const Node& node, const Filters* filters) {
-    return retyper.narrowings().contains(node.id()) && takes_bytes(options.target, node, filters);
+    return retyper.narrowings().contains(node.id()) && has_quantized_kernel(options.target, node, filters);
   };
-  const auto decide = [&](const Edit& edit, bool helps) {
+  const auto decide = [&](const Repair& edit, bool helps) {
     if (options.plan)
-      helps = std::ranges::any_of(options.plan->repairs, [&](const Edit& listed) {
+      helps = std::ranges::any_of(options.plan->repairs, [&](const Repair& listed) {
         return listed.kind == edit.kind && listed.tensor == edit.tensor;
       });
     if (helps && repairs) prepared.repairs.push_back(edit);
@@ -111,19 +113,19 @@ void add_quantization(Reference& reference, const FixOptions& options, DType typ
   };
   retyper.set_quantization(calibrate(reference.job(), retyper.model(), reference.samples(),
                                      {type, DType::kF16, forced.value_or(Calibrator::kMax), allows, true, decide}));
-  prepared.byte_prices =
-      forced ? price_bytes(reference, retyper, Focus(reference), kRuns) : choose_ranges(reference, retyper, kRuns);
+  prepared.byte_prices = forced ? price_bytes(reference, retyper, OutputWeights(reference), kRuns)
+                                : choose_ranges(reference, retyper, kRuns);
 }
 
-void check_byte_target(const FixOptions& options, DType type) {
+void check_quantized_target(const FixOptions& options, DType type) {
   const Target& target = options.target;
   if (!target.has(type)) throw InputError("the {} has no FP8; use --precision int8", target.gpu().name);
-  if (target.runtime().newest_opset < kByteOpset || target.runtime().typing == Runtime::Typing::kWeak)
+  if (target.runtime().newest_opset < kQdqOpset || target.runtime().typing == Runtime::Typing::kWeak)
     throw InputError(
         "8-bit files have opset {} and need strong typing, which {} lacks; use --precision fp16, or a newer --target",
-        kByteOpset, target.name());
-  if (options.opset.value_or(kByteOpset) < kByteOpset)
-    throw InputError("8 bits beside FP16 need opset {}; give a higher --opset, or leave it out", kByteOpset);
+        kQdqOpset, target.name());
+  if (options.opset.value_or(kQdqOpset) < kQdqOpset)
+    throw InputError("8 bits beside FP16 need opset {}; give a higher --opset, or leave it out", kQdqOpset);
 }
 
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,
@@ -136,7 +138,7 @@ Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Ret
       throw InputError("the plan has {} in {}, which opset {} or the target does not allow; make it fp32", node.label(),
                        format_of(entry->second.type).name, retyper.model().opset());
     }
-    if (entry->second.width == Width::kByte && !retyper.quantization().sites.contains(node.id()))
+    if (entry->second.width == Width::kQuantized && !retyper.quantization().sites.contains(node.id()))
       throw InputError(
           "the plan has {} in 8 bits, which docs/quantization.md does not allow it, or no sample reaches it; make it "
           "fp16",
@@ -150,7 +152,7 @@ Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Ret
 
 void check_target(const Job& job, const FixOptions& options, Precision precision) {
   const DType half = dtype_of(precision);
-  if (is_byte(precision)) check_byte_target(options, byte_type_of(precision));
+  if (is_quantized(precision)) check_quantized_target(options, quantized_type_of(precision));
   const Target& target = options.target;
   const int64_t own = job.model.opset();
   const int64_t newest = target.runtime().newest_opset;
@@ -181,8 +183,8 @@ Prepared prepare(Reference& reference, const FixOptions& options, Precision prec
   const Target& target = options.target;
   const std::optional<SavedPlan>& saved = options.plan;
   Repaired repaired{reference.model(), {}, {}};
-  std::vector<Edit> rejected;
-  if (repairs || options.mixes_types) repaired.facts = survey(job, reference.model(), reference.samples());
+  std::vector<Repair> rejected;
+  if (repairs || options.mixes_types) repaired.ranges = measure_ranges(job, reference.model(), reference.samples());
   if (repairs) {
     RepairOptions how{format_of(half),
                       options.headroom,
@@ -191,21 +193,21 @@ Prepared prepare(Reference& reference, const FixOptions& options, Precision prec
                       options.opset.value_or(saved ? saved->opset : target.runtime().repair_opset),
                       options.overrides.named_in(reference.model().graph)};
     if (saved) how.script = saved->repairs;
-    how.for_bytes = is_byte(precision);
-    if (how.for_bytes) how.newest_opset = std::max(how.newest_opset, kByteOpset);
+    how.for_quantization = is_quantized(precision);
+    if (how.for_quantization) how.newest_opset = std::max(how.newest_opset, kQdqOpset);
     repaired = checked_repair(reference, repair, repaired, how, rejected);
     if (precision == Precision::kInt8) equalize_fans(reference, repaired, how, rejected);
   }
 
   std::set<std::string> in_bf16;
   if (options.mixes_types) {
-    in_bf16 = beyond_fp16(repaired.model, repaired.facts, options.headroom);
+    in_bf16 = beyond_fp16(repaired.model, repaired.ranges, options.headroom);
     in_bf16.insert(underflowing.begin(), underflowing.end());
   }
   const int64_t for_bf16 =
       half == DType::kBF16 || !in_bf16.empty() ? std::min(kBf16Opset, target.runtime().newest_opset) : 0;
   const int64_t opset = options.opset.value_or(saved ? saved->opset : for_bf16);
-  Model model = upgrade(std::move(repaired.model), std::max(opset, is_byte(precision) ? kByteOpset : 0));
+  Model model = upgrade(std::move(repaired.model), std::max(opset, is_quantized(precision) ? kQdqOpset : 0));
   if (target.runtime().typing != Runtime::Typing::kStrong) model = with_layer_names(std::move(model));
 
   const auto entries = saved ? match_entries(*saved, model.graph) : std::map<std::string, SavedPlan::Entry>();
@@ -218,12 +220,12 @@ Prepared prepare(Reference& reference, const FixOptions& options, Precision prec
   Prepared prepared{
       {std::move(model), job.model.graph, half, choose}, std::move(repaired.edits), std::move(rejected), {}, {}};
   prepared.forced = options.overrides.forced_in(prepared.retyper);
-  if (is_byte(precision)) add_quantization(reference, options, byte_type_of(precision), repairs, prepared);
+  if (is_quantized(precision)) add_quantization(reference, options, quantized_type_of(precision), repairs, prepared);
   if (!saved) return prepared;
   prepared.given = plan_from(entries, prepared.retyper, options.overrides);
   const auto& sites = prepared.retyper.quantization().sites;
   for (const std::string& id : prepared.forced)
-    (*prepared.given)[id] = sites.contains(id) && sites.at(id).is_product() ? Width::kByte : Width::kHalf;
+    (*prepared.given)[id] = sites.contains(id) && sites.at(id).is_matmul_or_conv() ? Width::kQuantized : Width::kHalf;
   return prepared;
 }
 

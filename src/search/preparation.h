@@ -1,17 +1,17 @@
 // From the user's model to the one that plans are made for.
 #pragma once
 
-#include "compare/reference.h"
-#include "search/byte_prices.h"
-#include "search/fix.h"
+#include "commands/fix.h"
+#include "measure/reference.h"
+#include "search/quantization_sensitivity.h"
 
 namespace halfwise {
 
 struct Prepared {
   Retyper retyper;
-  std::vector<Edit> repairs;
+  std::vector<Repair> repairs;
   /// Those that were dropped because they changed the FP32 result.
-  std::vector<Edit> rejected;
+  std::vector<Repair> rejected;
   std::set<std::string> forced;
   /// The saved plan, if one was given, with the user's overrides.
   std::optional<Plan> given;

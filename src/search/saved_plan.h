@@ -4,7 +4,7 @@
 #include <string>
 #include <vector>
 
-#include "rewrite/repairs.h"
+#include "rewrite/repair/repairs.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {
@@ -20,7 +20,7 @@ struct SavedPlan {
   };
   int64_t opset = 0;
   bool round_weights = false;
-  std::vector<Edit> repairs;
+  std::vector<Repair> repairs;
   std::vector<Entry> nodes;
   DType bytes = DType::kUndefined;  // the type of the 8-bit nodes
   std::optional<Calibrator> calibrator = {};

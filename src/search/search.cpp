@@ -28,23 +28,23 @@ Search::Search(Reference& reference, Retyper& retyper, SearchOptions options)
     : reference_(reference),
       retyper_(retyper),
       options_(std::move(options)),
-      profiler_(reference, retyper, options_.numerics, 1),
-      profile_(profiler_.measure(Focus(reference), kRuns)),
-      costs_(retyper.model().graph, profile_, options_.target, options_.rates) {
-  set_byte_prices(profile_, options_.byte_prices);
-  planner_.emplace(retyper_, profile_, costs_, options_.constraints);
+      meter_(reference, retyper, options_.numerics, 1),
+      sensitivities_(meter_.measure(OutputWeights(reference), kRuns)),
+      latency_(retyper.model().graph, sensitivities_, options_.target, options_.rates) {
+  set_byte_prices(sensitivities_, options_.byte_prices);
+  planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
 }
 
 Search::Trial& Search::attempt(const Candidate& candidate, double give_up_above, Outputs* keep) {
   Plan plan = planner_->plan_of(candidate);
   const auto known = std::ranges::find(trials_, plan, &Trial::plan);
-  if (known != trials_.end() && (known->whole || known->verdict.excess() > give_up_above)) return *known;
+  if (known != trials_.end() && (known->whole || known->verdict.error_over_limit() > give_up_above)) return *known;
   const std::string label = fmt::format("trial {} ({} nodes in 16 bits{})", trials_.size() + 1, plan.size(),
                                         options_.byte_prices.empty() ? "" : " or 8");
   Verdict verdict = reference_.judge(retyper_.apply(plan), {label, options_.numerics, give_up_above, 0, keep});
   const bool whole = verdict.coverage.samples == reference_.samples().size();
-  const double excess = options_.margin ? verdict.excess() : excess_at_large(verdict);
-  trials_.push_back({candidate, std::move(plan), std::move(verdict), excess, false, whole});
+  const double error_over_limit = options_.margin ? verdict.error_over_limit() : error_on_many_inputs(verdict);
+  trials_.push_back({candidate, std::move(plan), std::move(verdict), error_over_limit, false, whole});
   return trials_.back();
 }
 
@@ -53,8 +53,8 @@ double Search::margin() const {
   double total = 0;
   double weights = 0;
   for (const Trial& trial : trials_) {
-    if (!trial.whole || !std::isfinite(trial.excess)) continue;
-    const double weight = nearness(trial.excess, kAim) + 1e-9;
+    if (!trial.whole || !std::isfinite(trial.error_over_limit)) continue;
+    const double weight = nearness(trial.error_over_limit, kAim) + 1e-9;
     total += weight * tail_of(trial.verdict.by_sample);
     weights += weight;
   }
@@ -67,9 +67,9 @@ double Search::slope_near(double price) const {
   double total = 0;
   double weights = 0;
   for (const Trial& trial : trials_) {
-    if (!std::isfinite(trial.excess) || trial.candidate.price == 0) continue;
+    if (!std::isfinite(trial.error_over_limit) || trial.candidate.price == 0) continue;
     const double weight = nearness(trial.candidate.price, price);
-    total += weight * trial.excess / std::sqrt(trial.candidate.price);
+    total += weight * trial.error_over_limit / std::sqrt(trial.candidate.price);
     weights += weight;
   }
   return total / weights;
@@ -80,8 +80,8 @@ double Search::slope_near(double price) const {
 bool Search::holds(const Trial& trial) const {
   // Where they say far more, they met a fault that this plan does not have.
   const double expected = slope_near(trial.candidate.price) * std::sqrt(trial.candidate.price);
-  const bool lucky = expected * margin() > 1.1 && expected < 2 * trial.excess;
-  return trial.whole && trial.excess * margin() <= 1 && !lucky;
+  const bool lucky = expected * margin() > 1.1 && expected < 2 * trial.error_over_limit;
+  return trial.whole && trial.error_over_limit * margin() <= 1 && !lucky;
 }
 
 const Search::Trial* Search::best() const {
@@ -96,7 +96,7 @@ const Search::Trial* Search::best() const {
 double Search::next_price(size_t steps) const {
   const double low = best() != nullptr ? best()->candidate.price : 0;
   // A lesson changes the make of the next plan, so its trial is no bound while the best plan has room to spare.
-  const bool is_hopeful = low > 0 && best()->excess * margin() < 0.8;
+  const bool is_hopeful = low > 0 && best()->error_over_limit * margin() < 0.8;
   double high = kInfinity;  // the least of a failure
   bool foreseen = true;
   for (const Trial& trial : trials_) {
@@ -104,7 +104,7 @@ double Search::next_price(size_t steps) const {
         trial.candidate.price >= high)
       continue;
     high = trial.candidate.price;
-    foreseen = std::isfinite(trial.excess);
+    foreseen = std::isfinite(trial.error_over_limit);
   }
   double price = trials_.back().candidate.price;
   for (int round = 0; round < 3; ++round) price = std::pow(margin() * slope_near(price), -2);
@@ -115,7 +115,7 @@ double Search::next_price(size_t steps) const {
   if (best() == nullptr && steps >= kPatience) return std::min(price, high / std::exp2(steps - kPatience) / 1.5);
   if (low == 0) return std::min(price, 0.85 * high);
   // The best plan's own slope counts most: others may have failed by a fault that it does not have.
-  const double own = low * std::min(std::pow(margin() * best()->excess, -2), 16.0);
+  const double own = low * std::min(std::pow(margin() * best()->error_over_limit, -2), 16.0);
   return std::min(std::max(std::sqrt(price * own), 0.8 * own), (low + high) / 2);
 }
 
@@ -148,23 +148,23 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
   double slope = kInfinity;  // of the other trials
   for (const Trial& other : trials_) {
     if (&other != &trial && other.candidate.price > 0 && nearness(other.candidate.price, before) > 0.05)
-      slope = std::min(slope, other.excess / std::sqrt(other.candidate.price));
+      slope = std::min(slope, other.error_over_limit / std::sqrt(other.candidate.price));
   }
-  const double wanted = std::clamp(std::pow(trial.excess / slope, 2), 2 * before, 100 * before);
-  Profile lesson = profiler_.measure(Focus(reference_, outputs), kLessonRuns);
+  const double wanted = std::clamp(std::pow(trial.error_over_limit / slope, 2), 2 * before, 100 * before);
+  Sensitivities lesson = meter_.measure(OutputWeights(reference_, outputs), kLessonRuns);
   if (!options_.byte_prices.empty())
-    set_byte_prices(lesson, price_bytes(reference_, retyper_, Focus(reference_, outputs), kLessonRuns));
+    set_byte_prices(lesson, price_bytes(reference_, retyper_, OutputWeights(reference_, outputs), kLessonRuns));
   // For these few elements, what the weights' rounding does is known, and no forecast is needed.
   for (auto& [id, work] : lesson.nodes) work.weight_forecast = work.weight_price;
-  Profile probe = profile_;
+  Sensitivities probe = sensitivities_;
   add_prices(probe, lesson, before);  // a weight that is not lost in the sum
   const double added =
-      Planner(retyper_, probe, costs_, options_.constraints).evaluate(trial.candidate.narrow).price - before;
+      Planner(retyper_, probe, latency_, options_.constraints).evaluate(trial.candidate.narrow).price - before;
   ++lessons_;
   trial.taught = true;
   if (!(added > 0 && std::isfinite(added))) return;
-  add_prices(profile_, lesson, (wanted - before) / added * before);
-  planner_.emplace(retyper_, profile_, costs_, options_.constraints);
+  add_prices(sensitivities_, lesson, (wanted - before) / added * before);
+  planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
   for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
 }
 
@@ -190,7 +190,7 @@ Found Search::run() {
   const double least_seconds = planner_->fastest().seconds;
   for (size_t step = 0; step < kMostSteps; ++step) {
     Candidate next = step == 0 ? planner_->fastest() : next_candidate(step);
-    const bool is_near = best() != nullptr && best()->excess * margin() > 0.7;
+    const bool is_near = best() != nullptr && best()->error_over_limit * margin() > 0.7;
     if (is_near && step >= kUsualSteps) break;
     if (best() != nullptr && best()->candidate.seconds <= kSameTime * std::max(next.seconds, least_seconds)) {
       // The prices say that this is the best. If that was quick, a bolder plan shows whether they are wrong.
@@ -203,8 +203,8 @@ Found Search::run() {
     Trial& trial = attempt(next, step == 0 ? kAnyError : 2, &outputs);
 
     if (trials_.size() == before) break;
-    if (trial.excess * margin() > 1.1 && std::isfinite(trial.excess) && reference_.is_elementwise() &&
-        lessons_ < kMostLessons)
+    if (trial.error_over_limit * margin() > 1.1 && std::isfinite(trial.error_over_limit) &&
+        reference_.is_elementwise() && lessons_ < kMostLessons)
       learn_from(trial, outputs);
   }
   const Candidate safest = planner_->safest();
@@ -231,16 +231,16 @@ std::vector<TradeOff> Search::trade_offs() const {
       candidate = accepted_;
     const Plan plan = planner_->plan_of(candidate);
     Shares shares;
-    for (const auto& [id, work] : profile_.nodes) {
+    for (const auto& [id, work] : sensitivities_.nodes) {
       const auto planned = plan.find(id);
       const int products =
           planned == plan.end() ? 0 : 1 + (splits(planned->second, 0) ? 1 : 0) + (splits(planned->second, 1) ? 1 : 0);
       shares.multiply_adds += std::max(products, 1) * work.multiply_adds;
-      const bool is_byte = products > 0 && planned->second == Width::kByte;
-      (is_byte ? shares.byte_multiply_adds : shares.half_multiply_adds) += products * work.multiply_adds;
+      const bool is_quantized = products > 0 && planned->second == Width::kQuantized;
+      (is_quantized ? shares.quantized_multiply_adds : shares.half_multiply_adds) += products * work.multiply_adds;
     }
     offers.push_back({factor, candidate.seconds > 0 ? planner_->safest().seconds / candidate.seconds : 1,
-                      shares.of_multiply_adds(), shares.in_bytes()});
+                      shares.of_multiply_adds(), shares.quantized()});
   }
   return offers;
 }

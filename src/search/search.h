@@ -3,8 +3,8 @@
 #include <deque>
 #include <optional>
 
-#include "search/byte_prices.h"
 #include "search/planner.h"
+#include "search/quantization_sensitivity.h"
 
 namespace halfwise {
 
@@ -12,7 +12,7 @@ struct SearchOptions {
   Constraints constraints = {};
   Numerics numerics = {};
   Target target = {};
-  ProductRates rates = {};
+  MeasuredRates rates = {};
   /// The factor by which the error must stay below the limit. By default it follows from the samples.
   std::optional<double> margin = {};
   /// How many times the emulated error the deployment is known to have.
@@ -33,7 +33,7 @@ struct TradeOff {
   double tolerance = 1;  // times the user's
   double speedup = 1;
   double half_multiply_adds = 0;
-  double byte_multiply_adds = 0;
+  double quantized_multiply_adds = 0;
 };
 
 /// Prices say which plans are worth trying; only running them says which pass.
@@ -52,16 +52,16 @@ class Search {
   [[nodiscard]] double margin() const;
   [[nodiscard]] std::vector<TradeOff> trade_offs() const;
   [[nodiscard]] size_t trials() const { return trials_.size(); }
-  [[nodiscard]] const Profile& profile() const { return profile_; }
+  [[nodiscard]] const Sensitivities& sensitivities() const { return sensitivities_; }
 
  private:
   struct Trial {
     Candidate candidate;
     Plan plan;
     Verdict verdict;
-    double excess = 0;    // that the margin is kept on
-    bool taught = false;  // the prices have been corrected by it
-    bool whole = false;   // every sample ran
+    double error_over_limit = 0;  // that the margin is kept on
+    bool taught = false;          // the prices have been corrected by it
+    bool whole = false;           // every sample ran
   };
 
   Trial& attempt(const Candidate& candidate, double give_up_above, Outputs* keep = nullptr);
@@ -78,9 +78,9 @@ class Search {
   Reference& reference_;
   Retyper& retyper_;
   SearchOptions options_;
-  Profiler profiler_;
-  Profile profile_;
-  Costs costs_;
+  SensitivityMeter meter_;
+  Sensitivities sensitivities_;
+  LatencyModel latency_;
   std::optional<Planner> planner_;
   std::deque<Trial> trials_;
   size_t lessons_ = 0;  // how many trials the prices have been corrected by

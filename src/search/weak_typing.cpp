@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
+#include "base/files.h"
+#include "base/text.h"
 #include "graph/onnx_file.h"
-#include "tensor/files.h"
-#include "tensor/words.h"
 
 namespace halfwise {
 namespace {

@@ -3,8 +3,8 @@
 
 #include <filesystem>
 
-#include "compare/trtexec_flags.h"
-#include "compare/verdict.h"
+#include "executors/trtexec_flags.h"
+#include "judge/verdict.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {

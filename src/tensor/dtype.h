@@ -49,12 +49,12 @@ size_t size_of(DType type);
 int bits_of(DType type);
 
 constexpr bool is_half(DType type) { return type == DType::kF16 || type == DType::kBF16; }
-constexpr bool is_tiny(DType type) { return type >= DType::kF8E4M3 && type <= DType::kF6E3M2; }
-constexpr bool is_tiny_integer(DType type) {
+constexpr bool is_low_bit(DType type) { return type >= DType::kF8E4M3 && type <= DType::kF6E3M2; }
+constexpr bool is_low_bit_integer(DType type) {
   return type == DType::kU4 || type == DType::kI4 || type == DType::kU2 || type == DType::kI2;
 }
 constexpr bool is_float(DType type) {
-  return is_half(type) || type == DType::kF32 || type == DType::kF64 || (is_tiny(type) && !is_tiny_integer(type));
+  return is_half(type) || type == DType::kF32 || type == DType::kF64 || (is_low_bit(type) && !is_low_bit_integer(type));
 }
 constexpr bool is_signed_integer(DType type) {
   using enum DType;

@@ -6,8 +6,8 @@
 #include <limits>
 #include <type_traits>
 
+#include "base/error.h"
 #include "tensor/dtype.h"
-#include "tensor/error.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -31,7 +31,7 @@ decltype(auto) visit_dtype(DType type, Visitor&& visit) {
     case DType::kU64: return visit(uint64_t{});
     default: break;
   }
-  if (is_tiny(type)) return visit(uint8_t{});
+  if (is_low_bit(type)) return visit(uint8_t{});
   throw InternalError("a tensor has no element type");
 }
 

@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <numeric>
 
-#include "tensor/error.h"
-#include "tensor/limits.h"
+#include "base/error.h"
+#include "base/limits.h"
 
 namespace halfwise {
 

@@ -8,10 +8,10 @@
 #include <cstring>
 #include <utility>
 
+#include "base/error.h"
+#include "base/limits.h"
 #include "tensor/element.h"
-#include "tensor/error.h"
-#include "tensor/limits.h"
-#include "tensor/tiny.h"
+#include "tensor/low_bit_types.h"
 
 namespace halfwise {
 namespace {
@@ -27,22 +27,22 @@ Tensor copy_of(const std::vector<T>& values, DType dtype, Dims shape) {
 }
 
 /// By way of FP32, which holds each tiny value. An integer is first cut to its low byte, so that it wraps exactly.
-void convert_tiny(const std::byte* source, DType from, std::byte* target, DType to, int64_t count) {
+void convert_low_bit(const std::byte* source, DType from, std::byte* target, DType to, int64_t count) {
   constexpr int64_t kChunk = 256;
   std::array<float, kChunk> values = {};
   std::array<uint8_t, kChunk> low_bytes = {};
   for (int64_t at = 0; at < count; at += kChunk) {
     const int64_t run = std::min(kChunk, count - at);
-    if (is_tiny(from)) {
-      for (int64_t i = 0; i < run; ++i) values[i] = decode_tiny(from, static_cast<uint8_t>(source[at + i]));
-    } else if (is_tiny_integer(to)) {
+    if (is_low_bit(from)) {
+      for (int64_t i = 0; i < run; ++i) values[i] = decode_low_bit(from, static_cast<uint8_t>(source[at + i]));
+    } else if (is_low_bit_integer(to)) {
       convert_elements(source + at * size_of(from), from, low_bytes.data(), DType::kU8, run);
       std::ranges::copy(low_bytes, values.begin());
     } else {
       convert_elements(source + at * size_of(from), from, values.data(), DType::kF32, run);
     }
-    if (!is_tiny(to)) convert_elements(values.data(), DType::kF32, target + at * size_of(to), to, run);
-    for (int64_t i = 0; i < run && is_tiny(to); ++i) target[at + i] = std::byte{encode_tiny(to, values[i])};
+    if (!is_low_bit(to)) convert_elements(values.data(), DType::kF32, target + at * size_of(to), to, run);
+    for (int64_t i = 0; i < run && is_low_bit(to); ++i) target[at + i] = std::byte{encode_low_bit(to, values[i])};
   }
 }
 
@@ -82,8 +82,8 @@ void convert_elements(const void* source, DType from, void* target, DType to, in
     if (count > 0) std::memcpy(target, source, count * size_of(to));
     return;
   }
-  if (is_tiny(from) || is_tiny(to))
-    return convert_tiny(static_cast<const std::byte*>(source), from, static_cast<std::byte*>(target), to, count);
+  if (is_low_bit(from) || is_low_bit(to))
+    return convert_low_bit(static_cast<const std::byte*>(source), from, static_cast<std::byte*>(target), to, count);
   visit_dtype(from, [&]<class From>(From) {
     visit_dtype(to, [&]<class To>(To) {
       const auto* in = static_cast<const From*>(source);

@@ -1,7 +1,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "program/products.h"
+#include "program/matmul_conv.h"
 #include "support.h"
 #include "tensor/rounding.h"
 

@@ -2,7 +2,7 @@
 
 #include <set>
 
-#include "program/products.h"
+#include "program/matmul_conv.h"
 #include "support.h"
 
 namespace halfwise {

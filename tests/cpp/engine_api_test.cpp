@@ -8,7 +8,7 @@
 #include "support.h"
 
 #ifdef HALFWISE_HAS_CUDA
-#include "cuda/device.h"
+#include "backend/cuda/device.h"
 
 namespace halfwise {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "program/products.h"
-#include "tensor/tiny.h"
+#include "program/matmul_conv.h"
+#include "tensor/low_bit_types.h"
 
 namespace halfwise {
 namespace {
@@ -154,9 +154,9 @@ Tensor with_special_values(const Tensor& tensor) {
 
 }  // namespace
 
-Program FusedCase::program(std::vector<DType> byte_types) const {
+Program FusedCase::program(std::vector<DType> quantized_types) const {
   const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
-  builder->allow_byte_products(std::move(byte_types));
+  builder->allow_quantized_operands(std::move(quantized_types));
   builder->set_origin("first node");
   return builder->finish(outputs(builder->inputs())).program;
 }

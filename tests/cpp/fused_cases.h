@@ -12,7 +12,7 @@ struct FusedCase {
   std::vector<std::string> kernels;  // how the first candidate of each operation starts, on Hopper
   double step = 0;                   // the widest between two codes of a quantized output. The first output is not one
 
-  [[nodiscard]] Program program(std::vector<DType> byte_types = {}) const;
+  [[nodiscard]] Program program(std::vector<DType> quantized_types = {}) const;
 };
 
 const std::vector<FusedCase>& fused_cases();

@@ -7,9 +7,9 @@
 #ifdef HALFWISE_HAS_CUDA
 #include <numeric>
 
-#include "cuda/candidates.h"
-#include "cuda/compiler.h"
-#include "cuda/executable.h"
+#include "backend/cuda/candidates.h"
+#include "backend/cuda/compiler.h"
+#include "backend/cuda/executable.h"
 
 namespace halfwise {
 namespace {
@@ -21,7 +21,8 @@ constexpr cuda::GpuTraits kAda{89, 142, 99 << 10};
 /// A case's operations on some GPU, and the candidates for each.
 struct Fused {
   Fused(const FusedCase& fused, const cuda::GpuTraits& gpu)
-      : merged(cuda::operations_for(fused.program(gpu.byte_types()), gpu, kFused)), setting{merged.first, gpu, kFused} {
+      : merged(cuda::operations_for(fused.program(gpu.quantized_types()), gpu, kFused)),
+        setting{merged.first, gpu, kFused} {
     for (const Operation& operation : merged.second) candidates.push_back(cuda::candidates_for(operation, setting));
   }
 

@@ -1,12 +1,12 @@
 // Merging must change no value. Random programs are interpreted with and without it, in doubles and with no rounding.
-#include "program/merge.h"
+#include "schedule/merge.h"
 
 #include <cmath>
 #include <numeric>
 #include <random>
 
-#include "program/products.h"
-#include "program/repeats.h"
+#include "program/matmul_conv.h"
+#include "schedule/repeats.h"
 #include "support.h"
 
 namespace halfwise {

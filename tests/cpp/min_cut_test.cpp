@@ -35,13 +35,13 @@ TEST(MinCut, EqualsBruteForce) {
       for (int vertex = 0; vertex < kVertices; ++vertex) narrow[vertex] = ((labels >> vertex) & 1U) != 0;
       least = std::min(least, cost_of(charges, narrow));
     }
-    std::vector<MinCut::Pair> pairs;
+    std::vector<MinCut::Edge> edges;
     std::vector<double> costs;
     for (const auto& [narrow, wide, cost] : charges) {
-      pairs.push_back({narrow, wide});
+      edges.push_back({narrow, wide});
       costs.push_back(cost);
     }
-    MinCut cut(kVertices, pairs);
+    MinCut cut(kVertices, edges);
     cut.solve(std::vector<double>(costs.size(), 1));  // must leave nothing behind
     const std::vector<bool> found = cut.solve(costs);
     RC_ASSERT(found[MinCut::kNarrow] && !found[MinCut::kWide]);

@@ -1,4 +1,4 @@
-#include "compare/output_error.h"
+#include "judge/output_error.h"
 
 #include <cmath>
 

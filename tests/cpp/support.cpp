@@ -6,10 +6,10 @@
 #include <random>
 #include <set>
 
-#include "cuda/candidates.h"
-#include "cuda/compiler.h"
-#include "cuda/cuda_backend.h"
-#include "cuda/libraries.h"
+#include "backend/cuda/candidates.h"
+#include "backend/cuda/compiler.h"
+#include "backend/cuda/cuda_backend.h"
+#include "backend/cuda/libraries.h"
 
 namespace halfwise {
 namespace {

@@ -7,7 +7,7 @@
 #include <string>
 #include <vector>
 
-#include "cuda/call.h"
+#include "backend/cuda/call.h"
 #include "program/arithmetic.h"
 #include "program/movement.h"
 #include "runtime/devices.h"

@@ -2,11 +2,14 @@
 #include <cstdlib>
 #include <fstream>
 
+#include "base/digest.h"
+#include "base/limits.h"
+#include "base/shell.h"
+#include "base/text.h"
 #include "cli/arguments.h"
 #include "cli/peer_flags.h"
-#include "explain/layer_info.h"
+#include "diagnose/layer_info.h"
 #include "graph/onnx_file.h"
-#include "report/plan_file.h"
 #include "runtime/runner.h"
 #include "samples/generate.h"
 #include "samples/npy.h"
@@ -14,10 +17,7 @@
 #include "samples/peer_json.h"
 #include "samples/readings.h"
 #include "samples/stretch.h"
-#include "tensor/digest.h"
-#include "tensor/limits.h"
-#include "tensor/shell.h"
-#include "tensor/words.h"
+#include "search/plan_file.h"
 
 namespace halfwise {
 namespace {

@@ -1,0 +1,273 @@
+#include "backend/cpu/cpu_backend.h"
+
+#include <hwy/targets.h>
+#include <omp.h>
+
+#include <algorithm>
+#include <chrono>
+
+#include "backend/cpu/panels.h"
+#include "backend/cpu/product_task.h"
+#include "backend/cpu/transposed_convolutions.h"
+#include "base/lists.h"
+#include "schedule/arena.h"
+#include "tensor/derived_cache.h"
+
+namespace halfwise {
+namespace {
+
+/// What a GPU does when TF32 is allowed: FP32 products round their two factors, and sum in FP32.
+Program with_tf32_operands(const Program& program) {
+  Program result{.instructions = {}, .outputs = {}, .origins = program.origins};
+  std::vector<ValueId> moved;
+  for (Instruction instruction : program.instructions) {
+    for (ValueId& arg : instruction.args) arg = moved[arg];
+    for (size_t factor = 0; factor < 2 && instruction.is_matmul_or_conv(); ++factor) {
+      ValueId& arg = instruction.args[factor];
+      if (result[arg].dtype != DType::kF32) continue;
+      result.instructions.push_back(
+          {prim::Elementwise{Scalar::kRoundTf32}, {arg}, DType::kF32, result[arg].shape, instruction.origin});
+      arg = result.size() - 1;
+    }
+    moved.push_back(result.size());
+    result.instructions.push_back(std::move(instruction));
+  }
+  for (const ValueId output : program.outputs) result.outputs.push_back(moved[output]);
+  return result;
+}
+
+double seconds_of(const std::function<void()>& work) {
+  const auto start = std::chrono::steady_clock::now();
+  work();
+  return std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+}
+
+class CpuBackend final : public Backend {
+ public:
+  [[nodiscard]] std::string_view kind() const override { return "cpu"; }
+  [[nodiscard]] std::string name() const override { return "the CPU"; }
+  std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override;
+
+  cpu::TransposedConvolutions& transposed() { return transposed_; }
+
+  /// The constant weights of a product, which are `view` of `constant`.
+  Tensor packed(const Tensor& constant, const View& view, const cpu::ProductShape& shape) {
+    const std::string recipe = fmt::format("{}{}{} {} {}", view.offset, to_string(view.shape), to_string(view.strides),
+                                           shape.batch, cpu::find_panel_kernels().width);
+    return derived_.get(constant, recipe, [&] {
+      return cpu::pack_weights(shape, constant.bytes() + view.offset * size_of(constant.dtype()), constant.dtype());
+    });
+  }
+
+  /// A constant in the type that it is stored as.
+  Tensor stored(const Buffer& buffer) {
+    if (buffer.constant.dtype() == buffer.dtype) return buffer.constant;
+    return derived_.get(buffer.constant, "", [&] { return buffer.constant.converted(buffer.dtype); });
+  }
+
+  std::byte* arena(size_t bytes) { return arena_.get(bytes); }
+
+ private:
+  cpu::TransposedConvolutions transposed_;
+  DerivedCache<Tensor> derived_;
+  Scratch arena_;
+};
+
+/// Weights beyond this are packed anew on each run, so that memory holds no second copy of them.
+constexpr int64_t kMostPackedElements = 1 << 28;
+
+class CpuExecutable final : public Executable {
+ public:
+  CpuExecutable(CpuBackend& backend, Schedule schedule)
+      : backend_(backend),
+        schedule_(std::move(schedule)),
+        constants_(schedule_.buffers.size()),
+        reads_(schedule_.buffers.size(), 0) {
+    const std::vector<Step> steps = std::move(schedule_.steps);
+    for (const Step& step : steps) {
+      for (const View& input : step.inputs) ++reads_[input.buffer];
+      if (cpu::has_product_shape(step) && buffer_of(step.inputs[1]).is_constant()) weights_ += step.inputs[1].size();
+    }
+    for (const Endpoint& output : schedule_.outputs) ++reads_[require(output.view).buffer];
+    for (size_t index = 0; index < steps.size(); ++index) {
+      if (!cpu::has_product_shape(steps[index])) {
+        add_step(steps[index]);
+      } else if (add_product(steps[index], index + 1 < steps.size() ? &steps[index + 1] : nullptr)) {
+        ++index;
+      }
+    }
+    std::vector<std::vector<int>> touched;
+    for (const Stage& stage : stages_) {
+      touched.push_back({stage.output.buffer});
+      for (const View& input : stage.inputs) {
+        if (input.buffer >= 0) touched.back().push_back(input.buffer);
+      }
+    }
+    plan_arena(schedule_, touched);
+  }
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs) override {
+    start(inputs);
+    for (const Stage& stage : stages_) run_stage(stage);
+    std::vector<Tensor> outputs;
+    for (const auto& [view, dtype, index] : schedule_.outputs) {
+      convert_elements(address(view), view.dtype, outputs.emplace_back(dtype, view.shape).bytes(), dtype, view.size());
+    }
+    return outputs;
+  }
+
+  std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool /*transfers*/) override {
+    return repeat_for(seconds, [&] { return seconds_of([&] { run(inputs); }); });
+  }
+
+  /// Each kernel is timed within whole runs, since what it finds in the caches decides much of its time.
+  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool /*only_products*/) override {
+    std::vector<std::vector<double>> times(stages_.size());
+    repeat_for(1, [&] {
+      start(inputs);
+      double total = 0;
+      for (size_t index = 0; index < stages_.size(); ++index)
+        total += times[index].emplace_back(seconds_of([&] { run_stage(stages_[index]); }));
+      return total;
+    });
+    std::vector<KernelTime> kernels;
+    for (size_t index = 0; index < stages_.size(); ++index) {
+      const Stage& stage = stages_[index];
+      std::ranges::sort(times[index]);
+      kernels.push_back({fmt::format("{} {}", stage.kind, to_string(stage.output.shape)),
+                         std::string(name_of(stage.output.dtype)),
+                         {},
+                         times[index][times[index].size() / 2],
+                         stage.multiply_adds});
+      for (const int origin : stage.origins) kernels.back().nodes.push_back(schedule_.origins[origin]);
+    }
+    return kernels;
+  }
+
+ private:
+  /// A step, or a product and the step after it.
+  struct Stage {
+    cpu::Task task;
+    std::vector<View> inputs;  // one that the task does not read has no buffer
+    View output;
+    std::string_view kind;
+    std::vector<int> origins;
+    int64_t multiply_adds = 0;
+
+    void take_origins(const std::vector<Term>& terms) {
+      for (const Term& term : terms) {
+        if (term.kind == Term::Kind::kApply) append_new(origins, term.origin);
+      }
+    }
+  };
+
+  void add_step(const Step& step) {
+    constexpr std::array kKinds = {"map", "gather", "scatter", "scan", "sort", "product", "transposed convolution",
+                                   "host"};
+    static_assert(kKinds.size() == std::variant_size_v<Kernel>);
+    Stage stage{{}, step.inputs, step.output, kKinds[step.kernel.index()], {step.origin}, multiply_adds(step)};
+    std::visit(
+        [&](const auto& kernel) {
+          if constexpr (requires { cpu::make_task(kernel, step); }) stage.task = cpu::make_task(kernel, step);
+        },
+        step.kernel);
+    if (const auto* map = std::get_if<kernel::Map>(&step.kernel)) {
+      stage.take_origins(map->terms);
+      if (map->fold) stage.kind = "fold";
+    } else if (!stage.task) {
+      stage.task = backend_.transposed().prepare(step, buffer_of(step.inputs[1]));
+      if (buffer_of(step.inputs[1]).is_constant()) stage.inputs[1] = {};
+    }
+    for (const View& input : stage.inputs) require(input);
+    stages_.push_back(std::move(stage));
+  }
+
+  /// Returns whether it took in `next` as well.
+  bool add_product(Step step, const Step* next) {
+    cpu::ProductShape shape = cpu::product_shape(step);
+    const int own = step.output.buffer;
+    const bool only_reader = next != nullptr && std::ranges::count(next->inputs, own, &View::buffer) == reads_[own];
+    const std::optional<cpu::Epilogue> fused = only_reader ? cpu::fused_epilogue(step, shape, *next) : std::nullopt;
+    const cpu::Epilogue epilogue = fused ? *fused : cpu::plain_epilogue(step, shape);
+
+    Stage stage{{},
+                step.inputs,
+                epilogue.output,
+                std::holds_alternative<kernel::Conv>(step.kernel) ? "convolution" : "product",
+                {step.origin},
+                multiply_adds(step)};
+    stage.take_origins(epilogue.terms);
+    for (const View& load : epilogue.loads) stage.inputs.push_back(load.buffer == own ? View() : load);
+    Tensor packed;
+    if (const Buffer weights = buffer_of(step.inputs[1]); weights.is_constant() && weights_ <= kMostPackedElements) {
+      packed = backend_.packed(weights.constant, step.inputs[1], shape);
+      stage.inputs[1] = {};
+    } else if (weights.is_constant()) {  // read in its own type
+      stage.inputs[1].buffer = static_cast<int>(schedule_.buffers.size());
+      stage.inputs[1].dtype = step.inputs[1].dtype = weights.constant.dtype();
+      schedule_.buffers.push_back({weights.constant.dtype(), weights.elements, weights.constant});
+      constants_.emplace_back();
+    }
+    for (const View& input : stage.inputs) require(input);
+    stage.task = cpu::make_product_task(step, std::move(shape), epilogue, std::move(packed));
+    stages_.push_back(std::move(stage));
+    return fused.has_value();
+  }
+
+  [[nodiscard]] const Buffer& buffer_of(const View& view) const { return schedule_.buffers[view.buffer]; }
+
+  const View& require(const View& view) {
+    if (view.buffer >= 0 && buffer_of(view).is_constant()) constants_[view.buffer] = backend_.stored(buffer_of(view));
+    return view;
+  }
+
+  void start(std::span<const Tensor> inputs) {
+    arena_ = backend_.arena(schedule_.arena_bytes);
+    for (const auto& [view, dtype, index] : schedule_.inputs) {
+      convert_elements(inputs[index].bytes(), dtype, address(view), view.dtype, view.size());
+    }
+  }
+
+  void run_stage(const Stage& stage) {
+    operands_.clear();
+    for (const View& input : stage.inputs) operands_.push_back(input.buffer >= 0 ? address(input) : nullptr);
+    if (!stage.task(operands_, address(stage.output))) throw IndexError(schedule_.origins[stage.origins[0]]);
+  }
+
+  [[nodiscard]] std::byte* address(const View& view) const {
+    const Buffer& buffer = schedule_.buffers[view.buffer];
+    std::byte* base = buffer.is_constant() ? constants_[view.buffer].bytes() : arena_ + buffer.offset;
+    return base == nullptr ? nullptr : base + view.offset * size_of(view.dtype);
+  }
+
+  CpuBackend& backend_;
+  Schedule schedule_;
+  std::vector<Tensor> constants_;  // by buffer
+  std::vector<int> reads_;         // by buffer
+  int64_t weights_ = 0;            // the constant elements that products read
+  std::vector<Stage> stages_;
+  std::vector<const std::byte*> operands_;
+  std::byte* arena_ = nullptr;
+};
+
+std::unique_ptr<Executable> CpuBackend::compile(const Program& program, Numerics numerics) {
+  // Lowering compiles many tiny programs for its shapes, and those are not worth a walk over the caches.
+  if (std::ranges::any_of(program.instructions, &Instruction::is_matmul_or_conv)) {
+    transposed_.sweep();
+    derived_.sweep();
+  }
+  const KernelTarget target{.stores_halves = false, .weights_channels_last = false};
+  return std::make_unique<CpuExecutable>(
+      *this, numerics.tf32 ? make_schedule(with_tf32_operands(program), target) : make_schedule(program, target));
+}
+
+}  // namespace
+
+std::string cpu_instruction_set() { return hwy::TargetName(hwy::SupportedAndGeneratedTargets().front()); }
+
+std::unique_ptr<Backend> make_cpu_backend(int threads) {
+  if (threads > 0) omp_set_num_threads(threads);
+  return std::make_unique<CpuBackend>();
+}
+
+}  // namespace halfwise

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <map>
+
+#include "backend/cuda/source_writer.h"
+
+namespace halfwise::cuda {
+
+/// Writes the statements of a Body for a thread that has `width` neighbouring indices. Its first is (o, l, n), in the
+/// body's outer, length and inner. The neighbours run along l if the body folds its innermost axis, otherwise along n.
+///
+/// In the text, e counts the neighbours, tK is the value of cell K at one of them, and rK[] that of a cell per row.
+class BodyWriter {
+ public:
+  /// With `flat`, the body's whole index space is n.
+  BodyWriter(SourceWriter& out, const Body& body, int width, bool flat = false);
+
+  /// How many of the body's views move a whole word at a time.
+  [[nodiscard]] int packed_views() const;
+  /// The registers that hold what a thread loads.
+  [[nodiscard]] int loaded_registers() const;
+  [[nodiscard]] int row_width() const { return along_ == kInner ? width_ : 1; }
+
+  /// The type that holds what a load gets, and can be indexed by e.
+  [[nodiscard]] std::string holder(int cell) const;
+  void load(int cell, const std::string& into);
+  void define_literals();
+  /// The expression for a cell at e. A load is taken from `holder`, and a product from product[].
+  [[nodiscard]] std::string expression(int cell, const std::string& holder) const;
+  [[nodiscard]] std::string name_of(int cell) const;
+  /// The cell that has the value to store. The store itself rounds, so that may be the one before a cast.
+  [[nodiscard]] int stored_cell(const Store& store) const;
+  /// Stores the array `values`.
+  void store(const Store& store, const std::string& values);
+
+  /// Defines a struct `name` with a type Loaded, and with load(w, loaded, o, n) and finish(w, loaded, product, o, n,
+  /// live). A body without stores leaves its last cell in product[]. `members` are added to the struct.
+  void define_struct(std::string_view name, const std::string& members = "");
+
+ private:
+  enum Axis : uint8_t { kOuter, kLength, kInner };
+  enum class Mode : uint8_t { kOne, kPacked, kEach };
+
+  [[nodiscard]] int width_of(bool per_row) const { return per_row ? row_width() : width_; }
+  [[nodiscard]] std::vector<View> runs_of(const View& view, bool per_row) const;
+  [[nodiscard]] Mode mode_of(const View& view, bool per_row) const;
+  /// If `sum` adds a bias to a product that its own node scales, the cell that scales. One instruction does both.
+  [[nodiscard]] const Cell* scaling_before(const Cell& sum) const;
+  std::string address(const View& view, bool per_row);
+
+  SourceWriter& out_;
+  const Body& body_;
+  int width_;
+  bool flat_;
+  Axis along_;
+  std::map<const View*, std::string> addresses_;
+};
+
+/// The part's body, with a convolution's bias added in it.
+Body body_with_bias(const Part& part);
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,50 @@
+#include "backend/cuda/cuda_backend.h"
+
+#include "backend/cuda/chooser.h"
+#include "backend/cuda/executable.h"
+
+namespace halfwise {
+namespace {
+
+class CudaBackend final : public GpuBackend {
+ public:
+  /// A machine that lacks a library is better served by the CPU from the start, than by an error halfway.
+  CudaBackend() {
+    for (const auto library : {cuda::Library::kNvrtc, cuda::Library::kCublasLt, cuda::Library::kCudnn})
+      cuda::open_library(library);
+  }
+  ~CudaBackend() override {
+    HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context());
+    HALFWISE_SYMBOL(kDriver, cuStreamSynchronize)(device_.stream());
+  }
+  CudaBackend(const CudaBackend&) = delete;
+  CudaBackend& operator=(const CudaBackend&) = delete;
+
+  [[nodiscard]] std::string_view kind() const override { return "cuda"; }
+  [[nodiscard]] std::string name() const override { return device_.name(); }
+  [[nodiscard]] std::vector<DType> quantized_types() const override { return device_.traits().quantized_types(); }
+
+  std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override {
+    const std::scoped_lock lock(recording_);
+    device_.make_current();
+    return std::make_unique<cuda::PlanExecutable>(device_, bench_, chooser_.plan(program, numerics));
+  }
+
+  void set_picking(Picking picking) override { chooser_.set_picking(picking); }
+  [[nodiscard]] Tuning tuning() const override { return chooser_.tuning(); }
+  void adopt(Tuning tuning) override { chooser_.adopt(std::move(tuning)); }
+  [[nodiscard]] size_t compilations() const override { return chooser_.compilations(); }
+  std::unique_ptr<Lane> open_lane() override { return cuda::make_lane(device_, recording_); }
+
+ private:
+  cuda::Device device_;
+  cuda::Workbench bench_{device_};
+  cuda::Chooser chooser_{device_, bench_};
+  std::mutex recording_;
+};
+
+}  // namespace
+
+std::unique_ptr<GpuBackend> make_cuda_backend() { return std::make_unique<CudaBackend>(); }
+
+}  // namespace halfwise

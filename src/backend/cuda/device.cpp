@@ -1,0 +1,100 @@
+#include "backend/cuda/device.h"
+
+#include <algorithm>
+#include <array>
+#include <bit>
+
+#include "base/error.h"
+
+namespace halfwise::cuda {
+namespace {
+
+const char* describe(CUresult result) {
+  const char* text = nullptr;
+  HALFWISE_SYMBOL(kDriver, cuGetErrorString)(result, &text);
+  return text != nullptr ? text : "unknown error";
+}
+
+}  // namespace
+
+void check(CUresult result, const char* call) {
+  if (result == CUDA_ERROR_OUT_OF_MEMORY) {
+    throw InputError("the GPU is out of memory; free some, use smaller shapes, or use --device cpu");
+  }
+  if (result != CUDA_SUCCESS) throw InternalError("{} failed: {}", call, describe(result));
+}
+
+Device::Device() {
+  if (const CUresult started = HALFWISE_SYMBOL(kDriver, cuInit)(0); started != CUDA_SUCCESS) {
+    throw InputError("NVIDIA's driver reports '{}'; check that nvidia-smi shows a GPU", describe(started));
+  }
+  int version = 0;
+  HALFWISE_CU(cuDriverGetVersion, &version);
+  if (version / 1000 < CUDA_VERSION / 1000) {
+    throw InputError("NVIDIA's driver is for CUDA {}, and halfwise needs {}; update the driver", version / 1000,
+                     CUDA_VERSION / 1000);
+  }
+  HALFWISE_CU(cuCtxGetCurrent, &context_);
+  if (context_ != nullptr) {
+    HALFWISE_CU(cuCtxGetDevice, &device_);
+  } else {
+    HALFWISE_CU(cuDeviceGet, &device_, 0);
+  }
+  std::array<char, 256> name = {};
+  HALFWISE_CU(cuDeviceGetName, name.data(), name.size(), device_);
+  name_ = name.data();
+  const auto attribute = [&](CUdevice_attribute which) {
+    int value = 0;
+    HALFWISE_CU(cuDeviceGetAttribute, &value, which, device_);
+    return value;
+  };
+  traits_ = {attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR) * 10 +
+                 attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
+             attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
+             attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
+  constexpr int kTuring = 75;
+  if (traits_.architecture < kTuring)
+    throw InputError("{} is older than CUDA supports; use a Turing GPU or later", name_);
+  HALFWISE_CU(cuDevicePrimaryCtxRetain, &context_, device_);
+  make_current();
+  HALFWISE_CU(cuStreamCreate, &stream_, CU_STREAM_NON_BLOCKING);
+}
+
+Device::~Device() {
+  HALFWISE_SYMBOL(kDriver, cuStreamDestroy)(stream_);
+  HALFWISE_SYMBOL(kDriver, cuDevicePrimaryCtxRelease)(device_);
+}
+
+void Device::make_current() const { HALFWISE_CU(cuCtxSetCurrent, context_); }
+
+DeviceMemory Device::allocate(size_t bytes) {
+  CUdeviceptr address = 0;
+  HALFWISE_CU(cuMemAlloc, &address, std::max<size_t>(bytes, 1));
+  return {std::bit_cast<std::byte*>(address), [](std::byte* memory) {
+            HALFWISE_SYMBOL(kDriver, cuMemFree)(std::bit_cast<CUdeviceptr>(memory));
+          }};
+}
+
+std::shared_ptr<std::byte> Device::allocate_pinned(size_t bytes) {
+  void* memory = nullptr;
+  HALFWISE_CU(cuMemAllocHost, &memory, std::max<size_t>(bytes, 1));
+  return {static_cast<std::byte*>(memory), HALFWISE_SYMBOL(kDriver, cuMemFreeHost)};
+}
+
+void Device::upload(std::byte* target, const void* source, size_t bytes) const {
+  if (bytes > 0) HALFWISE_CU(cuMemcpyHtoDAsync, std::bit_cast<CUdeviceptr>(target), source, bytes, stream_);
+}
+
+void Device::fill(std::byte* target, size_t bytes, std::span<const std::byte> pattern) const {
+  upload(target, pattern.data(), std::min(bytes, pattern.size()));
+  for (size_t filled = pattern.size(); filled < bytes; filled *= 2)
+    HALFWISE_CU(cuMemcpyDtoDAsync, address_of(target + filled), address_of(target), std::min(filled, bytes - filled),
+                stream_);
+}
+
+void Device::download(void* target, const std::byte* source, size_t bytes) const {
+  if (bytes > 0) HALFWISE_CU(cuMemcpyDtoHAsync, target, std::bit_cast<CUdeviceptr>(source), bytes, stream_);
+  HALFWISE_CU(cuStreamSynchronize, stream_);
+}
+
+}  // namespace halfwise::cuda

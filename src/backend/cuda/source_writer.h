@@ -1,0 +1,59 @@
+#pragma once
+
+#include <fmt/format.h>
+
+#include "backend/cuda/call.h"
+
+namespace halfwise::cuda {
+
+/// Writes the text of one kernel, and collects its arguments. In the text, `w` is the arguments, Index is the unsigned
+/// type of positions, and Offset its signed twin. Each function that takes a number passes it as an argument, and
+/// returns the text that reads it.
+class SourceWriter {
+ public:
+  /// Positions have 32 bits if the style and all of `views` allow, since a GPU works with those much faster.
+  SourceWriter(const Setting& setting, Style style, const std::vector<View>& views, int64_t positions = 0);
+
+  template <class... Args>
+  void line(fmt::format_string<Args...> text, Args&&... args) {
+    text_ += fmt::format(text, std::forward<Args>(args)...) + "\n";
+  }
+  /// Opens the kernel, which has blocks of 256 threads, and waits for its inputs.
+  void open_kernel();
+  /// Opens the kernel, with a thread for each of `count` items. The thread's item is i.
+  void open_kernel_for_each(int64_t count);
+
+  std::string word(int64_t value);
+  std::string index(int64_t value);
+  std::string literal(const Tensor& value);
+  std::string pointer(const View& view);
+  std::string pointer(Packing packing, std::string_view type);
+  /// `dividend`, an Index, divided by `divisor`.
+  std::string quotient(const std::string& dividend, int64_t divisor);
+  /// The offset, as an Index, of the element at `position` in the row-major order of `view`.
+  /// With `fixed`, the view has this rank at every shape.
+  std::string offset(const View& view, const std::string& position, bool fixed = false);
+
+  /// Defines w.NAME(), for a kernel that is written by hand.
+  void field(std::string_view name, int64_t value, std::string_view type = "int");
+  void field(std::string_view name, const std::string& expression, std::string_view type);
+  /// Defines w.NAME(n) as n, an int, divided by `divisor`.
+  void divisor_field(std::string_view name, int64_t divisor);
+
+  [[nodiscard]] const Setting& setting() const { return setting_; }
+  [[nodiscard]] Style style() const { return style_; }
+  [[nodiscard]] KernelCall& call() { return call_; }
+
+  /// The call, with `tail` after the text.
+  KernelCall finish(std::string_view tail = "}\n");
+
+ private:
+  const Setting& setting_;
+  Style style_;
+  bool wide_;
+  std::string fields_;
+  std::string text_;
+  KernelCall call_;
+};
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,176 @@
+#include "executors/bundle.h"
+
+#include <fmt/format.h>
+
+#include "base/digest.h"
+#include "base/files.h"
+#include "base/shell.h"
+#include "base/text.h"
+#include "executors/trtexec_flags.h"
+#include "graph/onnx_file.h"
+#include "measure/planned_model.h"
+#include "samples/npz.h"
+
+namespace halfwise {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr std::string_view kBundleHeader = "halfwise-bundle 1 ";
+
+constexpr std::string_view kScriptStart = R"sh(#!/bin/sh
+# Runs model.onnx on each sample in inputs/, and writes outputs/. Then give this folder to `halfwise verify --bundle`.
+set -e
+cd "$(dirname "$0")"
+rm -rf outputs
+mkdir outputs
+)sh";
+
+// The flags that a trtexec has tell its generation. See docs/verify.md.
+constexpr std::string_view kTrtexecStart = R"sh(command -v "$trtexec" >/dev/null || trtexec=$fallback
+command -v "$trtexec" >/dev/null || { echo "There is no trtexec; set TRTEXEC to its path." >&2; exit 1; }
+help=$("$trtexec" --help 2>&1 || true)
+has() { printf '%s\n' "$help" | grep -q -E -e "^ *$1( |=|\$)"; }
+old=
+has --stronglyTyped || old=.old
+typing=--stronglyTyped
+if [ -n "$weak" ]; then
+  has "$weak" || { echo "This trtexec has no $weak; verify a file from halfwise fix in its place." >&2; exit 1; }
+  typing=$weak
+elif [ -n "$old" ]; then
+  typing=$old_typing
+fi
+run() { "$trtexec" --warmUp=0 --duration=0 --iterations=1 "$@" >>trtexec.log 2>&1 || { tail -n 20 trtexec.log >&2; exit 1; }; }
+: >trtexec.log
+)sh";
+
+constexpr std::string_view kOnnxRuntimeScript = R"py(from pathlib import Path
+import sys
+import numpy, onnxruntime
+
+provider, tf32 = sys.argv[1:]
+if provider not in onnxruntime.get_available_providers():
+    sys.exit(f"This ONNX Runtime has no {provider}; it has {onnxruntime.get_available_providers()}.")
+settings = {"use_tf32": tf32} if provider == "CUDAExecutionProvider" else {}
+session = onnxruntime.InferenceSession("model.onnx", providers=[(provider, settings)])
+if provider not in session.get_providers():
+    sys.exit(f"ONNX Runtime could not start its {provider}.")
+session.disable_fallback()
+names = [output.name for output in session.get_outputs()]
+for file in sorted(Path("inputs").glob("*.npz")):
+    outputs = session.run(None, dict(numpy.load(file)))
+    numpy.savez(Path("outputs", file.name), **dict(zip(names, outputs)))
+Path("outputs/runtime").write_text(f"ONNX Runtime {onnxruntime.__version__} with its {provider}")
+)py";
+
+/// TensorRT 8 has no int64, and takes floats as FP32.
+DType old_trtexec_type(DType type) { return type == DType::kI64 ? DType::kI32 : widened(type); }
+
+std::string_view raw_bytes(const Tensor& tensor) {
+  return {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()};
+}
+
+std::string run_name(size_t sample) { return fmt::format("run-{:05}", sample); }
+
+}  // namespace
+
+Bundle::Bundle(fs::path folder, const Job& job, fs::path file, const Model& deployed, RuntimeChoice runtime)
+    : folder_(std::move(folder)),
+      job_(job),
+      file_(std::move(file)),
+      deployed_(deployed),
+      runtime_(std::move(runtime)) {}
+
+std::string Bundle::fingerprint() const {
+  std::string all = digest(map_file(file_, "the model").text());
+  for_each_graph(deployed_.graph, [&](const Graph& graph) {
+    for (const Weight& weight : graph.weights) all += digest(raw_bytes(weight.tensor));
+  });
+  for (const Sample& sample : job_.samples) {
+    for (const Tensor& input : sample.inputs) all += digest(raw_bytes(input)) + to_string(input.shape());
+  }
+  return fmt::format("{}{}\n", kBundleHeader, digest(all));
+}
+
+bool Bundle::has_outputs() const {
+  if (!fs::exists(outputs() / "runtime")) return false;
+  if (map_file(folder_ / "contents", "the bundle's list").text() == fingerprint()) return true;
+  throw InputError(
+      "the outputs in '{}' are of another model or other samples; give those that it was made for, or name a new "
+      "folder",
+      folder_.string());
+}
+
+std::string Bundle::runtime_name() const {
+  return split(map_file(outputs() / "runtime", "the runtime's name").text(), '\n')[0];
+}
+
+std::string Bundle::trtexec_script() const {
+  const std::optional<Precision> weak = job_.options.precision;
+  const bool has_weak = weak && weak != Precision::kTf32;
+  const std::string program =
+      runtime_.trtexec.find('/') != std::string::npos ? fs::absolute(runtime_.trtexec).string() : runtime_.trtexec;
+  std::string script = fmt::format("trtexec=${{TRTEXEC:-{}}}\nfallback={}\nweak={}\nold_typing={}\n{}",
+                                   shell_word(program.empty() ? "trtexec" : program),
+                                   program.empty() ? "/usr/src/tensorrt/bin/trtexec" : "$trtexec",
+                                   has_weak ? (weak == Precision::kBf16 ? "--bf16" : "--fp16") : "",
+                                   has_half_types(deployed_) ? "--fp16" : "", kTrtexecStart);
+  const Coverage coverage = job_.coverage(job_.samples, {});
+  for (size_t sample = 0; sample < job_.samples.size(); ++sample) {
+    std::vector<std::string> flags = trtexec_flags(sample == 0 ? coverage : job_.coverage({job_.samples[sample]}, {}),
+                                                   sample == 0 && runtime_.no_tf32);
+    std::ranges::transform(flags, flags.begin(), shell_word);
+    std::vector<std::string> files;
+    for (const Port& input : job_.model.graph.inputs) {
+      const DType type = std::ranges::find(deployed_.graph.inputs, input.name, &Port::name)->dtype;
+      files.push_back(
+          shell_word(fmt::format("{}:inputs/{}-{}.bin", trtexec_name(input.name), run_name(sample), files.size())) +
+          (old_trtexec_type(type) == type ? "" : "$old"));
+    }
+    if (!files.empty()) flags.push_back(fmt::format("--loadInputs={}", fmt::join(files, ",")));
+    script += fmt::format("run {} {} --exportOutput=outputs/{}.json\n",
+                          sample == 0 ? "--onnx=model.onnx --saveEngine=model.trt $typing" : "--loadEngine=model.trt",
+                          fmt::join(flags, " "), run_name(sample));
+  }
+  return script +
+         fmt::format("echo trtexec $(grep -o -m 1 'TensorRT v[0-9]*' trtexec.log) $typing {} >outputs/runtime\n",
+                     runtime_.no_tf32 ? "--noTF32" : "");
+}
+
+void Bundle::write() const {
+  if (fs::exists(folder_) && !fs::is_empty(folder_) && !fs::exists(folder_ / "contents"))
+    throw InputError("'{}' holds other files than a bundle's; name a new folder", folder_.string());
+  make_folder(folder_);
+  check_destination(job_.options, folder_ / "model.onnx");
+  write_file(folder_ / "contents", fingerprint());
+  fs::remove_all(folder_ / "inputs");
+  make_folder(folder_ / "inputs");
+  write_file(folder_ / "model.onnx", map_file(file_, "the model").text());
+  try {
+    load_model(folder_ / "model.onnx");
+  } catch (const InputError&) {
+    save_model(deployed_, folder_ / "model.onnx");  // its weights were in other files
+  }
+  std::vector<ArraySet> sets = as_array_sets(job_.samples, job_.model.graph.inputs);
+  for (size_t sample = 0; sample < sets.size(); ++sample) {
+    const fs::path stem = folder_ / "inputs" / run_name(sample);
+    for (size_t index = 0; index < sets[sample].arrays.size(); ++index) {
+      auto& [name, tensor] = sets[sample].arrays[index];
+      tensor = tensor.converted(std::ranges::find(deployed_.graph.inputs, name, &Port::name)->dtype);
+      if (!runtime_.provider.empty()) continue;
+      const std::string file = fmt::format("{}-{}.bin", stem.string(), index);
+      write_file(file, raw_bytes(tensor));
+      if (const DType old = old_trtexec_type(tensor.dtype()); old != tensor.dtype())
+        write_file(file + ".old", raw_bytes(tensor.converted(old)));
+    }
+    if (!runtime_.provider.empty()) save_npz(sets[sample].arrays, stem.string() + ".npz");
+  }
+  if (!runtime_.provider.empty()) write_file(folder_ / "run.py", kOnnxRuntimeScript);
+  write_file(script(),
+             std::string(kScriptStart) + (runtime_.provider.empty()
+                                              ? trtexec_script()
+                                              : fmt::format("\"${{HALFWISE_PYTHON:-python3}}\" run.py {} {}\n",
+                                                            shell_word(runtime_.provider), runtime_.no_tf32 ? 0 : 1)));
+}
+
+}  // namespace halfwise

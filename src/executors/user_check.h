@@ -1,0 +1,28 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "base/shell.h"
+#include "graph/graph.h"
+
+namespace halfwise {
+
+/// The user's own test of a model: a shell command, in which {model} and {inputs} stand for paths. It passes by
+/// exiting with 0. What it prints goes to stderr.
+class UserCheck {
+ public:
+  /// Throws InputError if the command has no {model}.
+  explicit UserCheck(std::string command);
+
+  /// Throws InputError if the command cannot be started, and Stopped on Ctrl-C.
+  [[nodiscard]] bool passes(const std::filesystem::path& model, const std::filesystem::path& inputs) const;
+  [[nodiscard]] bool passes(const Model& model, const std::filesystem::path& inputs) const;
+  [[nodiscard]] bool passes(const Model& model, const std::vector<NamedTensor>& inputs) const;
+
+ private:
+  std::string command_;
+  TemporaryFolder folder_;  // for the files that the command is given
+};
+
+}  // namespace halfwise

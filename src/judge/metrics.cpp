@@ -1,0 +1,277 @@
+#include "judge/metrics.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "base/error.h"
+#include "judge/detections.h"
+#include "judge/scores.h"
+
+namespace halfwise {
+namespace {
+
+constexpr double kUnbounded = std::numeric_limits<double>::infinity();
+using Kind = Metric::Kind;
+
+bool is_finite(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.to_doubles(), [](double value) { return std::isfinite(value); });
+}
+
+/// Probabilities are cut at one half, and logits at 0.
+double natural_threshold(const Tensor& reference) {
+  return std::ranges::all_of(reference.to_doubles(), [](double value) { return value >= 0 && value <= 1; }) ? 0.5 : 0;
+}
+
+Dims mask_of(const Tensor& values, std::optional<int64_t> class_axis, double threshold) {
+  if (!is_float(values.dtype())) return values.to_ints();
+  Dims classes;
+  if (class_axis) {
+    for (const Dims& row : best_classes(values, 1, class_axis)) classes.push_back(row[0]);
+  } else {
+    for (const double value : values.to_doubles()) classes.push_back(value > threshold ? 1 : 0);
+  }
+  return classes;
+}
+
+/// The factor nearest to 1 at which `passes` changes, to within a few percent and on the side of 1. It is 0 or
+/// infinite if there is none in reach.
+double turning_point(const std::function<bool(double)>& passes) {
+  const bool at_one = passes(1);
+  double near = 1;
+  double far = at_one ? 2 : 0.5;
+  for (int steps = 0; passes(far) == at_one; ++steps) {
+    constexpr int kMostSteps = 6;
+    if (steps == kMostSteps) return at_one ? kUnbounded : 0;
+    near = std::exchange(far, at_one ? far * 4 : far / 4);
+  }
+  for (int halvings = 0; halvings < 5; ++halvings) {
+    const double middle = std::sqrt(near * far);
+    (passes(middle) == at_one ? near : far) = middle;
+  }
+  return at_one ? near : std::min(near, 0.99);
+}
+
+}  // namespace
+
+std::string Metric::name() const {
+  constexpr std::array kNames = {"cosine", "psnr", "top", "iou", "map50", "map", "your metric"};
+  return kNames[static_cast<size_t>(kind)] + (kind == Kind::kTopK ? std::to_string(k) : "");
+}
+
+Metrics::Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs reference, Recording labels)
+    : criteria_(std::move(criteria)), reference_(std::move(reference)), labels_(std::move(labels)) {
+  for (const Port& port : ports) names_.push_back(port.name);
+  const bool has_floats = std::ranges::any_of(ports, is_float, &Port::dtype);
+  const DetectionFormat& format = criteria_.detections;
+  for (const Metric& metric : criteria_.metrics) {
+    if (metric.is_of_detections()) {
+      Use& use = uses_.emplace_back(Use{metric, {}});
+      for (const Columns* part : {&format.boxes, &format.scores, &format.classes, &format.objectness}) {
+        if (!part->output.empty() && std::ranges::count(use.outputs, place_of(part->output)) == 0)
+          use.outputs.push_back(place_of(part->output));
+      }
+    } else if (metric.kind == Kind::kFunction) {
+      Use& use = uses_.emplace_back(Use{metric, std::vector<size_t>(ports.size())});
+      std::iota(use.outputs.begin(), use.outputs.end(), 0);
+    } else if (!metric.output.empty()) {
+      uses_.push_back({metric, {place_of(metric.output)}});
+    } else {
+      for (size_t output = 0; output < ports.size(); ++output) {
+        if (is_float(ports[output].dtype) || !has_floats) uses_.push_back({metric, {output}});
+      }
+    }
+  }
+  for (const Use& use : uses_) {
+    const auto [value, items] = score(use, reference_);
+    if (use.metric.kind == Kind::kFunction && !(value >= use.metric.least))
+      throw InputError(
+          "FP32 itself scores {} by your metric, which is below the least of {}; a higher score must be the better one",
+          value, use.metric.least);
+    if (use.metric.kind == Kind::kFunction || (items > 0 && value > 0)) continue;
+    throw InputError("FP32 itself scores {} by {} on '{}', over {} items, so that metric can tell nothing; check {}",
+                     items > 0 ? value : 0, use.metric.name(), names_[use.outputs[0]], items,
+                     labels_.empty() ? "the samples, --score-format and --score-threshold" : "the labels");
+  }
+}
+
+size_t Metrics::place_of(const std::string& output) const {
+  const auto found = std::ranges::find(names_, output);
+  if (found == names_.end())
+    throw InputError("the model has no output '{}'; `halfwise inspect` lists its outputs", output);
+  return found - names_.begin();
+}
+
+bool Metrics::covers(size_t output) const {
+  return std::ranges::any_of(uses_, [&](const Use& use) { return std::ranges::count(use.outputs, output) > 0; });
+}
+
+bool Metrics::matches_rows(size_t output) const {
+  return std::ranges::any_of(uses_, [&](const Use& use) {
+    return use.metric.is_of_detections() && std::ranges::count(use.outputs, output) > 0;
+  });
+}
+
+Metrics Metrics::subset(const std::vector<size_t>& samples) const {
+  Metrics part = *this;
+  part.reference_.clear();
+  part.labels_.clear();
+  for (const size_t sample : samples) {
+    part.reference_.push_back(reference_[sample]);
+    if (!labels_.empty()) part.labels_.push_back(labels_[sample]);
+  }
+  return part;
+}
+
+Tensor Metrics::label(size_t sample, const std::string& name) const {
+  for (const std::string& key : {name, std::string("labels"), std::string("arr_0")}) {
+    if (const auto found = labels_[sample].find(key); found != labels_[sample].end()) return found->second;
+  }
+  throw InputError("the labels in '{}' have no array '{}'; save one under that name for each sample",
+                   criteria_.labels.string(), name);
+}
+
+Metrics::Score Metrics::score_detections(const Metric& metric, const Outputs& outputs) const {
+  const DetectionFormat& format = criteria_.detections;
+  const auto decode = [&](const std::vector<Tensor>& tensors, double least) {
+    const auto part = [&](const Columns& of) { return of.output.empty() ? Tensor() : tensors[place_of(of.output)]; };
+    return decode_detections({part(format.boxes), part(format.scores), part(format.classes), part(format.objectness)},
+                             format, criteria_.class_axis, least);
+  };
+  std::vector<Detection> found;
+  std::vector<Detection> objects;
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    if (!labels_.empty() && labels_[sample].empty()) continue;
+    const auto append = [&](std::vector<Detection>& all, const std::vector<Detection>& more) {
+      for (Detection detection : more) {
+        detection.image = detection.image * std::ssize(outputs) + static_cast<int64_t>(sample);
+        all.push_back(detection);
+      }
+    };
+    append(found, decode(outputs[sample], format.threshold / 10));
+    append(objects, labels_.empty() ? decode(reference_[sample], format.threshold)
+                                    : labelled_objects(label(sample, "boxes"), label(sample, "classes"), format.box));
+  }
+  const int steps = metric.kind == Kind::kMap ? 10 : 1;  // COCO's overlaps, from 0.5 to 0.95
+  double total = 0;
+  for (int step = 0; step < steps; ++step) total += mean_average_precision(found, objects, 0.5 + 0.05 * step);
+  return {total / steps, std::ssize(objects)};
+}
+
+Metrics::Score Metrics::score(const Use& use, const Outputs& outputs) const {
+  const Metric& metric = use.metric;
+  if (metric.is_of_detections()) return score_detections(metric, outputs);
+  if (metric.kind == Kind::kFunction) {
+    const auto named = [this](const Outputs& of) {
+      Metric::Runs runs(of.size());
+      for (size_t sample = 0; sample < of.size(); ++sample) {
+        for (size_t index = 0; index < names_.size(); ++index)
+          runs[sample].push_back({names_[index], of[sample][index].converted(reference_[sample][index].dtype())});
+      }
+      return runs;
+    };
+    return {metric.function(named(outputs), named(reference_)), std::ssize(outputs)};
+  }
+  const size_t output = use.outputs[0];
+  const auto require = [&](size_t count, size_t labels) {
+    if (count == labels) return;
+    throw InputError("'{}' gives {} values to judge by {}, and its labels have {}; check the labels and --class-axis",
+                     names_[output], count, metric.name(), labels);
+  };
+  double worst = kUnbounded;
+  double agreeing = 0;
+  MaskOverlap masks;
+  int64_t items = 0;
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    if (!labels_.empty() && labels_[sample].empty()) continue;
+    const Tensor& values = outputs[sample][output];
+    const Tensor truth = labels_.empty() ? reference_[sample][output] : label(sample, names_[output]);
+    if (metric.kind == Kind::kTopK) {
+      const std::vector<Dims> picked = best_classes(values, metric.k, criteria_.class_axis);
+      const std::vector<Dims> wanted = best_classes(truth, labels_.empty() ? metric.k : 1, criteria_.class_axis);
+      require(picked.size(), wanted.size());
+      for (size_t row = 0; row < picked.size(); ++row) {
+        for (const int64_t one : wanted[row])
+          agreeing +=
+              static_cast<double>(std::ranges::count(picked[row], one)) / static_cast<double>(wanted[row].size());
+      }
+      items += std::ssize(picked);
+    } else if (metric.kind == Kind::kIou) {
+      const double threshold = criteria_.mask_threshold.value_or(natural_threshold(reference_[sample][output]));
+      const Dims classes = mask_of(values, criteria_.class_axis, threshold);
+      const Dims wanted = labels_.empty() ? mask_of(truth, criteria_.class_axis, threshold) : truth.to_ints();
+      require(classes.size(), wanted.size());
+      masks.add(classes, wanted);
+      items += std::ssize(classes);
+    } else {
+      require(values.size(), truth.size());
+      const double value = metric.kind == Kind::kCosine ? cosine(values, truth) : psnr(values, truth);
+      worst = std::min(worst, std::isnan(value) ? -kUnbounded : value);
+      ++items;
+    }
+  }
+  if (metric.kind == Kind::kTopK)
+    return {items > 0 ? std::round(agreeing * 1e6) / 1e6 / static_cast<double>(items) : 1, items};
+  return {metric.kind == Kind::kIou ? masks.mean() : worst, items};
+}
+
+Outputs Metrics::with_errors_times(double factor, const Use& use, const Outputs& outputs) const {
+  Outputs scaled = outputs;
+  for (size_t sample = 0; sample < outputs.size() && factor != 1; ++sample) {
+    for (const size_t output : use.outputs) {
+      const Tensor& wanted = reference_[sample][output];
+      if (!is_float(wanted.dtype()) || wanted.shape() != outputs[sample][output].shape()) continue;
+      const std::vector<double> reference = wanted.to_doubles();
+      std::vector<double> values = outputs[sample][output].to_doubles();
+      const double typical = std::sqrt(std::inner_product(reference.begin(), reference.end(), reference.begin(), 0.0) /
+                                       static_cast<double>(reference.size()));
+      for (size_t at = 0; at < values.size(); ++at) {
+        // Among detections, a large difference is two rows that changed places, and is no error.
+        constexpr double kSwapped = 0.1;
+        const double error = values[at] - reference[at];
+        if (!use.metric.is_of_detections() || std::abs(error) < kSwapped * typical)
+          values[at] = reference[at] + factor * error;
+      }
+      scaled[sample][output] = Tensor::of_doubles(values, wanted.shape());
+    }
+  }
+  return scaled;
+}
+
+std::vector<MetricScore> Metrics::judge(const Outputs& outputs) const {
+  std::vector<MetricScore> scores;
+  for (const Use& use : uses_) {
+    const auto [reference, items] = score(use, reference_);
+    const double least = labels_.empty() ? use.metric.least : use.metric.least * reference;
+    MetricScore& result =
+        scores.emplace_back(MetricScore{use.metric.name(), {}, NAN, reference, least, items, kUnbounded});
+    constexpr double kCoarsest = 30;
+    if (use.metric.kind != Kind::kCosine && use.metric.kind != Kind::kPsnr && use.metric.kind != Kind::kFunction)
+      result.coarseness = std::clamp(1 / (static_cast<double>(items) * (reference - least)), 1.0, kCoarsest);
+    bool usable = true;
+    for (const size_t output : use.outputs) {
+      result.outputs.push_back(names_[output]);
+      for (size_t sample = 0; sample < outputs.size(); ++sample) {
+        const Tensor& values = outputs[sample][output];
+        if (values.dtype() == DType::kUndefined)
+          throw InputError("{} needs the output '{}'; save it too", result.name, names_[output]);
+        usable = usable && is_finite(values) &&
+                 (use.metric.is_of_detections() || values.shape() == reference_[sample][output].shape());
+      }
+    }
+    if (!usable) continue;
+    result.value = score(use, outputs).value;
+    double step = kUnbounded;  // the loss at the failing factor nearest to the turning point, which is tried last
+    result.error_over_limit = 1 / turning_point([&](double factor) {
+                                const double value = score(use, with_errors_times(factor, use, outputs)).value;
+                                if (!(value >= least)) step = result.reference - value;
+                                return value >= least;
+                              });
+    // A detection that only changes places in the ranking costs less than a whole item.
+    if (result.error_over_limit <= 1)
+      result.coarseness = std::fmin(std::max(step / (reference - least), 1.0), result.coarseness);
+  }
+  return scores;
+}
+
+}  // namespace halfwise

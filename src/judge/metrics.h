@@ -1,0 +1,71 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "judge/criteria.h"
+#include "samples/samples.h"
+
+namespace halfwise {
+
+/// The model's outputs in order, for each sample. One that is not known has no type.
+using Outputs = std::vector<std::vector<Tensor>>;
+
+struct MetricScore {
+  std::string name;
+  std::vector<std::string> outputs;
+  double value = 0;
+  double reference = 0;  // FP32's own score
+  double least = 0;
+  int64_t items = 0;  // the samples, rows, pixels or objects that it is taken over
+  /// The errors of the outputs, as a multiple of the largest errors in the same directions that still pass. So a
+  /// metric has a margin as a tolerance has, even one that moves in steps.
+  double error_over_limit = 0;
+  /// How many times the allowed loss one wrong item costs, if that is more than once. The samples are then too few to
+  /// show a loss that is not allowed.
+  double coarseness = 1;
+
+  [[nodiscard]] bool passed() const { return error_over_limit <= 1; }
+};
+
+/// Scores outputs by the user's metrics, against FP32's outputs or against labels.
+class Metrics {
+ public:
+  Metrics() = default;
+  /// `labels` is empty, or has an entry for each sample, which is empty if that sample has none.
+  /// Throws InputError if a metric fits no output.
+  Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs reference, Recording labels);
+
+  [[nodiscard]] bool empty() const { return uses_.empty(); }
+  [[nodiscard]] bool covers(size_t output) const;
+  /// Whether the output may have other rows than FP32's, as detections may.
+  [[nodiscard]] bool matches_rows(size_t output) const;
+  [[nodiscard]] std::vector<MetricScore> judge(const Outputs& outputs) const;
+  /// The same metrics on some of the samples.
+  [[nodiscard]] Metrics subset(const std::vector<size_t>& samples) const;
+
+ private:
+  /// A metric, and the outputs that it reads.
+  struct Use {
+    Metric metric;
+    std::vector<size_t> outputs;
+  };
+  struct Score {
+    double value = 0;
+    int64_t items = 0;
+  };
+
+  [[nodiscard]] size_t place_of(const std::string& output) const;
+  [[nodiscard]] Tensor label(size_t sample, const std::string& name) const;
+  [[nodiscard]] Score score(const Use& use, const Outputs& outputs) const;
+  [[nodiscard]] Score score_detections(const Metric& metric, const Outputs& outputs) const;
+  [[nodiscard]] Outputs with_errors_times(double factor, const Use& use, const Outputs& outputs) const;
+
+  Criteria criteria_;
+  std::vector<std::string> names_;
+  Outputs reference_;
+  Recording labels_;
+  std::vector<Use> uses_;
+};
+
+}  // namespace halfwise

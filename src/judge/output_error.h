@@ -1,0 +1,81 @@
+#pragma once
+
+#include <array>
+#include <optional>
+#include <string>
+
+#include "tensor/tensor.h"
+
+namespace halfwise {
+
+/// What of one sample's errors is held against a tolerance.
+enum class Statistic : uint8_t { kElementwise, kMax, kMean, kMedian, kQuantile };
+/// As --check-error-stat takes them.
+inline constexpr std::array kStatisticNames = {"elemwise", "max", "mean", "median", "quantile"};
+
+/// An element passes if its error is at most max(atol, rtol * |reference|). NaN fails; equal infinities pass.
+/// Any other statistic passes if it is within atol for the absolute errors, or within rtol for the relative ones.
+struct Tolerance {
+  double atol = 0;
+  double rtol = 0;
+  Statistic statistic = Statistic::kElementwise;
+  double quantile = 0.99;
+  /// False where a metric judges the output. The tolerance is then only the unit that errors are measured in.
+  bool binding = true;
+};
+
+/// How far one output is from the reference, over any number of samples.
+/// "Excess" is an error as a multiple of what is allowed: at most 1 passes.
+struct OutputError {
+  /// The upper ends of the histogram's buckets of excess. One more holds the finite rest, and the last NaN and
+  /// infinity.
+  static constexpr std::array kBucketEnds = {0.001, 0.01, 0.1, 1.0, 10.0, 100.0};
+
+  struct Element {
+    std::string sample;
+    Dims index;
+    double value = 0;
+    double reference = 0;
+  };
+  struct ShapeMismatch {
+    std::string sample;
+    Dims shape;
+    Dims reference;
+  };
+
+  std::string name;
+  Tolerance tolerance;
+  double error_over_limit = 0;
+  double worst_over_limit = 0;  // of one element
+  std::optional<Element> worst = {};
+  std::optional<ShapeMismatch> mismatch = {};
+
+  int64_t elements = 0;
+  int64_t failures = 0;
+  int64_t nans = 0;        // that the reference does not have
+  int64_t infinities = 0;  // likewise
+  int64_t reference_nans = 0;
+  std::array<int64_t, kBucketEnds.size() + 2> histogram = {};
+
+  // Over the elements whose error is finite.
+  double largest = 0;
+  double total = 0;
+  double total_of_squares = 0;
+  double squares_over_limit = 0;
+  double largest_beyond_rtol = 0;
+  double largest_reference = 0;
+
+  /// Returns this sample's excess, even if the tolerance is not binding.
+  double add(const std::string& sample, const Tensor& values, const Tensor& reference);
+
+  [[nodiscard]] bool passed() const { return error_over_limit <= 1; }
+  [[nodiscard]] double mean() const;
+  [[nodiscard]] double rms() const;
+  /// The least atol, rounded up to two digits, that passes with this rtol. Nothing if none does.
+  [[nodiscard]] std::optional<double> passing_atol() const;
+};
+
+/// The least number of two significant digits that is at least `value`.
+double round_up_to_two_digits(double value);
+
+}  // namespace halfwise

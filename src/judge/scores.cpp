@@ -1,0 +1,83 @@
+#include "judge/scores.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "base/error.h"
+#include "program/builder.h"
+
+namespace halfwise {
+
+double cosine(const Tensor& values, const Tensor& truth) {
+  const std::vector<double> a = values.to_doubles();
+  const std::vector<double> b = truth.to_doubles();
+  if (a == b) return 1;
+  const auto dot = [](const auto& x, const auto& y) { return std::inner_product(x.begin(), x.end(), y.begin(), 0.0); };
+  const double lengths = std::sqrt(dot(a, a) * dot(b, b));
+  return lengths > 0 ? dot(a, b) / lengths : 0;
+}
+
+double psnr(const Tensor& values, const Tensor& truth) {
+  const std::vector<double> a = values.to_doubles();
+  const std::vector<double> b = truth.to_doubles();
+  double peak = 0;
+  double squares = 0;
+  for (size_t at = 0; at < a.size(); ++at) {
+    peak = std::max(peak, std::abs(b[at]));
+    squares += (a[at] - b[at]) * (a[at] - b[at]);
+  }
+  if (squares == 0) return std::numeric_limits<double>::infinity();
+  return 10 * std::log10(peak * peak * static_cast<double>(a.size()) / squares);
+}
+
+std::vector<Dims> best_classes(const Tensor& scores, int64_t k, std::optional<int64_t> axis) {
+  std::vector<Dims> rows;
+  if (!is_float(scores.dtype()) || scores.size() == 0) {
+    for (const int64_t label : scores.to_ints()) rows.push_back({label});
+    return rows;
+  }
+  const Dims& shape = scores.shape();
+  int64_t along = axis ? normalize_axis(*axis, rank_of(shape)) : rank_of(shape) - 1;
+  while (!axis && along > 0 && shape[along] == 1) --along;
+  if (along < 0 || shape[along] <= k) {
+    throw InputError(
+        "an output of shape {} has no more than {} classes, so their order cannot be wrong; name another "
+        "output in --metric, or set --class-axis",
+        to_string(shape), k);
+  }
+  const std::vector<double> values = scores.to_doubles();
+  const int64_t inner = element_count(shape, along + 1, rank_of(shape));
+  for (int64_t row = 0; row < scores.size() / shape[along]; ++row) {
+    const double* first = values.data() + row / inner * shape[along] * inner + row % inner;
+    Dims classes = sequence(0, shape[along]);
+    std::partial_sort(classes.begin(), classes.begin() + k, classes.end(), [&](int64_t a, int64_t b) {
+      return first[a * inner] > first[b * inner] || (first[a * inner] == first[b * inner] && a < b);
+    });
+    rows.emplace_back(classes.begin(), classes.begin() + k);
+  }
+  return rows;
+}
+
+void MaskOverlap::add(const Dims& classes, const Dims& truth) {
+  for (size_t at = 0; at < classes.size(); ++at) {
+    Count& wanted = counts_[truth[at]];
+    ++wanted.either;
+    ++(classes[at] == truth[at] ? wanted.both : counts_[classes[at]].either);
+  }
+}
+
+double MaskOverlap::mean() const {
+  const bool binary = counts_.empty() || (counts_.begin()->first >= 0 && counts_.rbegin()->first <= 1);
+  double total = 0;
+  int classes = 0;
+  for (const auto& [label, count] : counts_) {
+    if (binary && label == 0) continue;
+    total += static_cast<double>(count.both) / static_cast<double>(count.either);
+    ++classes;
+  }
+  return classes > 0 ? total / classes : 1;
+}
+
+}  // namespace halfwise

@@ -1,0 +1,34 @@
+// Runs the samples to learn the scales that 8-bit products need.
+#pragma once
+
+#include "measure/job.h"
+#include "rewrite/quantize/quantization.h"
+#include "rewrite/repair/repairs.h"
+
+namespace halfwise {
+
+/// Shows `visit` each of `tensors`, by its place among them, on one sample after another. Nothing is kept.
+void watch_tensors(const Job& job, const Model& model, const std::vector<Sample>& samples,
+                   const std::vector<std::string>& tensors, const std::function<void(size_t, const Tensor&)>& visit);
+
+/// Of each fan's tensor.
+std::vector<ChannelStatistics> measure_channels(const Job& job, const Model& model, const std::vector<Sample>& samples,
+                                                const std::vector<FanOut>& fans);
+
+struct CalibrationOptions {
+  DType type = DType::kI8;
+  DType around = DType::kF32;
+  Calibrator calibrator = Calibrator::kMax;
+  /// The nodes that may read 8 bits. An Add has no filters.
+  std::function<bool(const Node&, const Filters*)> allows;
+  /// Whether to look for more than plain quantization has: residual Adds, and uneven channels.
+  bool refines = false;
+  /// Whether to make a repair, given whether it would help.
+  std::function<bool(const Repair&, bool helps)> repairs = [](const Repair&, bool) { return false; };
+};
+
+/// `model` is FP32.
+Quantization calibrate(const Job& job, const Model& model, const std::vector<Sample>& samples,
+                       const CalibrationOptions& options);
+
+}  // namespace halfwise

@@ -1,0 +1,66 @@
+#include "measure/output_weights.h"
+
+#include <cmath>
+
+namespace halfwise {
+namespace {
+
+double limit_at(const Tolerance& tolerance, double reference) {
+  return std::max({tolerance.atol, tolerance.rtol * std::abs(reference), 1e-12});
+}
+
+}  // namespace
+
+OutputWeights::OutputWeights(const Reference& reference, const Outputs& outputs)
+    : reference_(reference), weights_(outputs.size()), peaks_(outputs.size()) {
+  std::vector<std::vector<double>> errors_over_limit;
+  double worst = 0;
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    for (size_t output = 0; output < outputs[sample].size(); ++output) {
+      const std::vector<double> wanted = reference.outputs(sample)[output].to_doubles();
+      std::vector<double>& errors = errors_over_limit.emplace_back(outputs[sample][output].to_doubles());
+      for (size_t at = 0; at < errors.size(); ++at) {
+        errors[at] = errors[at] == wanted[at]
+                         ? 0
+                         : std::abs(errors[at] - wanted[at]) / limit_at(reference.tolerance(output), wanted[at]);
+        worst = std::max(worst, errors[at]);
+      }
+    }
+  }
+  auto errors = errors_over_limit.begin();
+  for (size_t sample = 0; sample < outputs.size(); ++sample) {
+    for (size_t output = 0; output < outputs[sample].size(); ++output) {
+      std::vector<float>& weights = weights_[sample].emplace_back();
+      for (const double error : *errors++) {
+        const double ratio = error / worst;
+        peaks_[sample] = std::max<double>(peaks_[sample], weights.emplace_back(ratio * ratio * ratio * ratio));
+      }
+    }
+  }
+}
+
+int OutputWeights::runs_of(size_t sample, size_t runs) const {
+  if (weights_.empty()) return static_cast<int>(std::max<size_t>(runs / reference_.samples().size(), 1));
+  constexpr double kNotable = 0.1;
+  size_t rank = 0;
+  size_t notable = 0;
+  for (size_t other = 0; other < peaks_.size(); ++other) {
+    notable += peaks_[other] >= kNotable ? 1 : 0;
+    rank += peaks_[other] > peaks_[sample] || (peaks_[other] == peaks_[sample] && other < sample) ? 1 : 0;
+  }
+  return rank < notable ? static_cast<int>((runs + notable - 1 - rank) / notable) : 0;
+}
+
+Tensor OutputWeights::probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const {
+  const Tensor& reference = reference_.outputs(sample)[output];
+  const std::vector<double> values = reference.to_doubles();
+  Tensor result(DType::kF32, reference.shape());
+  for (size_t at = 0; at < values.size(); ++at) {
+    const double weight = weights_.empty() ? 1.0 : weights_[sample][output][at];
+    const double size = std::sqrt(weight / runs) / limit_at(reference_.tolerance(output), values[at]);
+    result.elements<float>()[at] = static_cast<float>((random() & 1U) != 0 ? size : -size);
+  }
+  return result;
+}
+
+}  // namespace halfwise

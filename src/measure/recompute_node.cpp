@@ -1,0 +1,69 @@
+#include "measure/recompute_node.h"
+
+#include <cmath>
+
+#include "base/error.h"
+
+namespace halfwise {
+
+Value unviewed(Value value) {
+  while (value.instruction().as<prim::Reshape>() != nullptr || value.instruction().as<prim::Transpose>() != nullptr) {
+    value = Value(&value.builder(), value.instruction().args[0]);
+  }
+  return value;
+}
+
+bool is_weight(Value value) {
+  while (value.instruction().is_view()) value = Value(&value.builder(), value.instruction().args[0]);
+  return value.instruction().as<prim::Constant>() != nullptr;
+}
+
+Value rounded_weight(Value weight, Retyper& retyper, DType half) {
+  Builder& builder = weight.builder();
+  const Instruction& instruction = weight.instruction();
+  if (const auto* constant = instruction.as<prim::Constant>())
+    return builder.constant(retyper.narrowed(constant->tensor, half));
+  return builder.emit(instruction.primitive, {rounded_weight(Value(&builder, instruction.args[0]), retyper, half)},
+                      half, instruction.shape);
+}
+
+bool is_exact(const Builder& builder, const Visit& visit) {
+  for (ValueId id = visit.begin; id < visit.end; ++id) {
+    if (is_float(builder[id].dtype) && !builder[id].is_exact()) return false;
+  }
+  return true;
+}
+
+bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics) {
+  for (ValueId id = visit.begin; id < visit.end && visit.node->subgraphs().empty(); ++id) {
+    const Instruction& instruction = builder[id];
+    const bool sums = (instruction.as<prim::Reduce>() != nullptr && !instruction.is_exact()) ||
+                      instruction.as<prim::Scan>() != nullptr;
+    if ((instruction.is_matmul_or_conv() && numerics.tf32) ||
+        ((instruction.is_matmul_or_conv() || sums) && numerics.half_sums))
+      return true;
+  }
+  return false;
+}
+
+std::vector<Value> recompute_node(Lowering& lowering, const Visit& visit, std::vector<Value> inputs,
+                                  Numerics numerics) {
+  const bool tf32 = is_affected(lowering.builder(), visit, {.tf32 = numerics.tf32});
+  for (size_t factor = 0; tf32 && factor < std::min<size_t>(inputs.size(), 2); ++factor)
+    inputs[factor] = apply(Scalar::kRoundTf32, inputs[factor]);
+  std::vector<Value> outputs;
+  try {
+    outputs = lowering.lower_node(visit, inputs, numerics.half_sums);
+  } catch (const InputError&) {
+    outputs.resize(visit.outputs.size());  // a rounded scale or bound that no longer makes sense
+  }
+  for (size_t index = 0; index < outputs.size(); ++index) {
+    const Value original = visit.outputs[index];
+    if (!original || (outputs[index] && outputs[index].shape() == original.shape())) continue;
+    outputs[index] =
+        filled(lowering.builder(), is_float(original.dtype()) ? NAN : -1, original.dtype(), original.shape());
+  }
+  return outputs;
+}
+
+}  // namespace halfwise

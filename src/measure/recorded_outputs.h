@@ -1,0 +1,20 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "measure/reference.h"
+
+namespace halfwise {
+
+/// The model's outputs in a recording, in the reference's shapes where the sizes allow. Throws InputError if it has
+/// none.
+Outputs outputs_in(const Recording& recording, const Reference& reference, const std::filesystem::path& path);
+
+/// The error of each element of the outputs that `known` has, over the RMS of the reference's output.
+/// It is NaN where only one of the two is finite.
+std::vector<double> scaled_errors(const Outputs& outputs, const Outputs& known, const Reference& reference);
+
+}  // namespace halfwise

@@ -1,0 +1,44 @@
+// The subject and the reference, computed side by side in one program.
+//
+// One NaN hides every fault after it, and one flipped index makes all that follows look wrong. So the subject's side
+// is healed as it goes: an element that is not finite, and any decision that differs, is counted and then replaced by
+// the reference's. One run then shows every fault, each where it is born.
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "measure/planned_model.h"
+#include "measure/reference.h"
+
+namespace halfwise {
+
+/// How one tensor of the subject departs from the reference's. Sums are over its elements and the samples.
+struct Drift {
+  double value_squares = 0;
+  double error_squares = 0;     // before the node's own result is rounded
+  double rounding_squares = 0;  // of that rounding
+  double broken = 0;            // elements that the node's arithmetic made NaN or infinite
+  double vanished = 0;          // elements that are 0 only in the subject
+  double flipped = 0;           // integers, booleans and whole-number results that differ
+
+  [[nodiscard]] double relative(double squares) const;
+};
+
+struct ShadowRun {
+  std::unordered_map<std::string, Drift> tensors;  // none for a node that only moves floats
+  Verdict healed;                                  // of the outputs, so healed
+};
+
+ShadowRun run_shadow(const Reference& reference, PlannedModel& planned);
+
+/// The first nodes of the subject as it is, not healed, to write an infinity and NaN that the reference does not have.
+/// An infinity counts only in the `guilty` nodes, if there are any: others, as in most masks, are harmless.
+struct FirstSigns {
+  std::string infinity;
+  std::string nan;
+};
+FirstSigns find_first_signs(const Reference& reference, PlannedModel& planned, const Sample& sample,
+                            const KeptFp32& guilty);
+
+}  // namespace halfwise

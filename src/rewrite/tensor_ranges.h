@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+#include <unordered_map>
+
+#include "tensor/channel_statistics.h"
+#include "tensor/shape.h"
+
+namespace halfwise {
+
+/// What running the samples in FP32 showed of a tensor that is not a weight.
+struct TensorRange {
+  Dims shape;  // on one of them
+  bool is_fp32 = false;
+  double largest = 0;  // finite magnitude
+  /// Its lowest value, if that is positive and the tensor meets a constant too small for FP16; otherwise 0.
+  double floor = 0;
+  /// Only where it has been measured for a product that may read 8 bits.
+  ChannelStatistics channels = {};
+};
+
+/// By name. A tensor in a branch that no sample took has none.
+using Ranges = std::unordered_map<std::string, TensorRange>;
+
+}  // namespace halfwise

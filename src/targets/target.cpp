@@ -1,0 +1,127 @@
+#include "targets/target.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <charconv>
+
+#include "base/error.h"
+#include "base/text.h"
+
+namespace halfwise {
+namespace {
+
+// The first is the default.
+constexpr std::array<Gpu, 12> kGpus = {{
+    {"h100", 3350e9, 33e12, 495e12, true, 2, true},
+    {"h200", 4800e9, 33e12, 495e12, true, 2, true},
+    {"a100", 2040e9, 9.7e12, 156e12, true},
+    {"a10", 600e9, 15.6e12, 62e12, true},
+    {"l4", 300e9, 15e12, 60e12, true, 2, true},
+    {"l40s", 864e9, 46e12, 181e12, true, 2, true},
+    {"rtx3090", 936e9, 17.8e12, 36e12, true, 4},
+    {"rtx4090", 1008e9, 41e12, 83e12, true, 4, true},
+    {"orin", 205e9, 2.7e12, 21e12, true},
+    {"t4", 320e9, 4e12, 32e12, false},
+    {"v100", 900e9, 7.8e12, 62e12, false, 0.5},
+    {"xavier", 137e9, 0.7e12, 5.5e12, false},
+}};
+
+// TensorRT's rows are from docs/operators.md and the release notes of onnx-tensorrt. None has been run.
+constexpr std::string_view kNotIn8 = "GroupNormalization LayerNormalization";
+constexpr std::string_view kNoTensorRtBf16 =
+    "BlackmanWindow DeformConv GridSample HammingWindow HannWindow Mish NonMaxSuppression NonZero RoiAlign";
+
+// ONNX Runtime's CUDA provider has few BF16 kernels, and its kernels for a new opset come late.
+constexpr std::string_view kOnnxRuntimeBf16 =
+    "Add Concat Div Expand Flatten Gather Gemm Identity MatMul Mul Relu Reshape Slice Softmax Split Squeeze Sub Tanh "
+    "Transpose Unsqueeze";
+
+using enum Runtime::Typing;
+constexpr double kFused = 0.35;
+// Each runtime's versions ascend.
+constexpr std::array<Runtime, 17> kRuntimes = {{
+    {"tensorrt", 0, 24, 20, "", true, kNoTensorRtBf16, "", true, kFused, kStrong},
+    {"tensorrt", 800, 13, 13, kNotIn8, false, "", "", false, kFused, kWeak},
+    {"tensorrt", 805, 17, 17, kNotIn8, false, "", "", false, kFused, kWeak},
+    {"tensorrt", 806, 17, 17, "", false, "", "", false, kFused, kWeak},
+    {"tensorrt", 902, 19, 19, "", true, kNoTensorRtBf16, "", false, kFused, kWeak},
+    {"tensorrt", 1000, 20, 20, "", true, kNoTensorRtBf16, "", true, kFused, kEither},
+    {"tensorrt", 1015, 24, 24, "", true, kNoTensorRtBf16, "", true, kFused, kEither},
+    {"tensorrt", 1100, 24, 24, "", true, kNoTensorRtBf16, "", true, kFused, kStrong},
+    {"onnxruntime", 0, 25, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 114, 18, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 115, 19, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 117, 20, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 118, 21, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 121, 22, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 123, 23, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 124, 25, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"halfwise", 0, 25, 23, "", true, "", "", true, kFused, kStrong},
+}};
+
+bool lists(std::string_view words, std::string_view word) { return std::ranges::count(split(words, ' '), word) > 0; }
+
+/// 806 for "8.6" and "8.6.1", and 800 for "8".
+int version_number(const std::string& text) {
+  std::vector<int> numbers;
+  for (const std::string& part : split(text, '.')) {
+    const auto [end, error] = std::from_chars(part.data(), part.data() + part.size(), numbers.emplace_back());
+    if (error != std::errc() || end != part.data() + part.size() || numbers.back() < 0 ||
+        (numbers.size() < 3 && numbers.back() > 99))
+      throw InputError("'{}' is not a version; write it as in --target tensorrt:8.6", text);
+  }
+  return numbers[0] * 100 + (numbers.size() > 1 ? numbers[1] : 0);
+}
+
+std::string lowered(std::string_view text) {
+  std::string result;
+  for (const unsigned char letter : text) result += static_cast<char>(std::tolower(letter));
+  return result;
+}
+
+}  // namespace
+
+Target::Target(std::string_view runtime, std::string_view gpu) : names_gpu_(!gpu.empty()) {
+  const size_t colon = runtime.find(':');
+  const std::string name = runtime.empty() ? "tensorrt" : lowered(runtime.substr(0, colon));
+  if (std::ranges::count(kRuntimes, name, &Runtime::name) == 0)
+    throw InputError("there is no --target '{}'; use tensorrt, onnxruntime or halfwise", name);
+  if (colon != std::string_view::npos) version_ = runtime.substr(colon + 1);
+  const int version = colon == std::string_view::npos ? 0 : version_number(version_);
+  const bool has_versions = std::ranges::count(kRuntimes, name, &Runtime::name) > 1;
+  for (const Runtime& row : kRuntimes) {
+    if (row.name == name && row.since <= version && (row.since > 0 || version_.empty() || !has_versions))
+      runtime_ = &row;
+  }
+  if (runtime_ == nullptr)
+    throw InputError("{} is older than halfwise knows; docs/targets.md lists the versions", runtime);
+
+  const auto* found = names_gpu_ ? std::ranges::find(kGpus, lowered(gpu), &Gpu::name) : kGpus.begin();
+  if (found == kGpus.end()) {
+    std::vector<std::string_view> known;
+    std::ranges::transform(kGpus, std::back_inserter(known), &Gpu::name);
+    throw InputError("there is no --gpu '{}'; use the nearest of {}", gpu, fmt::join(known, ", "));
+  }
+  gpu_ = found;
+}
+
+std::string Target::name() const {
+  return fmt::format("{}{}{}", runtime_->name, version_.empty() ? "" : ":", version_);
+}
+
+bool Target::has(std::string_view op) const { return !lists(runtime_->lacks, op); }
+
+bool Target::has(DType type) const {
+  if (type == DType::kF8E4M3) return gpu_->has_fp8;
+  return type != DType::kBF16 || (runtime_->has_bf16 && gpu_->has_bf16);
+}
+
+bool Target::has(std::string_view op, DType half) const {
+  return half != DType::kBF16 || (has(half) && !lists(runtime_->without_bf16, op) &&
+                                  (runtime_->only_bf16.empty() || lists(runtime_->only_bf16, op)));
+}
+
+}  // namespace halfwise

@@ -1,0 +1,69 @@
+// The runtime and the GPU that a file is going to. What each has is plain data, in target.cpp.
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "tensor/dtype.h"
+
+namespace halfwise {
+
+/// Rough figures from data sheets. Only their ratios matter to a plan.
+struct Gpu {
+  std::string_view name;
+  double bytes_per_second;
+  double wide_multiply_adds_per_second;  // without TF32
+  double half_multiply_adds_per_second;
+  bool has_bf16;                 // and TF32
+  double quantized_speedup = 2;  // of its multiply-adds, over 16 bits
+  bool has_fp8 = false;
+};
+
+/// One runtime, from one version on. Lists of operators are separated by spaces.
+struct Runtime {
+  enum class Typing : uint8_t {
+    kStrong,  // it obeys the file's types
+    kWeak,    // it is given the FP32 model, and the precision of each layer
+    kEither,
+  };
+  std::string_view name;
+  int since;  // 806 for 8.6; 0 for the row that stands for an unknown version
+  int64_t newest_opset;
+  int64_t repair_opset;  // the newest that a repair may raise a model to, unasked
+  std::string_view lacks;
+  bool has_bf16;
+  std::string_view without_bf16;
+  std::string_view only_bf16;  // if not empty, no other operator takes BF16
+  bool has_wide_results;       // it makes one kernel of a MatMul and the Casts that widen its factors
+  /// The part of a tensor's traffic that is left, on average, where the nodes on its two sides could share a kernel.
+  double unfused_share;
+  Typing typing;
+};
+
+class Target {
+ public:
+  /// TensorRT of an unknown version, on an H100.
+  Target() : Target("", "") {}
+  /// As typed: "tensorrt:8.6" and "t4". Either may be empty. Throws InputError if one is unknown.
+  Target(std::string_view runtime, std::string_view gpu);
+
+  [[nodiscard]] const Runtime& runtime() const { return *runtime_; }
+  [[nodiscard]] const Gpu& gpu() const { return *gpu_; }
+  [[nodiscard]] bool names_version() const { return !version_.empty(); }
+  [[nodiscard]] bool names_gpu() const { return names_gpu_; }
+  /// "tensorrt:8.6".
+  [[nodiscard]] std::string name() const;
+
+  [[nodiscard]] bool has(std::string_view op) const;
+  [[nodiscard]] bool has(DType type) const;
+  [[nodiscard]] bool has(std::string_view op, DType half) const;
+  [[nodiscard]] bool has_tf32() const { return gpu_->has_bf16; }
+
+ private:
+  const Runtime* runtime_ = nullptr;
+  const Gpu* gpu_ = nullptr;
+  std::string version_;
+  bool names_gpu_;
+};
+
+}  // namespace halfwise
