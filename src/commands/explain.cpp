@@ -96,7 +96,7 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
 
   Explanation result;
   if (is_quantized(options.precision)) deployed = in_precision(job, job.model, reference.model(), *options.precision);
-  const bool is_quantized = is_quantized(options.precision) || (has_qdq_pairs(deployed) && !has_qdq_pairs(job.model));
+  const bool has_qdq = is_quantized(options.precision) || (has_qdq_pairs(deployed) && !has_qdq_pairs(job.model));
   JobOptions arithmetic = options;
   if (!paths.observed.empty() || !paths.observed_inputs.empty()) {
     const Observation& observation =
@@ -104,11 +104,11 @@ Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
     result.subject = paths.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
     result.verdict = observation.verdict;
     if (!observation.causes.empty()) result.diagnosis.findings = {observation.causes};
-    if (!observation.precision && paths.check.empty() && !(is_quantized && observation.causes.empty())) return result;
+    if (!observation.precision && paths.check.empty() && !(has_qdq && observation.causes.empty())) return result;
     if (observation.precision) arithmetic.precision = observation.precision;
     arithmetic.half_sums = observation.half_sums;
   }
-  if (is_quantized) {
+  if (has_qdq) {
     if (!result.observation)
       result.subject = is_quantized(options.precision) ? plain(*options.precision, options.choices) : file;
     if (explain_pairs(reference, deployed, is_lone ? nullptr : &reference.model(), paths, result)) return result;

@@ -10,7 +10,7 @@
 namespace halfwise {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNoLimit = std::numeric_limits<double>::infinity();
 
 double statistic_of(std::vector<double> errors, const Tolerance& tolerance) {
   const auto count = static_cast<double>(errors.size());
@@ -41,7 +41,7 @@ std::pair<double, double> statistics(const std::vector<double>& got, const std::
 double OutputError::add(const std::string& sample, const Tensor& values, const Tensor& reference) {
   if (values.shape() != reference.shape()) {
     if (!mismatch) mismatch = {sample, values.shape(), reference.shape()};
-    return error_over_limit = kInfinity;
+    return error_over_limit = kNoLimit;
   }
   const int64_t not_finite = histogram.back();
   double here = 0;
@@ -52,7 +52,7 @@ double OutputError::add(const std::string& sample, const Tensor& values, const T
   int64_t worst_here = -1;
   for (int64_t at = 0; at < values.size(); ++at) {
     const double error = got[at] == wanted[at] ? 0 : std::abs(got[at] - wanted[at]);
-    double ratio = kInfinity;
+    double ratio = kNoLimit;
     if (std::isfinite(error)) {
       const double relative_limit = tolerance.rtol * std::abs(wanted[at]);
       ratio = error == 0 ? 0 : error / std::max(tolerance.atol, relative_limit);

@@ -1,5 +1,7 @@
 #include "rewrite/last_bit_noise.h"
 
+#include <utility>
+
 #include "ops/types.h"
 
 namespace halfwise {
