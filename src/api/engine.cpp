@@ -1,9 +1,8 @@
 #include "halfwise/engine.h"
 
 #include <bit>
-#include <deque>
-#include <mutex>
 
+#include "runtime/device_runner.h"
 #include "runtime/tuning.h"
 
 namespace halfwise {
@@ -23,7 +22,7 @@ auto guarded(Work work) {
 template <class Pointer>
 void check_buffers(const std::vector<Pointer>& buffers, const std::vector<TensorInfo>& tensors,
                    const std::vector<Shape>& shapes) {
-  constexpr uintptr_t kAlignment = 256;
+  constexpr size_t kAlignment = ExecutionContext::kAlignment;
   if (buffers.size() != tensors.size())
     throw InputError("{} buffers are given for {} tensors; give one for each, in their order", buffers.size(),
                      tensors.size());
@@ -41,8 +40,9 @@ void check_buffers(const std::vector<Pointer>& buffers, const std::vector<Tensor
 struct Engine::State {
   explicit State(const std::string& path)
       : file(load_engine(path)),
-        devices(DeviceChoice::kCuda),
-        runner(file.model, devices, devices.chosen(), file.numerics) {
+        devices("cuda"),
+        runner(file.model, devices, devices.chosen(), file.numerics),
+        programs(runner, *devices.gpu()) {
     start_engine(file, runner, *devices.gpu());
     const Graph& graph = file.model.graph;
     const auto describe = [](const std::string& name, DType dtype) {
@@ -59,31 +59,19 @@ struct Engine::State {
   }
 
   Runner::Compiled program_for(const std::vector<Shape>& shapes) {
-    constexpr size_t kMostShapes = 1024;
-    {
-      const std::scoped_lock lock(looking);
-      const auto found = std::ranges::find(programs, shapes, &Runner::Compiled::shapes);
-      if (found != programs.end()) return *found;
-    }
     if (shapes.size() != inputs.size())
       throw InputError("{} shapes are given for {} inputs; give one for each, in their order", shapes.size(),
                        inputs.size());
     file.range.check(file.model.graph.inputs, shapes);
-    const std::scoped_lock lock(compiling);
-    Runner::Compiled program = runner.compile_for_shapes(shapes);
-    const std::scoped_lock listing(looking);
-    if (programs.size() == kMostShapes) programs.pop_front();
-    return programs.emplace_back(std::move(program));
+    return programs.program_for(shapes);
   }
 
   EngineFile file;
   Devices devices;
   Runner runner;
+  DeviceRunner programs;
   std::vector<TensorInfo> inputs;
   std::vector<TensorInfo> outputs;
-  std::mutex compiling;
-  std::mutex looking;  // held briefly, so that a known shape never waits for a new one
-  std::deque<Runner::Compiled> programs;
 };
 
 Engine::Engine(const std::string& path) : state_(guarded([&] { return std::make_shared<State>(path); })) {}
@@ -95,13 +83,13 @@ const std::vector<TensorInfo>& Engine::outputs() const { return state_->outputs;
 struct Context::State {
   std::shared_ptr<Engine::State> engine;
   Runner::Compiled program;
-  std::unique_ptr<Lane> lane;
+  std::unique_ptr<ExecutionContext> context;
 };
 
 Context::Context(const Engine& engine)
     : state_(guarded([&shared = engine.state_] {
         return std::make_unique<State>(
-            State{shared, shared->program_for(shared->file.range.usual), shared->devices.gpu()->open_lane()});
+            State{shared, shared->program_for(shared->file.range.usual), shared->devices.gpu()->create_context()});
       })) {}
 
 Context::~Context() = default;
@@ -118,12 +106,12 @@ void Context::enqueue(const std::vector<const void*>& inputs, const std::vector<
   guarded([&] {
     check_buffers(inputs, state_->engine->inputs, state_->program.shapes);
     check_buffers(outputs, state_->engine->outputs, output_shapes());
-    state_->lane->enqueue(state_->program.executable, inputs, outputs, stream);
+    state_->context->enqueue(state_->program.executable, inputs, outputs, stream);
   });
 }
 
 void Context::synchronize(CUstream_st* stream) {
-  guarded([&] { state_->lane->finish(stream); });
+  guarded([&] { state_->context->synchronize(stream); });
 }
 
 }  // namespace v1

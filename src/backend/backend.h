@@ -45,8 +45,8 @@ class Executable {
   /// The seconds that each of many runs takes, ascending, for about `seconds` in all. A GPU copies the inputs and
   /// outputs, from and to pinned memory, only with `transfers`.
   virtual std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool transfers) = 0;
-  /// The time of each kernel. With `only_products`, the others may be left out.
-  virtual std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_products) = 0;
+  /// The time of each kernel. With `only_matmuls`, all but matmuls and convolutions may be left out.
+  virtual std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_matmuls) = 0;
 };
 
 /// Executables of one back end share its weights and working memory, so one runs at a time.
@@ -57,7 +57,7 @@ class Backend {
   [[nodiscard]] virtual std::string_view kind() const = 0;
   /// For verdicts: "the CPU", "NVIDIA H100".
   [[nodiscard]] virtual std::string name() const = 0;
-  /// The 8-bit types that it has products for.
+  /// The 8-bit types that it has matmuls and convolutions for.
   [[nodiscard]] virtual std::vector<DType> quantized_types() const { return {}; }
   virtual std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) = 0;
 };

@@ -21,7 +21,7 @@ BenchResult bench(const JobOptions& options, bool profile) {
   Job job(options, Job::Needs::kShapes);
   GpuBackend* gpu = job.devices.gpu();
   Execution execution(job);
-  if (gpu != nullptr && !job.engine) gpu->set_picking({.times = true});
+  if (gpu != nullptr && !job.engine) gpu->set_tactic_policy({.autotune = true});
   const Sample& sample = job.samples[0];
   options.progress("preparing");
   run_sample(execution.runner, sample);

@@ -1,5 +1,8 @@
 #include "runtime/devices.h"
 
+#include <array>
+#include <charconv>
+
 #include "backend/cpu/cpu_backend.h"
 #include "backend/cuda/cuda_backend.h"
 
@@ -12,17 +15,31 @@ Evaluator evaluator(Backend& backend, Numerics numerics) {
   };
 }
 
+/// Of "1" or "cuda:1".
+std::optional<int> ordinal_in(std::string_view name) {
+  if (name.starts_with("cuda:")) name.remove_prefix(name.find(':') + 1);
+  int number = -1;
+  const auto [end, error] = std::from_chars(name.data(), name.data() + name.size(), number);
+  return end == name.data() + name.size() && number >= 0 ? std::optional(number) : std::nullopt;
+}
+
 }  // namespace
 
-Devices::Devices(DeviceChoice choice, int threads) : cpu_(make_cpu_backend(threads)) {
-  if (choice == DeviceChoice::kCpu) return;
+Devices::Devices(std::string_view device, int threads) : cpu_(make_cpu_backend(threads)) {
+  if (device == "cpu") return;
+  const bool is_auto = device == "auto" || device == "0";
+  const std::optional<int> ordinal = ordinal_in(device);
+  if (!is_auto && device != "cuda" && !ordinal)
+    throw InputError("there is no --device '{}'; use auto, cpu or cuda, or a GPU's number", device);
   try {
-    gpu_ = make_cuda_backend();
+    gpu_ = make_cuda_backend(ordinal);
   } catch (const InputError& missing) {
-    if (choice == DeviceChoice::kCuda)
-      throw InputError("cannot use --device cuda: {}, or use --device cpu", missing.what());
+    if (!is_auto) throw InputError("cannot use --device cuda: {}, or use --device cpu", missing.what());
   }
 }
+
+Devices::Devices(DeviceChoice choice, int threads)
+    : Devices(std::array{"auto", "cpu", "cuda"}.at(static_cast<size_t>(choice)), threads) {}
 
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));

@@ -77,9 +77,9 @@ std::vector<double> Runner::time(std::span<const Tensor> inputs, double seconds,
   return cache_.front().executable->time(typed(inputs), seconds, transfers);
 }
 
-std::vector<KernelTime> Runner::profile(std::span<const Tensor> inputs, bool only_products) {
+std::vector<KernelTime> Runner::profile(std::span<const Tensor> inputs, bool only_matmuls) {
   run(inputs);
-  return cache_.front().executable->profile(typed(inputs), only_products);
+  return cache_.front().executable->profile(typed(inputs), only_matmuls);
 }
 
 std::vector<Tensor> Runner::run(std::span<const Tensor> inputs) {

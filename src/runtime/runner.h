@@ -33,7 +33,7 @@ class Runner {
   void prepare(std::span<const Tensor> inputs);
   /// See Executable.
   std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool transfers = false);
-  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_products = false);
+  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_matmuls = false);
 
   /// The nodes so far whose shapes or branches depend on the data, and which the host therefore takes part in.
   [[nodiscard]] const std::vector<std::string>& host_nodes() const { return host_nodes_; }

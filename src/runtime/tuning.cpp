@@ -30,16 +30,16 @@ void tune(Runner& runner, GpuBackend& gpu, const ShapeRange& range, std::span<co
     std::vector<Tensor> inputs =
         sample.empty() ? stand_ins(runner.model().graph.inputs, *shapes) : std::vector<Tensor>();
     for (size_t index = 0; index < sample.size(); ++index) inputs.push_back(sample[index].tiled((*shapes)[index]));
-    gpu.set_picking({.times = shapes == &range.usual, .covers = varies});
+    gpu.set_tactic_policy({.autotune = shapes == &range.usual, .compile_generic = varies});
     runner.prepare(inputs);
   }
-  gpu.set_picking({.reuses = true});
+  gpu.set_tactic_policy({.prefer_compiled = true});
 }
 
 bool adopt_tuning(EngineFile& engine, GpuBackend& gpu) {
   if (engine.tuning.gpu != gpu.name() || engine.release != release()) return false;
   gpu.adopt(std::move(engine.tuning));
-  gpu.set_picking({.reuses = true});
+  gpu.set_tactic_policy({.prefer_compiled = true});
   return true;
 }
 
@@ -48,7 +48,7 @@ bool start_engine(EngineFile& engine, Runner& runner, GpuBackend& gpu) {
   try {
     tune(runner, gpu, engine.range);
   } catch (const InputError&) {
-    gpu.set_picking({.times = true});  // the model's path depends on real inputs, so it is tuned as they come
+    gpu.set_tactic_policy({.autotune = true});  // the model's path depends on real inputs, so it is tuned as they come
   }
   return true;
 }

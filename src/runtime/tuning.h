@@ -12,7 +12,7 @@ std::string_view release();
 /// Inputs to take times on: floats are noise, integers 0 and booleans true.
 std::vector<Tensor> stand_ins(const std::vector<Port>& inputs, const std::vector<Dims>& shapes);
 
-/// Times the candidates at the usual shapes, and compiles what the rest of the range needs. `sample`, unless it is
+/// Times the tactics at the usual shapes, and compiles what the rest of the range needs. `sample`, unless it is
 /// empty, is repeated to each shape in place of stand-ins.
 void tune(Runner& runner, GpuBackend& gpu, const ShapeRange& range, std::span<const Tensor> sample = {});
 

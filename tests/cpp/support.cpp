@@ -67,7 +67,7 @@ Backend& backend_named(const std::string& name) {
 }  // namespace
 
 const Devices& cpu_devices() {
-  static const Devices kDevices(DeviceChoice::kCpu);
+  static const Devices kDevices("cpu");
   return kDevices;
 }
 

@@ -59,7 +59,7 @@ const Graph& small_graph() {
 
 /// Attributes are read only as a node is lowered, so the model is run too, unless that is much work.
 void run_model(Model model) {
-  static const Devices kDevices(DeviceChoice::kCpu, 1);
+  static const Devices kDevices("cpu", 1);
   remove_unused(model.graph);
   std::vector<Dims> shapes = open_shapes(model.graph.inputs, "");
   for (Dims& shape : shapes) std::ranges::replace(shape, -1, 2);

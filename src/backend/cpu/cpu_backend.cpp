@@ -121,7 +121,7 @@ class CpuExecutable final : public Executable {
   }
 
   /// Each kernel is timed within whole runs, since what it finds in the caches decides much of its time.
-  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool /*only_products*/) override {
+  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool /*only_matmuls*/) override {
     std::vector<std::vector<double>> times(stages_.size());
     repeat_for(1, [&] {
       start(inputs);

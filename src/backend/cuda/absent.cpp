@@ -5,7 +5,7 @@ namespace halfwise {
 
 std::vector<std::string> cuda::describe_libraries() { return {}; }
 
-std::unique_ptr<GpuBackend> make_cuda_backend() {
+std::unique_ptr<GpuBackend> make_cuda_backend(std::optional<int> /*ordinal*/) {
   throw InputError("this halfwise was built without CUDA's headers; install it with pip, which fetches them");
 }
 

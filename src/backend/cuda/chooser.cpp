@@ -87,7 +87,7 @@ Chooser::Pick Chooser::pick(const Problem& problem) const {
     if (found != candidates.end()) return {static_cast<size_t>(found - candidates.begin()), Style::kTailored, true};
   }
   std::set<std::string> tried;
-  for (size_t index = 0; picking_.reuses && index < candidates.size(); ++index) {
+  for (size_t index = 0; policy_.prefer_compiled && index < candidates.size(); ++index) {
     if (!tried.insert(candidates[index].family).second) continue;
     for (const Style style : kStyles) {
       if (binder_.kernels().has(candidates[index].make(style))) return {index, style};
@@ -122,7 +122,7 @@ LaunchPlan Chooser::plan(const Program& program, Numerics numerics) {
     Problem& problem = problems.emplace_back(Problem{"", candidates_for(operation, setting)});
     if (problem.candidates.size() > 1) problem.id = problem_id(operation, setting);
   }
-  if (picking_.times && !numerics.exact) time_candidates(problems, setting);
+  if (policy_.autotune && !numerics.exact) time_candidates(problems, setting);
 
   std::map<std::string, Pick> known;
   std::vector<Pick> picks;
@@ -132,7 +132,7 @@ LaunchPlan Chooser::plan(const Program& program, Numerics numerics) {
     const Pick& chosen = picks.emplace_back(known[problem.id] = repeats ? known[problem.id] : pick(problem));
     calls.push_back(problem.candidates[chosen.candidate].make(chosen.style));
   }
-  for (size_t index = 0; picking_.covers && index < problems.size(); ++index) {
+  for (size_t index = 0; policy_.compile_generic && index < problems.size(); ++index) {
     for (const Style style : {Style::kAnySize, Style::kAnyLayout})
       calls.push_back(problems[index].candidates[picks[index].candidate].make(style));
   }

@@ -12,7 +12,7 @@ class Chooser {
 
   LaunchPlan plan(const Program& program, Numerics numerics);
 
-  void set_picking(Picking picking) { picking_ = picking; }
+  void set_tactic_policy(TacticPolicy policy) { policy_ = policy; }
   [[nodiscard]] Tuning tuning() const;
   void adopt(Tuning tuning);
   [[nodiscard]] size_t compilations() const { return binder_.kernels().compilations(); }
@@ -35,7 +35,7 @@ class Chooser {
   const Device& device_;
   Workbench& bench_;
   Binder binder_{device_};
-  Picking picking_;
+  TacticPolicy policy_;
   std::map<std::string, std::string> choices_;
 };
 

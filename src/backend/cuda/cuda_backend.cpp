@@ -9,7 +9,7 @@ namespace {
 class CudaBackend final : public GpuBackend {
  public:
   /// A machine that lacks a library is better served by the CPU from the start, than by an error halfway.
-  CudaBackend() {
+  explicit CudaBackend(std::optional<int> ordinal) : device_(ordinal) {
     for (const auto library : {cuda::Library::kNvrtc, cuda::Library::kCublasLt, cuda::Library::kCudnn})
       cuda::open_library(library);
   }
@@ -30,11 +30,20 @@ class CudaBackend final : public GpuBackend {
     return std::make_unique<cuda::PlanExecutable>(device_, bench_, chooser_.plan(program, numerics));
   }
 
-  void set_picking(Picking picking) override { chooser_.set_picking(picking); }
+  [[nodiscard]] int ordinal() const override { return device_.handle(); }
+  void set_tactic_policy(TacticPolicy policy) override { chooser_.set_tactic_policy(policy); }
   [[nodiscard]] Tuning tuning() const override { return chooser_.tuning(); }
   void adopt(Tuning tuning) override { chooser_.adopt(std::move(tuning)); }
   [[nodiscard]] size_t compilations() const override { return chooser_.compilations(); }
-  std::unique_ptr<Lane> open_lane() override { return cuda::make_lane(device_, recording_); }
+  std::unique_ptr<ExecutionContext> create_context() override {
+    return cuda::make_execution_context(device_, recording_);
+  }
+
+  std::shared_ptr<void> allocate(size_t bytes) override { return device_.allocate_lasting(bytes); }
+  void copy(void* target, const void* source, size_t bytes) override {
+    device_.make_current();
+    if (bytes > 0) HALFWISE_CU(cuMemcpy, cuda::address_of(target), cuda::address_of(source), bytes);
+  }
 
  private:
   cuda::Device device_;
@@ -45,6 +54,8 @@ class CudaBackend final : public GpuBackend {
 
 }  // namespace
 
-std::unique_ptr<GpuBackend> make_cuda_backend() { return std::make_unique<CudaBackend>(); }
+std::unique_ptr<GpuBackend> make_cuda_backend(std::optional<int> ordinal) {
+  return std::make_unique<CudaBackend>(ordinal);
+}
 
 }  // namespace halfwise

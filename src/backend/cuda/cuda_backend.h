@@ -1,14 +1,15 @@
 #pragma once
 
 #include <memory>
+#include <optional>
 
 #include "backend/gpu_backend.h"
 
 namespace halfwise {
 
-/// The current NVIDIA GPU, or the first. Throws InputError, saying what is missing and how to get it, if it cannot be
-/// used.
-std::unique_ptr<GpuBackend> make_cuda_backend();
+/// The NVIDIA GPU with that number; without one, the current GPU or else the first. Throws InputError, saying what is
+/// missing and how to get it, if it cannot be used.
+std::unique_ptr<GpuBackend> make_cuda_backend(std::optional<int> ordinal = std::nullopt);
 
 namespace cuda {
 /// For each of NVIDIA's libraries, where it was found or how to get it.

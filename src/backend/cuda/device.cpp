@@ -24,7 +24,7 @@ void check(CUresult result, const char* call) {
   if (result != CUDA_SUCCESS) throw InternalError("{} failed: {}", call, describe(result));
 }
 
-Device::Device() {
+Device::Device(std::optional<int> ordinal) {
   if (const CUresult started = HALFWISE_SYMBOL(kDriver, cuInit)(0); started != CUDA_SUCCESS) {
     throw InputError("NVIDIA's driver reports '{}'; check that nvidia-smi shows a GPU", describe(started));
   }
@@ -34,11 +34,15 @@ Device::Device() {
     throw InputError("NVIDIA's driver is for CUDA {}, and halfwise needs {}; update the driver", version / 1000,
                      CUDA_VERSION / 1000);
   }
+  int count = 0;
+  HALFWISE_CU(cuDeviceGetCount, &count);
+  if (ordinal >= count)
+    throw InputError("there is no GPU {}, since CUDA sees only {}; give a number below that", *ordinal, count);
   HALFWISE_CU(cuCtxGetCurrent, &context_);
-  if (context_ != nullptr) {
+  if (context_ != nullptr && !ordinal) {
     HALFWISE_CU(cuCtxGetDevice, &device_);
   } else {
-    HALFWISE_CU(cuDeviceGet, &device_, 0);
+    HALFWISE_CU(cuDeviceGet, &device_, ordinal.value_or(0));
   }
   std::array<char, 256> name = {};
   HALFWISE_CU(cuDeviceGetName, name.data(), name.size(), device_);
@@ -72,6 +76,20 @@ DeviceMemory Device::allocate(size_t bytes) {
   HALFWISE_CU(cuMemAlloc, &address, std::max<size_t>(bytes, 1));
   return {std::bit_cast<std::byte*>(address), [](std::byte* memory) {
             HALFWISE_SYMBOL(kDriver, cuMemFree)(std::bit_cast<CUdeviceptr>(memory));
+          }};
+}
+
+DeviceMemory Device::allocate_lasting(size_t bytes) const {
+  make_current();
+  DeviceMemory memory = allocate(bytes);
+  std::byte* const address = memory.get();
+  CUcontext context = nullptr;
+  HALFWISE_CU(cuDevicePrimaryCtxRetain, &context, device_);
+  return {address, [memory = std::move(memory), context, device = device_](std::byte*) mutable {
+            HALFWISE_SYMBOL(kDriver, cuCtxPushCurrent)(context);
+            memory.reset();
+            HALFWISE_SYMBOL(kDriver, cuCtxPopCurrent)(&context);
+            HALFWISE_SYMBOL(kDriver, cuDevicePrimaryCtxRelease)(device);
           }};
 }
 

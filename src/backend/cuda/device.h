@@ -32,8 +32,8 @@ constexpr size_t kMostWorkspaceBytes = size_t{128} << 20;
 
 class Device {
  public:
-  /// Takes the primary context of the GPU that is current, or else of the first. Throws InputError if it is unusable.
-  Device();
+  /// Takes the primary context of that GPU, of the current one, or of the first. Throws InputError if it is unusable.
+  explicit Device(std::optional<int> ordinal = std::nullopt);
   ~Device();
   Device(const Device&) = delete;
   Device& operator=(const Device&) = delete;
@@ -47,6 +47,8 @@ class Device {
   void make_current() const;
 
   [[nodiscard]] static DeviceMemory allocate(size_t bytes);
+  /// Memory that keeps the context alive, and that any thread may free.
+  [[nodiscard]] DeviceMemory allocate_lasting(size_t bytes) const;
   /// Memory of the host that the GPU can copy to and from by itself.
   [[nodiscard]] static std::shared_ptr<std::byte> allocate_pinned(size_t bytes);
   /// Both return when the host's memory is free to be used again.

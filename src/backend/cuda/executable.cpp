@@ -62,12 +62,12 @@ std::vector<double> PlanExecutable::time(std::span<const Tensor> inputs, double 
   return repeat_for(seconds, [&] { return replay.seconds(); });
 }
 
-std::vector<KernelTime> PlanExecutable::profile(std::span<const Tensor> inputs, bool only_products) {
+std::vector<KernelTime> PlanExecutable::profile(std::span<const Tensor> inputs, bool only_matmuls) {
   std::vector<KernelTime> times;
   const Queue start = fed(inputs);
   for (const auto& [bound, description] : plan_.entries) {
     Queue queue = start;
-    if (only_products && description.multiply_adds == 0) {
+    if (only_matmuls && description.multiply_adds == 0) {
       bound(queue);  // the next ones are timed on real data
       continue;
     }

@@ -16,7 +16,7 @@ class PlanExecutable final : public Executable {
 
   std::vector<Tensor> run(std::span<const Tensor> inputs) override;
   std::vector<double> time(std::span<const Tensor> inputs, double seconds, bool transfers) override;
-  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_products) override;
+  std::vector<KernelTime> profile(std::span<const Tensor> inputs, bool only_matmuls) override;
   [[nodiscard]] const LaunchPlan& plan() const { return plan_; }
 
  private:
@@ -29,7 +29,7 @@ class PlanExecutable final : public Executable {
   std::optional<Replay> replay_;
 };
 
-/// `recording` guards the device's stream, on which all lanes record their graphs.
-std::unique_ptr<Lane> make_lane(const Device& device, std::mutex& recording);
+/// `recording` guards the device's stream, on which all contexts record their graphs.
+std::unique_ptr<ExecutionContext> make_execution_context(const Device& device, std::mutex& recording);
 
 }  // namespace halfwise::cuda

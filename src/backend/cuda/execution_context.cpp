@@ -5,15 +5,16 @@
 namespace halfwise::cuda {
 namespace {
 
-class CudaLane final : public Lane {
+class CudaExecutionContext final : public ExecutionContext {
  public:
-  CudaLane(const Device& device, std::mutex& recording) : device_(device), recording_(recording), bench_(device) {}
-  ~CudaLane() override {
+  CudaExecutionContext(const Device& device, std::mutex& recording)
+      : device_(device), recording_(recording), bench_(device) {}
+  ~CudaExecutionContext() override {
     HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context());
     HALFWISE_SYMBOL(kDriver, cuEventSynchronize)(last_run_.get());
   }
-  CudaLane(const CudaLane&) = delete;
-  CudaLane& operator=(const CudaLane&) = delete;
+  CudaExecutionContext(const CudaExecutionContext&) = delete;
+  CudaExecutionContext& operator=(const CudaExecutionContext&) = delete;
 
   void enqueue(const std::shared_ptr<Executable>& executable, std::span<const void* const> inputs,
                std::span<void* const> outputs, void* stream) override {
@@ -39,7 +40,7 @@ class CudaLane final : public Lane {
     HALFWISE_CU(cuEventRecord, last_run_.get(), static_cast<CUstream>(stream));
   }
 
-  void finish(void* stream) override {
+  void synchronize(void* stream) override {
     device_.make_current();
     const int fault = bench_.take_fault(static_cast<CUstream>(stream));
     if (fault == 0) return;
@@ -94,10 +95,10 @@ class CudaLane final : public Lane {
 
 }  // namespace
 
-std::unique_ptr<Lane> make_lane(const Device& device, std::mutex& recording) {
+std::unique_ptr<ExecutionContext> make_execution_context(const Device& device, std::mutex& recording) {
   const std::scoped_lock lock(recording);
   device.make_current();
-  return std::make_unique<CudaLane>(device, recording);
+  return std::make_unique<CudaExecutionContext>(device, recording);
 }
 
 }  // namespace halfwise::cuda
