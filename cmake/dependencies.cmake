@@ -7,7 +7,7 @@ find_package(nlohmann_json REQUIRED)
 find_package(OpenMP REQUIRED)
 find_package(Protobuf REQUIRED)
 
-# The CMake packages of these two insist on things that halfwise does not use: OpenCL, and libzip's programs.
+# libzip's CMake package insists on programs that halfwise does not use, and stb has none.
 function(halfwise_find_library name header)
   find_path(${name}_INCLUDE_DIR ${header} REQUIRED)
   find_library(${name}_LIBRARY ${name} REQUIRED)
@@ -15,7 +15,6 @@ function(halfwise_find_library name header)
   set_target_properties(found::${name} PROPERTIES
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
-halfwise_find_library(dnnl oneapi/dnnl/dnnl.hpp)
 halfwise_find_library(zip zip.h)
 halfwise_find_library(stb stb/stb_image.h)
 find_path(xxhash_INCLUDE_DIR xxhash.h REQUIRED)  # used as a header alone

@@ -12,7 +12,7 @@ target_compile_options(halfwise_options INTERFACE -ffp-contract=off -fno-trappin
 function(halfwise_layer folder)
   cmake_path(GET folder FILENAME name)
   file(GLOB_RECURSE sources CONFIGURE_DEPENDS ${folder}/*.cpp)
-  list(FILTER sources EXCLUDE REGEX "/(main|absent)\\.cpp$")
+  list(FILTER sources EXCLUDE REGEX "/(main|no_cuda)\\.cpp$")
   add_library(halfwise_${name} STATIC ${sources})
   target_link_libraries(halfwise_${name} PUBLIC halfwise_options ${ARGN})
   if(NOT name MATCHES "^(tensor|cpu|judge)$")  # only loops over elements repay the compile time of -O3
@@ -29,18 +29,18 @@ halfwise_layer(program halfwise_tensor)
 halfwise_layer(ops halfwise_program halfwise_graph)
 halfwise_layer(schedule halfwise_program)
 
-halfwise_layer(backend/cpu halfwise_schedule found::dnnl hwy::hwy)
+halfwise_layer(backend/cpu halfwise_schedule hwy::hwy)
 if(cuda_includes)
   halfwise_layer(backend/cuda halfwise_schedule ${CMAKE_DL_LIBS})
   target_include_directories(halfwise_cuda SYSTEM PRIVATE ${cuda_includes})
   halfwise_embed(halfwise_cuda backend/cuda/kernels cuda::kernels)
   target_compile_definitions(halfwise_cuda PRIVATE NV_CUDNN_FRONTEND_USE_DYNAMIC_LOADING CUDNN_FRONTEND_SKIP_JSON_LIB)
 else()
-  add_library(halfwise_cuda STATIC backend/cuda/absent.cpp)
+  add_library(halfwise_cuda STATIC backend/cuda/no_cuda.cpp)
   target_link_libraries(halfwise_cuda PUBLIC halfwise_schedule)
 endif()
 # Highway includes the first two again for each instruction set. The third has a header that takes as long as a folder.
-set_source_files_properties(backend/cpu/panels.cpp backend/cpu/vector_lanes.cpp backend/cuda/convolution.cpp
+set_source_files_properties(backend/cpu/gemm_microkernel.cpp backend/cpu/elementwise_simd.cpp backend/cuda/cudnn_convolution.cpp
   PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 halfwise_layer(runtime halfwise_ops halfwise_cpu halfwise_cuda nlohmann_json::nlohmann_json)

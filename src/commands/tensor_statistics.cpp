@@ -6,8 +6,7 @@
 #include "measure/plain_precision.h"
 #include "measure/shadow_run.h"
 #include "rewrite/quantize/qdq_pairs.h"
-#include "schedule/merge.h"
-#include "schedule/repeats.h"
+#include "schedule/gpu_schedule.h"
 
 namespace halfwise {
 namespace {
@@ -55,17 +54,17 @@ void find_kernels(const Job& job, const Model& typed, const std::unordered_map<s
   const Types types = infer_types(typed);
   const std::unique_ptr<Builder> builder = job.devices.builder(inputs, job.devices.cpu());
   builder->allow_flexible_products(false);
-  Schedule schedule;
+  GpuSchedule fused;
   try {
     Lowering lowering(typed, types, *builder, {.exact = false});
-    schedule = make_schedule(without_repeats(builder->finish(lowering.lower_model()).program), {true, true});
+    fused = schedule_for_gpu(builder->finish(lowering.lower_model()).program);
   } catch (const InputError&) {
     return;  // in these types, a shape or an index goes wrong
   }
   int kernel = 0;
-  for (const Operation& operation : merge_steps(schedule, {true, true, true})) {
+  for (const Operation& operation : fused.operations) {
     for (const int origin : operation.origins) {
-      const auto found = by_label.find(schedule.origins[origin]);
+      const auto found = by_label.find(fused.schedule.origins[origin]);
       if (found != by_label.end()) statistics.entries[found->second].kernel = kernel;
     }
     ++kernel;

@@ -75,11 +75,11 @@ struct Adjoint {
     return factor ? mul_or_zero(g, factor) : Value();
   }
 
-  Value operator()(const prim::Reduce& fold) const {
-    if (fold.op == Scalar::kAdd) return broadcast(g, x().shape());
-    if (fold.op == Scalar::kMul) return mul_or_zero(g * y, 1.0 / x());
+  Value operator()(const prim::Reduce& reduction) const {
+    if (reduction.op == Scalar::kAdd) return broadcast(g, x().shape());
+    if (reduction.op == Scalar::kMul) return mul_or_zero(g * y, 1.0 / x());
     const Value chosen = equal(x(), y);
-    return select(chosen, g / sum(chosen, fold.axes), 0.0);  // ties share
+    return select(chosen, g / sum(chosen, reduction.axes), 0.0);  // ties share
   }
 
   Value operator()(const prim::Scan& running) const {
@@ -146,23 +146,24 @@ struct Adjoint {
     }
   }
 
-  Value operator()(const prim::MatMul& /*product*/) const {
+  Value operator()(const prim::MatMul& /*matmul*/) const {
     if (index == 0) return matmul(g, matrix_transpose(args[1]));
     if (args[1].rank() == args[0].rank()) return matmul(matrix_transpose(args[0]), g);
     const int64_t rows = g.size() / g.size(-1);
     return matmul(matrix_transpose(reshape(args[0], {rows, args[0].size(-1)})), reshape(g, {rows, g.size(-1)}));
   }
 
-  Value operator()(const prim::Conv& product) const {
-    if (index == 0) return conv_transpose(g, args[1], product.geometry, {x().shape().begin() + 2, x().shape().end()});
-    if (index == 1) return conv_weights(args[0], g, product.geometry);
+  Value operator()(const prim::Conv& convolution) const {
+    if (index == 0)
+      return conv_transpose(g, args[1], convolution.geometry, {x().shape().begin() + 2, x().shape().end()});
+    if (index == 1) return conv_weights(args[0], g, convolution.geometry);
     Dims axes = sequence(0, g.rank());
     std::erase(axes, 1);
     return reshape(sum(g, axes), x().shape());
   }
 
-  Value operator()(const prim::ConvTranspose& product) const {
-    return index == 0 ? conv(g, args[1], {}, product.geometry) : conv_weights(g, args[0], product.geometry);
+  Value operator()(const prim::ConvTranspose& convolution) const {
+    return index == 0 ? conv(g, args[1], {}, convolution.geometry) : conv_weights(g, args[0], convolution.geometry);
   }
 
   /// The function can only be run. So it is run again on a slightly changed operand, which tells how large the

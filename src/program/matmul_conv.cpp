@@ -21,7 +21,7 @@ Dims with_matrix(Dims batch, int64_t rows, int64_t columns) {
 Value matmul_by_sums(Value a, Value b) { return squeeze(sum(unsqueeze(a, -1) * unsqueeze(b, -3), {-2}), -2); }
 
 /// Integers of up to 9 bits with their sign. FP32 sums a run of their products exactly.
-Value matmul_of_bytes(Value a, Value b) {
+Value quantized_matmul(Value a, Value b) {
   constexpr int64_t kRun = 256;
   a = cast(a, DType::kF32);
   b = cast(b, DType::kF32);
@@ -92,7 +92,7 @@ Value matmul(Value a, Value b) {
   }
   if (const Value product = matmul_of_codes(a, b)) return product;
   const DType type = common_type(a.dtype(), b.dtype());
-  if (type == DType::kI16 && a.size(-1) > 0) return matmul_of_bytes(a, b);
+  if (type == DType::kI16 && a.size(-1) > 0) return quantized_matmul(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
   const bool half_sums = a.builder().half_sums() && a.size(-1) > kSumBlock;
   if (half_sums && !a.builder().has_flexible_products()) return matmul_in_half(a, b);

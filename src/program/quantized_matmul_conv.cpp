@@ -44,8 +44,8 @@ std::optional<Coded> as_coded(Value x) {
 }
 
 /// `filter_axis` of the weights becomes `result_axis` of the result.
-Value product_of_codes(Primitive primitive, Value data, Value weights, const Dims& shape, int64_t filter_axis,
-                       int64_t result_axis) {
+Value gemm_of_codes(Primitive primitive, Value data, Value weights, const Dims& shape, int64_t filter_axis,
+                    int64_t result_axis) {
   constexpr int64_t kLongestSum = 1 << 16;  // that fits 32 bits
   constexpr int64_t kMostElements = int64_t{1} << 30;
   Builder& builder = data.builder();
@@ -70,14 +70,14 @@ Value matmul_of_codes(Value a, Value b) {
   if (b.rank() != 2 || b.size(0) % kCodeWord != 0) return {};
   Dims shape = a.shape();
   shape.back() = b.size(1);
-  return product_of_codes(prim::MatMul{}, a, b, shape, 1, a.rank() - 1);
+  return gemm_of_codes(prim::MatMul{}, a, b, shape, 1, a.rank() - 1);
 }
 
 Value conv_of_codes(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape) {
   if (x.rank() != 4 || geometry.groups > 1 || x.size(1) % kCodeWord != 0 ||
       !geometry.is_compact({weights.size(2), weights.size(3)}))
     return {};
-  return product_of_codes(prim::Conv{geometry}, x, weights, shape, 0, 1);
+  return gemm_of_codes(prim::Conv{geometry}, x, weights, shape, 0, 1);
 }
 
 }  // namespace halfwise

@@ -5,15 +5,14 @@
 #include <unordered_map>
 
 #include "program/quantized_matmul_conv.h"
-#include "schedule/arena.h"
-#include "schedule/fusion.h"
+#include "schedule/elementwise_fusion.h"
 
 namespace halfwise {
 namespace {
 
 /// The body of a Map, and the views that it loads.
-struct Expression {
-  std::vector<Term> terms;
+struct FusedChain {
+  std::vector<Expression> exprs;
   std::vector<View> loads;
 
   /// The order of axes to compute in: that of the first operand that has one of its own.
@@ -49,12 +48,6 @@ class Scheduler {
       schedule_.outputs.push_back({view, program_[output].dtype, static_cast<int>(schedule_.outputs.size())});
     }
     schedule_.origins = program_.origins;
-    std::vector<std::vector<int>> touched;
-    for (const Step& step : schedule_.steps) {
-      touched.push_back({step.output.buffer});
-      for (const View& input : step.inputs) touched.back().push_back(input.buffer);
-    }
-    plan_arena(schedule_, touched);
     return std::move(schedule_);
   }
 
@@ -68,16 +61,16 @@ class Scheduler {
     const ValueId first = instruction.args[0];
     if (instruction.as<prim::Reshape>() != nullptr) return reshaped(views_[first], instruction.shape);
     if (instruction.is_view()) return apply_view(instruction, views_[first]);
-    if (instruction.is_matmul_or_conv()) return place_product(instruction, instruction.dtype);
+    if (instruction.is_matmul_or_conv()) return place_gemm(instruction, instruction.dtype);
     if (program_[first].is_matmul_or_conv() && kernels_[first] == current_)
-      return place_product(program_[first], instruction.dtype);
+      return place_gemm(program_[first], instruction.dtype);
     if (const auto* reduce = instruction.as<prim::Reduce>()) return place_reduce(instruction, *reduce);
     if (instruction.as<prim::Concat>() != nullptr) return place_concat(instruction);
     if (const auto* host = instruction.as<prim::Host>()) return place_host(instruction, *host);
     if (instruction.as<prim::Elementwise>() == nullptr) return place_axis_kernel(instruction);
-    Expression expression = express(current_);
-    View output = allocate(instruction.dtype, instruction.shape, expression.natural_order(rank_of(instruction.shape)));
-    add_map(std::move(expression), output);
+    FusedChain chain = chain_for(current_);
+    View output = allocate(instruction.dtype, instruction.shape, chain.natural_order(rank_of(instruction.shape)));
+    add_map(std::move(chain), output);
     return output;
   }
 
@@ -97,52 +90,51 @@ class Scheduler {
     schedule_.steps.push_back({std::move(kernel), std::move(inputs), std::move(output), program_[current_].origin});
   }
 
-  /// The expression for `root`, down to the values that are stored.
-  Expression express(ValueId root) {
-    Expression expression;
-    std::unordered_map<ValueId, int> terms;
-    add_term(root, expression, terms);
-    return expression;
+  /// The chain for `root`, down to the values that are stored.
+  FusedChain chain_for(ValueId root) {
+    FusedChain chain;
+    std::unordered_map<ValueId, int> places;
+    add_expr(root, chain, places);
+    return chain;
   }
 
-  int add_term(ValueId id, Expression& expression, std::unordered_map<ValueId, int>& terms) {
-    if (const auto found = terms.find(id); found != terms.end()) return found->second;
+  int add_expr(ValueId id, FusedChain& chain, std::unordered_map<ValueId, int>& places) {
+    if (const auto found = places.find(id); found != places.end()) return found->second;
     const Instruction& instruction = program_[id];
-    Term term{.dtype = instruction.dtype, .origin = instruction.origin};
+    Expression expr{.dtype = instruction.dtype, .origin = instruction.origin};
     if (kernels_[id] == current_) {
-      term.kind = Term::Kind::kApply;
-      term.op = instruction.as<prim::Elementwise>()->op;
-      for (size_t i = 0; i < instruction.args.size(); ++i)
-        term.args[i] = add_term(instruction.args[i], expression, terms);
+      expr.kind = Expression::Kind::kApply;
+      expr.op = instruction.as<prim::Elementwise>()->op;
+      for (size_t i = 0; i < instruction.args.size(); ++i) expr.args[i] = add_expr(instruction.args[i], chain, places);
     } else if (const Buffer& buffer = schedule_.buffers[views_[id].buffer];
                buffer.is_constant() && buffer.elements == 1) {
-      term.kind = Term::Kind::kLiteral;
-      term.literal = buffer.constant.converted(compute_type(instruction.dtype));
+      expr.kind = Expression::Kind::kLiteral;
+      expr.literal = buffer.constant.converted(compute_type(instruction.dtype));
     } else {
-      term.args[0] = static_cast<int>(expression.loads.size());
-      expression.loads.push_back(views_[id]);
+      expr.args[0] = static_cast<int>(chain.loads.size());
+      chain.loads.push_back(views_[id]);
     }
-    expression.terms.push_back(std::move(term));
-    return terms[id] = static_cast<int>(expression.terms.size()) - 1;
+    chain.exprs.push_back(std::move(expr));
+    return places[id] = static_cast<int>(chain.exprs.size()) - 1;
   }
 
   /// Puts the loads, and `output` if there is one, in `order`, with as few axes as can be.
-  static void iterate_in(const Dims& order, Expression& expression, View* output) {
+  static void iterate_in(const Dims& order, FusedChain& chain, View* output) {
     std::vector<View*> views;
-    for (View& load : expression.loads) views.push_back(&load);
+    for (View& load : chain.loads) views.push_back(&load);
     if (output != nullptr) views.push_back(output);
     for (View* view : views) *view = view->transposed(order);
     coalesce(views);
   }
 
-  void add_map(Expression expression, View output) {
-    iterate_in(output.axis_order(), expression, &output);
-    add_step(kernel::Map{std::move(expression.terms)}, std::move(expression.loads), std::move(output));
+  void add_map(FusedChain chain, View output) {
+    iterate_in(output.axis_order(), chain, &output);
+    add_step(kernel::Map{std::move(chain.exprs)}, std::move(chain.loads), std::move(output));
   }
 
   View copy(const View& view, const Dims& order) {
     View result = allocate(view.dtype, view.shape, order);
-    add_map({{Term{.dtype = view.dtype}}, {view}}, result);
+    add_map({{Expression{.dtype = view.dtype}}, {view}}, result);
     return result;
   }
 
@@ -166,28 +158,28 @@ class Scheduler {
   }
 
   View place_reduce(const Instruction& instruction, const prim::Reduce& reduce) {
-    Expression expression = express(instruction.args[0]);
+    FusedChain chain = chain_for(instruction.args[0]);
     const Dims& shape = program_[instruction.args[0]].shape;
     const auto is_kept = [&](int64_t axis) { return !std::ranges::binary_search(reduce.axes, axis); };
-    // Kept axes that are innermost in memory stay innermost, and all other kept axes go outside the folded ones.
-    Dims order = expression.natural_order(rank_of(shape));
+    // Kept axes that are innermost in memory stay innermost, and all other kept axes go outside the reduced ones.
+    Dims order = chain.natural_order(rank_of(shape));
     const auto inner = std::find_if_not(order.rbegin(), order.rend(), [&](int64_t axis) {
                          return is_kept(axis) || shape[axis] == 1;
                        }).base();
-    const auto folded = std::stable_partition(order.begin(), inner, is_kept);
+    const auto reduced = std::stable_partition(order.begin(), inner, is_kept);
     const Dims sizes = permuted(shape, order);
-    const AxisSplit split{element_count(sizes, 0, folded - order.begin()),
-                          element_count(sizes, folded - order.begin(), inner - order.begin()),
+    const AxisSplit split{element_count(sizes, 0, reduced - order.begin()),
+                          element_count(sizes, reduced - order.begin(), inner - order.begin()),
                           element_count(sizes, inner - order.begin(), rank_of(sizes))};
     View output = allocate(instruction.dtype, instruction.shape, order);
-    iterate_in(order, expression, nullptr);
-    add_step(kernel::Map{std::move(expression.terms), reduce.op, split}, std::move(expression.loads), output);
+    iterate_in(order, chain, nullptr);
+    add_step(kernel::Map{std::move(chain.exprs), reduce.op, split}, std::move(chain.loads), output);
     return output;
   }
 
   /// One operand of a concatenation, and where it starts in the result.
   struct Piece {
-    Expression expression;
+    FusedChain chain;
     Dims start;
     Dims shape;
   };
@@ -199,7 +191,7 @@ class Scheduler {
       if (kernels_[arg] == current_ && program_[arg].as<prim::Concat>() != nullptr) {
         collect_pieces(arg, start, pieces);
       } else {
-        pieces.push_back({express(arg), start, program_[arg].shape});
+        pieces.push_back({chain_for(arg), start, program_[arg].shape});
       }
       start[axis] += program_[arg].shape[axis];
     }
@@ -210,13 +202,13 @@ class Scheduler {
     std::vector<Piece> pieces;
     collect_pieces(current_, Dims(rank, 0), pieces);
     const auto leader = std::ranges::max_element(
-        pieces, {}, [](const Piece& piece) { return piece.expression.loads.empty() ? 0 : element_count(piece.shape); });
-    View output = allocate(instruction.dtype, instruction.shape, leader->expression.natural_order(rank));
+        pieces, {}, [](const Piece& piece) { return piece.chain.loads.empty() ? 0 : element_count(piece.shape); });
+    View output = allocate(instruction.dtype, instruction.shape, leader->chain.natural_order(rank));
     for (Piece& piece : pieces) {
       View region = output;
       region.shape = piece.shape;
       region.offset = std::inner_product(piece.start.begin(), piece.start.end(), output.strides.begin(), int64_t{0});
-      add_map(std::move(piece.expression), region);
+      add_map(std::move(piece.chain), region);
     }
     return output;
   }
@@ -267,22 +259,22 @@ class Scheduler {
     return (by_rows || by_columns) && strides[0] >= 0 ? result : dense(result, {0, 1, 2});
   }
 
-  /// A product's data. Codes have no library to fall back on, so they are put in the one layout that our kernels read.
-  View data_of(const Instruction& product) {
-    const View& data = views_[product.args[0]];
+  /// A GEMM's data. Codes have no library to fall back on, so they are put in the one layout that our kernels read.
+  View data_of(const Instruction& gemm) {
+    const View& data = views_[gemm.args[0]];
     if (size_of(data.dtype) > 1) return data;
     const int64_t rank = rank_of(data.shape);
-    const Dims order = product.as<prim::MatMul>() != nullptr ? sequence(0, rank) : channels_last(rank);
+    const Dims order = gemm.as<prim::MatMul>() != nullptr ? sequence(0, rank) : channels_last(rank);
     return data.offset % kCodeWord == 0 ? dense(data, order) : copy(data, order);
   }
 
-  View place_product(const Instruction& product, DType dtype) {
-    const View data = data_of(product);
-    const View& weights = views_[product.args[1]];
-    const int64_t rank = rank_of(product.shape);
-    if (const auto* matmul = product.as<prim::MatMul>()) {
+  View place_gemm(const Instruction& gemm, DType dtype) {
+    const View data = data_of(gemm);
+    const View& weights = views_[gemm.args[1]];
+    const int64_t rank = rank_of(gemm.shape);
+    if (const auto* matmul = gemm.as<prim::MatMul>()) {
       const int64_t batch = element_count(weights.shape, 0, rank_of(weights.shape) - 2);
-      View output = allocate(dtype, product.shape, sequence(0, rank));
+      View output = allocate(dtype, gemm.shape, sequence(0, rank));
       add_step(kernel::MatMul{matmul->half_sums},
                {matrices(data, batch, data.shape.back()), matrices(weights, batch, weights.shape.back())},
                matrices(output, batch, output.shape.back()));
@@ -291,10 +283,10 @@ class Scheduler {
     std::vector<View> inputs = {
         dense(data, channels_last(rank)),
         dense(weights, target_.weights_channels_last ? channels_last(rank) : sequence(0, rank))};
-    if (product.args.size() > 2) inputs.push_back(dense(views_[product.args[2]], {0}));
-    const auto* forward = product.as<prim::Conv>();
-    const ConvGeometry& geometry = forward != nullptr ? forward->geometry : product.as<prim::ConvTranspose>()->geometry;
-    View output = allocate(dtype, product.shape, channels_last(rank));
+    if (gemm.args.size() > 2) inputs.push_back(dense(views_[gemm.args[2]], {0}));
+    const auto* forward = gemm.as<prim::Conv>();
+    const ConvGeometry& geometry = forward != nullptr ? forward->geometry : gemm.as<prim::ConvTranspose>()->geometry;
+    View output = allocate(dtype, gemm.shape, channels_last(rank));
     add_step(kernel::Conv{geometry, forward == nullptr, forward != nullptr && forward->half_sums}, std::move(inputs),
              output);
     return output;

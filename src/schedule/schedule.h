@@ -1,26 +1,13 @@
 // A program as a back end runs it: kernels, with elementwise work fused and views resolved, over one arena.
 #pragma once
 
-#include <array>
 #include <optional>
 #include <variant>
 #include <vector>
 
-#include "program/program.h"
-#include "schedule/layout.h"
+#include "schedule/expression.h"
 
 namespace halfwise {
-
-/// One value in the body of a Map.
-struct Term {
-  enum class Kind : uint8_t { kLoad, kLiteral, kApply };
-  Kind kind = Kind::kLoad;
-  DType dtype = DType::kUndefined;  // of the value; it is held in the compute_type of this
-  Scalar op = Scalar::kCast;
-  std::array<int, 3> args = {};  // earlier terms; for a load, the index of the step's input
-  Tensor literal = {};           // one element, of the compute_type
-  int origin = 0;
-};
 
 /// A dense array seen as [outer, length, inner], of which a kernel works along the middle axis.
 struct AxisSplit {
@@ -33,11 +20,11 @@ struct AxisSplit {
 
 namespace kernel {
 
-/// Evaluates `terms` at each index of the inputs' common shape; the last term is the result. Without `fold`, the
-/// output has that shape too. With it, the results in row-major order are `split`, and the output is dense.
+/// Evaluates `exprs` at each index of the inputs' common shape; the last expression is the result. Without `reduce`,
+/// the output has that shape too. With it, the results in row-major order are `split`, and the output is dense.
 struct Map {
-  std::vector<Term> terms;
-  std::optional<Scalar> fold = {};
+  std::vector<Expression> exprs;
+  std::optional<Scalar> reduce = {};
   AxisSplit split = {};
 };
 
@@ -95,7 +82,7 @@ struct Step {
 /// Runs a Host step on memory of the host.
 void run_on_host(const Step& step, std::span<const std::byte* const> inputs, std::byte* output);
 
-/// 0 unless the step is a product.
+/// 0 unless the step is a GEMM.
 int64_t multiply_adds(const Step& step);
 
 struct Buffer {
@@ -125,12 +112,13 @@ struct Schedule {
 
 /// What the scheduler must know of a back end.
 struct KernelTarget {
-  /// 16-bit values take 16 bits, and a product can round its own result. Otherwise they are held as FP32.
+  /// 16-bit values take 16 bits, and a GEMM can round its own result. Otherwise they are held as FP32.
   bool stores_halves = false;
   /// Convolution weights are dense, and channels-last if this is set, else row-major.
   bool weights_channels_last = false;
 };
 
+/// The buffers have no places yet, since a back end may merge steps before it calls plan_arena.
 Schedule make_schedule(const Program& program, const KernelTarget& target);
 
 }  // namespace halfwise

@@ -1,10 +1,11 @@
 #include <gmock/gmock.h>
 #include <halfwise/engine.h>
 
+#include <fstream>
 #include <future>
 
+#include "runtime/device_runner.h"
 #include "runtime/engine_file.h"
-#include "runtime/runner.h"
 #include "support.h"
 
 #ifdef HALFWISE_HAS_CUDA
@@ -109,6 +110,73 @@ TEST_F(EngineApiTest, MistakesAreNamedAndLeaveTheContextUsable) {
   EXPECT_TRUE(run(context, ints({3, 49}))[1].identical(ints({3, 49})));
 }
 
+/// At an address that is not even a multiple of the element's size.
+DeviceTensor uploaded(GpuBackend& gpu, const Tensor& tensor) {
+  const std::shared_ptr<void> memory = gpu.allocate(tensor.byte_size() + 1);
+  DeviceTensor result{tensor.dtype(), tensor.shape(), {memory, static_cast<std::byte*>(memory.get()) + 1}};
+  gpu.copy(result.memory.get(), tensor.bytes(), tensor.byte_size());
+  return result;
+}
+
+/// Runs the samples on a GPU that is gone before the outputs are read.
+void expect_the_cpus_results(const Model& model, const std::vector<Tensor>& samples, bool needs_host) {
+  std::vector<std::vector<DeviceTensor>> results;
+  {
+    const Devices devices("cuda:0");
+    Runner runner(model, devices, devices.chosen());
+    DeviceRunner on_device(runner, *devices.gpu());
+    for (const Tensor& sample : samples) results.push_back(on_device.run(std::array{uploaded(*devices.gpu(), sample)}));
+    EXPECT_EQ(runner.host_nodes().empty(), !needs_host);
+  }
+  const Devices reader("cuda");
+  Runner cpu(model, cpu_devices(), cpu_devices().cpu());
+  for (size_t index = 0; index < samples.size(); ++index) {
+    std::vector<Tensor> got;
+    for (const DeviceTensor& output : results[index])
+      reader.gpu()->copy(got.emplace_back(output.dtype, output.shape).bytes(), output.memory.get(), output.byte_size());
+    EXPECT_TRUE(std::ranges::equal(got, cpu.run({&samples[index], 1}), std::mem_fn(&Tensor::identical))) << index;
+  }
+}
+
+/// It holds no context of its own, so that only the outputs keep theirs alive.
+class DeviceRunnerTest : public testing::Test {
+ protected:
+  void SetUp() override {
+    if (Devices("auto").gpu() == nullptr) GTEST_SKIP() << "there is no usable GPU";
+  }
+};
+
+TEST_F(DeviceRunnerTest, OutputsAreTheCpusAndOutliveTheBackEnd) {
+  std::vector<Tensor> samples;
+  for (const int64_t count : {16, 16, 3, 5000, 0, 16})
+    samples.push_back(random_tensor({count}, samples.size(), -49, 49).converted(DType::kI64));
+  expect_the_cpus_results(lookup_model(), samples, false);
+}
+
+TEST_F(DeviceRunnerTest, AShapeThatDependsOnTheDataGoesThroughTheHost) {
+  Model model = lookup_model();
+  model.graph.nodes.back().op = "NonZero";
+  expect_the_cpus_results(model, {ints({0, 7, 0}), ints({4, 7, 1}), ints({0, 0, 0})}, true);
+}
+
+TEST_F(DeviceRunnerTest, MistakesAreNamedAndLeaveItUsable) {
+  EXPECT_THAT([] { Devices("cuda:4096"); }, ThrowsMessage<InputError>(HasSubstr("there is no GPU 4096")));
+  const Devices devices("cuda:0");
+  EXPECT_EQ(devices.gpu()->ordinal(), 0);
+  Runner runner(lookup_model(), devices, devices.chosen());
+  DeviceRunner on_device(runner, *devices.gpu());
+  const auto run = [&](const Tensor& ids) { return on_device.run(std::array{uploaded(*devices.gpu(), ids)}); };
+  EXPECT_THAT([&] { on_device.run({}); }, ThrowsMessage<InputError>(HasSubstr("one for each")));
+  EXPECT_THAT([&] { run(floats({1})); }, ThrowsMessage<InputError>(HasSubstr("'ids' is float32")));
+  EXPECT_THROW(run(ints({3, 50})), IndexError);
+  EXPECT_EQ(run(ints({3, 49}))[0].shape, (Dims{2, 24}));
+}
+
+TEST(Devices, ABadNameIsRefused) {
+  for (const char* name : {"gpu", "", "cuda:", "cuda:-1", "cuda:1x"})
+    EXPECT_THAT([&] { Devices{name}; }, ThrowsMessage<InputError>(HasSubstr("there is no --device")));
+}
+
 TEST(EngineApi, ARangeOfAnotherRankThanItsInputIsRefused) {
   const std::string path = testing::TempDir() + "rank.engine";
   save_engine({lookup_model(), {}, {{{1, 1}}, {{1, 1}}, {{1, 1}}}, {}, ""}, path);
@@ -116,7 +184,9 @@ TEST(EngineApi, ARangeOfAnotherRankThanItsInputIsRefused) {
 }
 
 TEST(EngineApi, AFileThatIsNoEngineIsRefused) {
-  EXPECT_THAT([] { Engine{__FILE__}; }, ThrowsMessage<Error>(HasSubstr("halfwise build")));
+  const std::string path = testing::TempDir() + "text.engine";
+  std::ofstream(path) << "This is a line of text.\n";
+  EXPECT_THAT([&] { Engine{path}; }, ThrowsMessage<Error>(HasSubstr("halfwise build")));
 }
 
 }  // namespace

@@ -9,7 +9,7 @@ struct FusedCase {
   std::string name;
   std::vector<Tensor> inputs;
   std::function<Values(const Values&)> outputs;
-  std::vector<std::string> kernels;  // how the first candidate of each operation starts, on Hopper
+  std::vector<std::string> kernels;  // how the first tactic of each operation starts, on Hopper
   double step = 0;                   // the widest between two codes of a quantized output. The first output is not one
 
   [[nodiscard]] Program program(std::vector<DType> quantized_types = {}) const;

@@ -7,8 +7,7 @@
 #ifdef HALFWISE_HAS_CUDA
 #include <numeric>
 
-#include "backend/cuda/candidates.h"
-#include "backend/cuda/compiler.h"
+#include "backend/cuda/enumerate_tactics.h"
 #include "backend/cuda/executable.h"
 
 namespace halfwise {
@@ -18,17 +17,17 @@ constexpr Numerics kFused{.exact = false};
 constexpr cuda::GpuTraits kAmpere{80, 108, 163 << 10};
 constexpr cuda::GpuTraits kAda{89, 142, 99 << 10};
 
-/// A case's operations on some GPU, and the candidates for each.
+/// A case's operations on some GPU, and the tactics for each.
 struct Fused {
   Fused(const FusedCase& fused, const cuda::GpuTraits& gpu)
-      : merged(cuda::operations_for(fused.program(gpu.quantized_types()), gpu, kFused)),
-        setting{merged.first, gpu, kFused} {
-    for (const Operation& operation : merged.second) candidates.push_back(cuda::candidates_for(operation, setting));
+      : merged(schedule_for_gpu(fused.program(gpu.quantized_types()), gpu.fusion(kFused))),
+        options{merged.schedule, gpu, kFused} {
+    for (const Operation& operation : merged.operations) tactics.push_back(cuda::enumerate_tactics(operation, options));
   }
 
-  std::pair<Schedule, std::vector<Operation>> merged;
-  cuda::Setting setting;
-  std::vector<std::vector<cuda::Candidate>> candidates;
+  GpuSchedule merged;
+  cuda::CodegenOptions options;
+  std::vector<std::vector<cuda::Tactic>> tactics;
 };
 
 class FusionTest : public testing::TestWithParam<FusedCase> {};
@@ -36,9 +35,8 @@ class FusionTest : public testing::TestWithParam<FusedCase> {};
 TEST_P(FusionTest, MakesTheExpectedKernels) {
   std::vector<std::string> kernels;
   const Fused fused(GetParam(), kHopper);
-  kernels.reserve(fused.candidates.size());
-  for (const auto& candidates : fused.candidates)
-    kernels.push_back(candidates[0].name.substr(0, candidates[0].name.find(' ')));
+  kernels.reserve(fused.tactics.size());
+  for (const auto& tactics : fused.tactics) kernels.push_back(tactics[0].name.substr(0, tactics[0].name.find(' ')));
   EXPECT_EQ(kernels, GetParam().kernels);
 }
 
@@ -48,19 +46,13 @@ TEST_P(FusionTest, Compiles) {
   } catch (const InputError& missing) {
     GTEST_SKIP() << missing.what();
   }
-  // Other GPUs differ only in their kernels for products and attention.
+  // Other GPUs differ only in their kernels for GEMMs and attention.
   const bool differs =
       std::ranges::count(GetParam().kernels, "tiles") + std::ranges::count(GetParam().kernels, "attention") > 0;
   for (const cuda::GpuTraits& gpu :
        differs ? std::vector{kHopper, GetParam().step > 0 ? kAda : kAmpere} : std::vector{kHopper}) {
     const Fused fused(GetParam(), gpu);
-    for (const auto& candidates : fused.candidates) {
-      for (const auto& call : candidates[0].make(cuda::Style::kTailored).list) {
-        if (const auto* kernel = std::get_if<cuda::KernelCall>(&call)) {
-          EXPECT_FALSE(cuda::compile_kernel(kernel->source, gpu.architecture).empty());
-        }
-      }
-    }
+    for (const auto& tactics : fused.tactics) assert_compiles(tactics[0], gpu);
   }
 }
 
@@ -86,7 +78,7 @@ void expect_agreement(const std::vector<Tensor>& actual, const std::vector<Tenso
   }
 }
 
-TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
+TEST_P(FusionTest, EveryTacticAgreesWithTheCpu) {
   static const cuda::Device* const kDevice = []() -> const cuda::Device* {
     try {
       return new cuda::Device();  // never destroyed: the driver may be gone by then
@@ -97,32 +89,33 @@ TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
   if (kDevice == nullptr) GTEST_SKIP() << "there is no usable GPU";
   const std::vector<Tensor> expected = cpu_devices().cpu().compile(GetParam().program(), {})->run(GetParam().inputs);
   const Fused fused(GetParam(), kDevice->traits());
-  const Schedule& schedule = fused.setting.schedule;
+  const Schedule& schedule = fused.options.schedule;
 
-  // Each trial takes the same place in every operation's list. The first ones try the other styles.
+  // Each trial takes the same place in every operation's list. The first ones try the other levels.
   size_t most = 0;
-  for (const auto& candidates : fused.candidates) most = std::max(most, candidates.size());
-  std::vector<cuda::Calls> calls;
+  for (const auto& tactics : fused.tactics) most = std::max(most, tactics.size());
+  std::vector<cuda::LaunchSequence> launches;
   std::vector<std::string> names;
   for (size_t trial = 0; trial < most + 2; ++trial) {
     names.push_back(fmt::format("trial {}", trial));
-    for (const auto& candidates : fused.candidates) {
-      const cuda::Candidate& candidate = candidates[trial < 2 ? 0 : (trial - 2) % candidates.size()];
-      calls.push_back(candidate.make(trial < 2 ? cuda::kStyles[trial + 1] : cuda::Style::kTailored));
-      names.back() += "; " + candidate.name;
+    for (const auto& tactics : fused.tactics) {
+      const cuda::Tactic& tactic = tactics[trial < 2 ? 0 : (trial - 2) % tactics.size()];
+      launches.push_back(tactic.make(trial < 2 ? cuda::kSpecializations[trial + 1] : cuda::Specialization::kThisShape));
+      names.back() += "; " + tactic.name;
     }
   }
-  cuda::Binder binder(*kDevice);
-  cuda::Workbench bench(*kDevice);
-  binder.kernels().compile(calls, false);
+  cuda::LaunchBinder binder(*kDevice);
+  cuda::RunMemory memory(*kDevice);
+  binder.kernels().compile(launches, false);
   for (size_t trial = 0; trial < names.size(); ++trial) {
     SCOPED_TRACE(names[trial]);
-    cuda::LaunchPlan plan{schedule, {}, {}};
-    for (size_t index = 0; index < fused.candidates.size(); ++index) {
-      std::optional<cuda::Bound> bound =
-          binder.bind(calls[trial * fused.candidates.size() + index], fused.setting, cuda::Binder::Trust::kNone);
+    cuda::LaunchList plan{schedule, {}, {}};
+    for (size_t index = 0; index < fused.tactics.size(); ++index) {
+      std::optional<cuda::BoundLaunches> bound =
+          binder.bind(launches[trial * fused.tactics.size() + index], fused.options, cuda::LaunchBinder::Trust::kNone);
       if (!bound)
-        bound = binder.bind(calls[2 * fused.candidates.size() + index], fused.setting, cuda::Binder::Trust::kNone);
+        bound =
+            binder.bind(launches[2 * fused.tactics.size() + index], fused.options, cuda::LaunchBinder::Trust::kNone);
       plan.scratch_bytes = std::max(plan.scratch_bytes, bound.value().scratch_bytes);
       plan.entries.push_back({*bound, {}});
     }
@@ -130,8 +123,8 @@ TEST_P(FusionTest, EveryCandidateAgreesWithTheCpu) {
       plan.outputs.emplace_back(output.view, schedule, binder.constants());
     // What a kernel fails to write is then NaN, and not the last trial's result.
     const size_t bytes = schedule.arena_bytes + plan.scratch_bytes;
-    HALFWISE_CU(cuMemsetD8Async, cuda::address_of(bench.arena.get(bytes)), 0xff, bytes, kDevice->stream());
-    expect_agreement(cuda::PlanExecutable(*kDevice, bench, std::move(plan)).run(GetParam().inputs), expected,
+    HALFWISE_CU(cuMemsetD8Async, cuda::address_of(memory.arena.get(bytes)), 0xff, bytes, kDevice->stream());
+    expect_agreement(cuda::CudaExecutable(*kDevice, memory, std::move(plan)).run(GetParam().inputs), expected,
                      GetParam().step);
   }
 }

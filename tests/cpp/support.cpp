@@ -6,45 +6,35 @@
 #include <random>
 #include <set>
 
-#include "backend/cuda/candidates.h"
-#include "backend/cuda/compiler.h"
 #include "backend/cuda/cuda_backend.h"
-#include "backend/cuda/libraries.h"
+#include "backend/cuda/enumerate_tactics.h"
+#include "backend/cuda/library_loader.h"
+#include "backend/cuda/nvrtc_compiler.h"
 
 namespace halfwise {
 namespace {
 
+constexpr const char* kOnlyCompiles = "nvrtc";
+
+/// Compiles the kernels that a GPU would be given, and runs nothing. Returns zeros in the shape of the result.
+Tensor compile_for_gpu(const std::vector<Tensor>& inputs, const Function& function,
+                       [[maybe_unused]] Numerics numerics) {
+  const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
+  builder->allow_flexible_products(false);
+  const Program program = builder->finish({function(builder->inputs())}).program;
 #ifdef HALFWISE_HAS_CUDA
-/// Compiles each kernel that the GPU would be given, and then lets the CPU compute the result.
-class CompilingBackend final : public Backend {
- public:
-  CompilingBackend() { cuda::open_library(cuda::Library::kNvrtc); }
-  [[nodiscard]] std::string_view kind() const override { return "nvrtc"; }
-  [[nodiscard]] std::string name() const override { return "NVRTC"; }
-
-  std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override {
-    // A fused program is compiled for the GPU that has the most kernels of its own, and an exact one for the oldest.
-    const cuda::GpuTraits gpu = numerics.exact ? cuda::GpuTraits{75, 40, 64 << 10} : kHopper;
-    const auto merged = cuda::operations_for(program, gpu, numerics);
-    const cuda::Setting setting{merged.first, gpu, numerics};
-    for (const Operation& operation : merged.second) {
-      const std::vector<cuda::Candidate> candidates = cuda::candidates_for(operation, setting);
-      for (const cuda::Candidate* candidate : {&candidates.front(), &candidates.back()}) {
-        for (const auto& call : candidate->make(cuda::Style::kTailored).list) {
-          const auto* kernel = std::get_if<cuda::KernelCall>(&call);
-          if (kernel != nullptr && seen_.insert(kernel->source).second) {
-            EXPECT_FALSE(cuda::compile_kernel(kernel->source, gpu.architecture).empty());
-          }
-        }
-      }
-    }
-    return cpu_devices().cpu().compile(program, numerics);
+  // A fused program is compiled for the GPU that has the most kernels of its own, and an exact one for the oldest.
+  const cuda::GpuTraits gpu = numerics.exact ? cuda::GpuTraits{75, 40, 64 << 10} : kHopper;
+  const GpuSchedule fused = schedule_for_gpu(program, gpu.fusion(numerics));
+  const cuda::CodegenOptions options{fused.schedule, gpu, numerics};
+  for (const Operation& operation : fused.operations) {
+    const std::vector<cuda::Tactic> tactics = cuda::enumerate_tactics(operation, options);
+    assert_compiles(tactics.front(), gpu);
+    assert_compiles(tactics.back(), gpu);
   }
-
- private:
-  std::set<std::string> seen_;
-};
 #endif
+  return Tensor::zeros(program[program.outputs[0]].dtype, program[program.outputs[0]].shape);
+}
 
 /// Throws InputError if this machine lacks what the back end needs.
 Backend& backend_named(const std::string& name) {
@@ -53,10 +43,7 @@ Backend& backend_named(const std::string& name) {
     return *kGpu;
   }
 #ifdef HALFWISE_HAS_CUDA
-  if (name == "nvrtc") {
-    static CompilingBackend compiling;
-    return compiling;
-  }
+  if (name == kOnlyCompiles) cuda::open_library(cuda::Library::kNvrtc);
 #endif
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) {
     if (name == hwy::TargetName(target)) hwy::SetSupportedTargetsForTest(target);
@@ -106,9 +93,6 @@ testing::AssertionResult matches(const Tensor& actual, const std::vector<double>
 
 std::vector<std::string> BackendTest::names() {
   std::vector<std::string> result = {"cuda"};
-#ifdef HALFWISE_HAS_CUDA
-  result.emplace_back("nvrtc");
-#endif
   for (const int64_t target : hwy::SupportedAndGeneratedTargets()) result.emplace_back(hwy::TargetName(target));
   return result;
 }
@@ -119,9 +103,35 @@ void BackendTest::SetUp() {
   } catch (const InputError& missing) {
     GTEST_SKIP() << missing.what();
   }
+  if (GetParam() == kOnlyCompiles) holding_back_.emplace(&held_back_);
 }
 
-void BackendTest::TearDown() { hwy::SetSupportedTargetsForTest(0); }
+void BackendTest::TearDown() {
+  hwy::SetSupportedTargetsForTest(0);
+  holding_back_.reset();
+  // A kernel that does not compile is a fatal failure, as is whatever ends the test before its last kernel.
+  for (int index = 0; index < held_back_.size(); ++index)
+    EXPECT_FALSE(held_back_.GetTestPartResult(index).fatally_failed()) << held_back_.GetTestPartResult(index);
+}
+
+Tensor BackendTest::run(const std::vector<Tensor>& inputs, const Function& function, Numerics numerics) {
+  return holding_back_ ? compile_for_gpu(inputs, function, numerics) : evaluate(*backend_, inputs, function, numerics);
+}
+
+#ifdef HALFWISE_HAS_CUDA
+void assert_compiles(const cuda::Tactic& tactic, const cuda::GpuTraits& gpu) {
+  static std::set<std::pair<int, std::string>> compiled;
+  for (const auto& launch : tactic.make(cuda::Specialization::kThisShape).list) {
+    const auto* kernel = std::get_if<cuda::KernelLaunch>(&launch);
+    if (kernel == nullptr || compiled.contains({gpu.architecture, kernel->source})) continue;
+    ASSERT_NO_THROW(cuda::compile_kernel(kernel->source, gpu.architecture));
+    compiled.emplace(gpu.architecture, kernel->source);
+  }
+}
+
+INSTANTIATE_TEST_SUITE_P(OnlyCompiles, BackendTest, testing::Values(kOnlyCompiles),
+                         [](const auto& test) { return test.param; });
+#endif
 
 INSTANTIATE_TEST_SUITE_P(On, BackendTest, testing::ValuesIn(BackendTest::names()),
                          [](const auto& test) { return test.param; });

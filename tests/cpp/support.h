@@ -1,5 +1,6 @@
 #pragma once
 
+#include <gtest/gtest-spi.h>
 #include <gtest/gtest.h>
 
 #include <functional>
@@ -7,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backend/cuda/call.h"
+#include "backend/cuda/tactic.h"
 #include "program/arithmetic.h"
 #include "program/movement.h"
 #include "runtime/devices.h"
@@ -37,8 +38,12 @@ Tensor random_tensor(const Dims& shape, unsigned seed, float low = -1, float hig
 testing::AssertionResult matches(const Tensor& actual, const std::vector<double>& expected, double relative = 0,
                                  double absolute = 0);
 
-/// The base of the one suite that every back end must pass. It runs on the CPU once for each instruction set that the
-/// CPU has, on the GPU, and with every generated CUDA kernel compiled by NVRTC, which needs no GPU.
+/// Through NVRTC, which needs no GPU.
+void assert_compiles(const cuda::Tactic& tactic, const cuda::GpuTraits& gpu);
+
+/// The base of the one suite that every back end must pass. As On/, it runs on the GPU, and on the CPU once for each
+/// instruction set that the CPU has. As OnlyCompiles/, it compiles each test's CUDA kernels and computes nothing, so
+/// what a test expects of values is neither met nor reported.
 class BackendTest : public testing::TestWithParam<std::string> {
  public:
   static std::vector<std::string> names();
@@ -47,12 +52,12 @@ class BackendTest : public testing::TestWithParam<std::string> {
   void SetUp() override;
   void TearDown() override;
 
-  Tensor run(const std::vector<Tensor>& inputs, const Function& function, Numerics numerics = {}) {
-    return evaluate(*backend_, inputs, function, numerics);
-  }
+  Tensor run(const std::vector<Tensor>& inputs, const Function& function, Numerics numerics = {});
 
  private:
   Backend* backend_ = nullptr;
+  testing::TestPartResultArray held_back_;
+  std::optional<testing::ScopedFakeTestPartResultReporter> holding_back_;
 };
 
 }  // namespace halfwise

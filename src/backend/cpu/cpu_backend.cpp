@@ -6,11 +6,11 @@
 #include <algorithm>
 #include <chrono>
 
-#include "backend/cpu/panels.h"
-#include "backend/cpu/product_task.h"
-#include "backend/cpu/transposed_convolutions.h"
+#include "backend/cpu/gemm_microkernel.h"
+#include "backend/cpu/gemm_task.h"
+#include "backend/cpu/transposed_convolution.h"
 #include "base/lists.h"
-#include "schedule/arena.h"
+#include "schedule/arena_planner.h"
 #include "tensor/derived_cache.h"
 
 namespace halfwise {
@@ -48,12 +48,11 @@ class CpuBackend final : public Backend {
   [[nodiscard]] std::string name() const override { return "the CPU"; }
   std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override;
 
-  cpu::TransposedConvolutions& transposed() { return transposed_; }
-
-  /// The constant weights of a product, which are `view` of `constant`.
-  Tensor packed(const Tensor& constant, const View& view, const cpu::ProductShape& shape) {
-    const std::string recipe = fmt::format("{}{}{} {} {}", view.offset, to_string(view.shape), to_string(view.strides),
-                                           shape.batch, cpu::find_panel_kernels().width);
+  /// The constant weights of a GEMM, which are `view` of `constant`.
+  Tensor packed(const Tensor& constant, const View& view, const cpu::GemmShape& shape) {
+    const std::string recipe =
+        fmt::format("{}{}{} {} {} {} {}", view.offset, to_string(view.shape), to_string(view.strides), shape.batch,
+                    shape.columns, shape.weights_column, cpu::find_panel_kernels().width);
     return derived_.get(constant, recipe, [&] {
       return cpu::pack_weights(shape, constant.bytes() + view.offset * size_of(constant.dtype()), constant.dtype());
     });
@@ -68,7 +67,6 @@ class CpuBackend final : public Backend {
   std::byte* arena(size_t bytes) { return arena_.get(bytes); }
 
  private:
-  cpu::TransposedConvolutions transposed_;
   DerivedCache<Tensor> derived_;
   Scratch arena_;
 };
@@ -78,31 +76,25 @@ constexpr int64_t kMostPackedElements = 1 << 28;
 
 class CpuExecutable final : public Executable {
  public:
-  CpuExecutable(CpuBackend& backend, Schedule schedule)
-      : backend_(backend),
-        schedule_(std::move(schedule)),
-        constants_(schedule_.buffers.size()),
-        reads_(schedule_.buffers.size(), 0) {
+  CpuExecutable(CpuBackend& backend, Schedule schedule) : backend_(backend), schedule_(std::move(schedule)) {
+    cpu::split_transposed_convolutions(schedule_);
+    constants_.resize(schedule_.buffers.size());
+    reads_.resize(schedule_.buffers.size());
     const std::vector<Step> steps = std::move(schedule_.steps);
     for (const Step& step : steps) {
       for (const View& input : step.inputs) ++reads_[input.buffer];
-      if (cpu::has_product_shape(step) && buffer_of(step.inputs[1]).is_constant()) weights_ += step.inputs[1].size();
+      if (cpu::is_gemm(step) && buffer_of(step.inputs[1]).is_constant()) weights_ += step.inputs[1].size();
     }
     for (const Endpoint& output : schedule_.outputs) ++reads_[require(output.view).buffer];
     for (size_t index = 0; index < steps.size(); ++index) {
-      if (!cpu::has_product_shape(steps[index])) {
+      if (!cpu::is_gemm(steps[index])) {
         add_step(steps[index]);
-      } else if (add_product(steps[index], index + 1 < steps.size() ? &steps[index + 1] : nullptr)) {
+      } else if (add_gemm(steps[index], index + 1 < steps.size() ? &steps[index + 1] : nullptr)) {
         ++index;
       }
     }
-    std::vector<std::vector<int>> touched;
-    for (const Stage& stage : stages_) {
-      touched.push_back({stage.output.buffer});
-      for (const View& input : stage.inputs) {
-        if (input.buffer >= 0) touched.back().push_back(input.buffer);
-      }
-    }
+    std::vector<std::vector<View>> touched;
+    for (const Stage& stage : stages_) touched.emplace_back(stage.inputs).push_back(stage.output);
     plan_arena(schedule_, touched);
   }
 
@@ -145,7 +137,7 @@ class CpuExecutable final : public Executable {
   }
 
  private:
-  /// A step, or a product and the step after it.
+  /// A step, or a GEMM and the step after it.
   struct Stage {
     cpu::Task task;
     std::vector<View> inputs;  // one that the task does not read has no buffer
@@ -154,49 +146,45 @@ class CpuExecutable final : public Executable {
     std::vector<int> origins;
     int64_t multiply_adds = 0;
 
-    void take_origins(const std::vector<Term>& terms) {
-      for (const Term& term : terms) {
-        if (term.kind == Term::Kind::kApply) append_new(origins, term.origin);
+    void take_origins(const std::vector<Expression>& exprs) {
+      for (const Expression& expr : exprs) {
+        if (expr.kind == Expression::Kind::kApply) append_new(origins, expr.origin);
       }
     }
   };
 
-  void add_step(const Step& step) {
-    constexpr std::array kKinds = {"map", "gather", "scatter", "scan", "sort", "product", "transposed convolution",
-                                   "host"};
+  static Stage stage_of(const Step& step) {
+    constexpr std::array kKinds = {"map", "gather", "scatter", "scan", "sort", "matmul", "convolution", "host"};
     static_assert(kKinds.size() == std::variant_size_v<Kernel>);
-    Stage stage{{}, step.inputs, step.output, kKinds[step.kernel.index()], {step.origin}, multiply_adds(step)};
+    return {{}, step.inputs, step.output, kKinds[step.kernel.index()], {step.origin}, multiply_adds(step)};
+  }
+
+  void add_step(const Step& step) {
+    Stage stage = stage_of(step);
     std::visit(
         [&](const auto& kernel) {
           if constexpr (requires { cpu::make_task(kernel, step); }) stage.task = cpu::make_task(kernel, step);
         },
         step.kernel);
     if (const auto* map = std::get_if<kernel::Map>(&step.kernel)) {
-      stage.take_origins(map->terms);
-      if (map->fold) stage.kind = "fold";
-    } else if (!stage.task) {
-      stage.task = backend_.transposed().prepare(step, buffer_of(step.inputs[1]));
-      if (buffer_of(step.inputs[1]).is_constant()) stage.inputs[1] = {};
+      stage.take_origins(map->exprs);
+      if (map->reduce) stage.kind = "reduce";
     }
     for (const View& input : stage.inputs) require(input);
     stages_.push_back(std::move(stage));
   }
 
   /// Returns whether it took in `next` as well.
-  bool add_product(Step step, const Step* next) {
-    cpu::ProductShape shape = cpu::product_shape(step);
+  bool add_gemm(Step step, const Step* next) {
+    cpu::GemmShape shape = cpu::gemm_shape(step);
     const int own = step.output.buffer;
     const bool only_reader = next != nullptr && std::ranges::count(next->inputs, own, &View::buffer) == reads_[own];
     const std::optional<cpu::Epilogue> fused = only_reader ? cpu::fused_epilogue(step, shape, *next) : std::nullopt;
     const cpu::Epilogue epilogue = fused ? *fused : cpu::plain_epilogue(step, shape);
 
-    Stage stage{{},
-                step.inputs,
-                epilogue.output,
-                std::holds_alternative<kernel::Conv>(step.kernel) ? "convolution" : "product",
-                {step.origin},
-                multiply_adds(step)};
-    stage.take_origins(epilogue.terms);
+    Stage stage = stage_of(step);
+    stage.output = epilogue.output;
+    stage.take_origins(epilogue.exprs);
     for (const View& load : epilogue.loads) stage.inputs.push_back(load.buffer == own ? View() : load);
     Tensor packed;
     if (const Buffer weights = buffer_of(step.inputs[1]); weights.is_constant() && weights_ <= kMostPackedElements) {
@@ -209,7 +197,7 @@ class CpuExecutable final : public Executable {
       constants_.emplace_back();
     }
     for (const View& input : stage.inputs) require(input);
-    stage.task = cpu::make_product_task(step, std::move(shape), epilogue, std::move(packed));
+    stage.task = cpu::make_gemm_task(step, std::move(shape), epilogue, std::move(packed));
     stages_.push_back(std::move(stage));
     return fused.has_value();
   }
@@ -244,7 +232,7 @@ class CpuExecutable final : public Executable {
   Schedule schedule_;
   std::vector<Tensor> constants_;  // by buffer
   std::vector<int> reads_;         // by buffer
-  int64_t weights_ = 0;            // the constant elements that products read
+  int64_t weights_ = 0;            // the constant elements that GEMMs read
   std::vector<Stage> stages_;
   std::vector<const std::byte*> operands_;
   std::byte* arena_ = nullptr;
@@ -252,10 +240,7 @@ class CpuExecutable final : public Executable {
 
 std::unique_ptr<Executable> CpuBackend::compile(const Program& program, Numerics numerics) {
   // Lowering compiles many tiny programs for its shapes, and those are not worth a walk over the caches.
-  if (std::ranges::any_of(program.instructions, &Instruction::is_matmul_or_conv)) {
-    transposed_.sweep();
-    derived_.sweep();
-  }
+  if (std::ranges::any_of(program.instructions, &Instruction::is_matmul_or_conv)) derived_.sweep();
   const KernelTarget target{.stores_halves = false, .weights_channels_last = false};
   return std::make_unique<CpuExecutable>(
       *this, numerics.tf32 ? make_schedule(with_tf32_operands(program), target) : make_schedule(program, target));

@@ -7,9 +7,11 @@
 namespace halfwise::cuda {
 
 /// Writes the statements of a Body for a thread that has `width` neighbouring indices. Its first is (o, l, n), in the
-/// body's outer, length and inner. The neighbours run along l if the body folds its innermost axis, otherwise along n.
+/// body's outer, length and inner. The neighbours run along l if the body reduces its innermost axis, otherwise along
+/// n.
 ///
-/// In the text, e counts the neighbours, tK is the value of cell K at one of them, and rK[] that of a cell per row.
+/// In the text, e counts the neighbours, tK is the value of expression K at one of them, and rK[] that of an expression
+/// per row.
 class BodyWriter {
  public:
   /// With `flat`, the body's whole index space is n.
@@ -22,19 +24,19 @@ class BodyWriter {
   [[nodiscard]] int row_width() const { return along_ == kInner ? width_ : 1; }
 
   /// The type that holds what a load gets, and can be indexed by e.
-  [[nodiscard]] std::string holder(int cell) const;
-  void load(int cell, const std::string& into);
+  [[nodiscard]] std::string holder(int expr) const;
+  void load(int expr, const std::string& into);
   void define_literals();
-  /// The expression for a cell at e. A load is taken from `holder`, and a product from product[].
-  [[nodiscard]] std::string expression(int cell, const std::string& holder) const;
-  [[nodiscard]] std::string name_of(int cell) const;
-  /// The cell that has the value to store. The store itself rounds, so that may be the one before a cast.
-  [[nodiscard]] int stored_cell(const Store& store) const;
+  /// The text for an expression at e. A load is taken from `holder`, and an accumulator from acc[].
+  [[nodiscard]] std::string text_of(int expr, const std::string& holder) const;
+  [[nodiscard]] std::string name_of(int expr) const;
+  /// The expression that has the value to store. The store itself rounds, so that may be the one before a cast.
+  [[nodiscard]] int stored_expr(const Store& store) const;
   /// Stores the array `values`.
   void store(const Store& store, const std::string& values);
 
-  /// Defines a struct `name` with a type Loaded, and with load(w, loaded, o, n) and finish(w, loaded, product, o, n,
-  /// live). A body without stores leaves its last cell in product[]. `members` are added to the struct.
+  /// Defines a struct `name` with a type Loaded, and with load(w, loaded, o, n) and finish(w, loaded, accumulator, o,
+  /// n, live). A body without stores leaves its last expression in acc[]. `members` are added to the struct.
   void define_struct(std::string_view name, const std::string& members = "");
 
  private:
@@ -44,8 +46,9 @@ class BodyWriter {
   [[nodiscard]] int width_of(bool per_row) const { return per_row ? row_width() : width_; }
   [[nodiscard]] std::vector<View> runs_of(const View& view, bool per_row) const;
   [[nodiscard]] Mode mode_of(const View& view, bool per_row) const;
-  /// If `sum` adds a bias to a product that its own node scales, the cell that scales. One instruction does both.
-  [[nodiscard]] const Cell* scaling_before(const Cell& sum) const;
+  /// If `sum` adds a bias to an accumulator that its own node scales, the expression that scales. One instruction does
+  /// both.
+  [[nodiscard]] const Expression* scaling_before(const Expression& sum) const;
   std::string address(const View& view, bool per_row);
 
   SourceWriter& out_;

@@ -1,6 +1,6 @@
 #include "backend/cuda/cuda_backend.h"
 
-#include "backend/cuda/chooser.h"
+#include "backend/cuda/autotuner.h"
 #include "backend/cuda/executable.h"
 
 namespace halfwise {
@@ -27,14 +27,14 @@ class CudaBackend final : public GpuBackend {
   std::unique_ptr<Executable> compile(const Program& program, Numerics numerics) override {
     const std::scoped_lock lock(recording_);
     device_.make_current();
-    return std::make_unique<cuda::PlanExecutable>(device_, bench_, chooser_.plan(program, numerics));
+    return std::make_unique<cuda::CudaExecutable>(device_, memory_, autotuner_.compile(program, numerics));
   }
 
   [[nodiscard]] int ordinal() const override { return device_.handle(); }
-  void set_tactic_policy(TacticPolicy policy) override { chooser_.set_tactic_policy(policy); }
-  [[nodiscard]] Tuning tuning() const override { return chooser_.tuning(); }
-  void adopt(Tuning tuning) override { chooser_.adopt(std::move(tuning)); }
-  [[nodiscard]] size_t compilations() const override { return chooser_.compilations(); }
+  void set_tactic_policy(TacticPolicy policy) override { autotuner_.set_tactic_policy(policy); }
+  [[nodiscard]] Tuning tuning() const override { return autotuner_.tuning(); }
+  void adopt(Tuning tuning) override { autotuner_.adopt(std::move(tuning)); }
+  [[nodiscard]] size_t compilations() const override { return autotuner_.compilations(); }
   std::unique_ptr<ExecutionContext> create_context() override {
     return cuda::make_execution_context(device_, recording_);
   }
@@ -47,8 +47,8 @@ class CudaBackend final : public GpuBackend {
 
  private:
   cuda::Device device_;
-  cuda::Workbench bench_{device_};
-  cuda::Chooser chooser_{device_, bench_};
+  cuda::RunMemory memory_{device_};
+  cuda::Autotuner autotuner_{device_, memory_};
   std::mutex recording_;
 };
 

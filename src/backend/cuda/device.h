@@ -10,8 +10,8 @@
 #include <span>
 #include <string>
 
-#include "backend/cuda/call.h"
-#include "backend/cuda/libraries.h"
+#include "backend/cuda/library_loader.h"
+#include "backend/cuda/tactic.h"
 
 /// Calls a function of the driver, and throws if it fails.
 #define HALFWISE_CU(name, ...) ::halfwise::cuda::check(HALFWISE_SYMBOL(kDriver, name)(__VA_ARGS__), #name)
@@ -23,9 +23,9 @@ void check(CUresult result, const char* call);
 /// Memory on the GPU. The pointer is for arithmetic and for kernels only.
 using DeviceMemory = std::shared_ptr<std::byte>;
 
-/// A product by a library, which is given the addresses of its views' first elements.
-struct LibraryLaunch {
-  std::function<void(std::span<const std::byte* const> inputs, std::byte* output, std::byte* workspace)> queue;
+/// A GEMM by a library, which is given the addresses of its views' first elements.
+struct LibraryKernel {
+  std::function<void(std::span<const std::byte* const> inputs, std::byte* output, std::byte* workspace)> enqueue;
   size_t workspace_bytes = 0;
 };
 constexpr size_t kMostWorkspaceBytes = size_t{128} << 20;

@@ -1,14 +1,14 @@
 // Each thread sums a few neighbouring channels of one place. This serves depthwise and small convolutions, and is what
 // cuDNN's engines are checked against.
 #include "backend/cuda/body_writer.h"
-#include "backend/cuda/generators.h"
+#include "backend/cuda/kernel_generators.h"
 #include "backend/cuda/scalar_source.h"
 
 namespace halfwise::cuda {
 namespace {
 
 /// The weights with the output channel last: [taps, channels read, groups, channels written].
-Packing by_output_channel(const View& weights, const Tensor& stored, int64_t groups, bool transposed) {
+WeightPacking by_output_channel(const View& weights, const Tensor& stored, int64_t groups, bool transposed) {
   const int64_t filters = weights.shape[0] / groups;
   const Dims shape = {groups, filters, weights.size() / weights.shape[0] / weights.shape[1], weights.shape[1]};
   return {{stored}, fmt::format("by channel {} {}", to_string(shape), transposed), [=] {
@@ -18,7 +18,7 @@ Packing by_output_channel(const View& weights, const Tensor& stored, int64_t gro
 
 }  // namespace
 
-KernelCall direct_convolution(const Part& part, const Setting& setting, Style style) {
+KernelLaunch direct_convolution(const Part& part, const CodegenOptions& options, Specialization level) {
   const Step& step = *part.core;
   const auto& [geometry, transposed, half_sums] = std::get<kernel::Conv>(step.kernel);
   const View& image = step.inputs[0];
@@ -28,7 +28,7 @@ KernelCall direct_convolution(const Part& part, const Setting& setting, Style st
   const int64_t reads = image.shape[1] / geometry.groups;
   const int64_t writes = channels / geometry.groups;
   const bool packed =
-      setting.is_constant(weights) && setting.schedule.buffers[weights.buffer].elements == weights.size();
+      options.is_constant(weights) && options.schedule.buffers[weights.buffer].elements == weights.size();
   const bool depthwise = reads == 1 && writes == 1 && image.offset % 8 == 0 && image.strides[1] == 1;
   const int64_t shared = !packed ? 1 : depthwise ? channels : writes;  // channels whose sums run alike
   const int width = shared % 8 == 0 && is_half(weights.dtype) ? 8 : shared % 4 == 0 ? 4 : 1;
@@ -37,7 +37,7 @@ KernelCall direct_convolution(const Part& part, const Setting& setting, Style st
   const Body body = body_with_bias(part);
   std::vector<View> views = body.views();
   views.insert(views.end(), {image, weights});
-  SourceWriter out(setting, style, views);
+  SourceWriter out(options, level, views);
   BodyWriter(out, body, width).define_struct("Body");
   out.open_kernel_for_each(step.output.size() / width);
   out.line("const Index o = {};", out.quotient("i", channels / width));
@@ -58,7 +58,7 @@ KernelCall direct_convolution(const Part& part, const Setting& setting, Style st
   // The weight for a tap and a channel read is at first + tap * per_tap + channel * per_read.
   const int64_t filter = weights.size() / weights.shape[0];
   if (packed) {
-    const Tensor& stored = setting.schedule.buffers[weights.buffer].constant;
+    const Tensor& stored = options.schedule.buffers[weights.buffer].constant;
     out.line("const auto* first = {} + n;",
              out.pointer(by_output_channel(weights, stored, geometry.groups, transposed), type));
   } else {

@@ -9,72 +9,72 @@ size_t bytes_of(const Endpoint& endpoint) { return endpoint.view.size() * size_o
 
 }  // namespace
 
-Queue PlanExecutable::fed(std::span<const Tensor> inputs) {
+Bindings CudaExecutable::fed(std::span<const Tensor> inputs) {
   device_.make_current();
-  Queue queue = bench_.queue_for(plan_.schedule, plan_.scratch_bytes);
-  for (const auto& [view, dtype, index] : plan_.schedule.inputs)
-    device_.upload(queue.buffers[view.buffer], inputs[index].bytes(), inputs[index].byte_size());
-  return queue;
+  Bindings bindings = memory_.bindings_for(launches_.schedule, launches_.scratch_bytes);
+  for (const auto& [view, dtype, index] : launches_.schedule.inputs)
+    device_.upload(bindings.buffers[view.buffer], inputs[index].bytes(), inputs[index].byte_size());
+  return bindings;
 }
 
-std::vector<Tensor> PlanExecutable::run(std::span<const Tensor> inputs) {
-  const Queue queue = fed(inputs);
+std::vector<Tensor> CudaExecutable::run(std::span<const Tensor> inputs) {
+  const Bindings bindings = fed(inputs);
   constexpr int kRunsBeforeRecording = 2;  // most programs of a search run only a few times
-  if (runs_++ == kRunsBeforeRecording) replay_.emplace(device_, [&] { plan_.launch(queue); });
-  if (replay_) {
-    replay_->launch(device_.stream());
+  if (runs_++ == kRunsBeforeRecording) graph_.emplace(device_, [&] { launches_.launch(bindings); });
+  if (graph_) {
+    graph_->launch(device_.stream());
   } else {
-    plan_.launch(queue);
+    launches_.launch(bindings);
   }
-  if (const int fault = bench_.take_fault(device_.stream())) throw IndexError(plan_.schedule.origins[fault - 1]);
+  if (const int fault = memory_.take_fault(device_.stream())) throw IndexError(launches_.schedule.origins[fault - 1]);
   std::vector<Tensor> outputs;
-  for (const auto& [view, dtype, index] : plan_.schedule.outputs) {
+  for (const auto& [view, dtype, index] : launches_.schedule.outputs) {
     const Tensor& output = outputs.emplace_back(dtype, view.shape);
-    device_.download(output.bytes(), plan_.outputs[index].in(queue), output.byte_size());
+    device_.download(output.bytes(), launches_.outputs[index].in(bindings), output.byte_size());
   }
   return outputs;
 }
 
-std::vector<double> PlanExecutable::time(std::span<const Tensor> inputs, double seconds, bool transfers) {
+std::vector<double> CudaExecutable::time(std::span<const Tensor> inputs, double seconds, bool transfers) {
   // The arena reuses the inputs' memory, so they get their own: each run must see the same data.
-  Queue queue = fed(inputs);
+  Bindings bindings = fed(inputs);
   std::vector<DeviceMemory> kept;
   std::vector<std::shared_ptr<void>> host;
-  for (const Endpoint& input : plan_.schedule.inputs) {
-    queue.buffers[input.view.buffer] = kept.emplace_back(Device::allocate(bytes_of(input))).get();
+  for (const Endpoint& input : launches_.schedule.inputs) {
+    bindings.buffers[input.view.buffer] = kept.emplace_back(Device::allocate(bytes_of(input))).get();
     device_.upload(kept.back().get(), inputs[input.index].bytes(), bytes_of(input));
     if (transfers)
       std::memcpy(host.emplace_back(Device::allocate_pinned(bytes_of(input))).get(), inputs[input.index].bytes(),
                   bytes_of(input));
   }
-  for (const Endpoint& output : plan_.schedule.outputs)
+  for (const Endpoint& output : launches_.schedule.outputs)
     host.push_back(transfers ? Device::allocate_pinned(bytes_of(output)) : nullptr);
-  const Replay replay(device_, [&] {
+  const CudaGraph graph(device_, [&] {
     for (size_t index = 0; transfers && index < kept.size(); ++index)
-      device_.upload(kept[index].get(), host[index].get(), bytes_of(plan_.schedule.inputs[index]));
-    plan_.launch(queue);
-    for (const Endpoint& output : plan_.schedule.outputs) {
+      device_.upload(kept[index].get(), host[index].get(), bytes_of(launches_.schedule.inputs[index]));
+    launches_.launch(bindings);
+    for (const Endpoint& output : launches_.schedule.outputs) {
       if (!transfers || bytes_of(output) == 0) continue;
       HALFWISE_CU(cuMemcpyDtoHAsync, host[kept.size() + output.index].get(),
-                  address_of(plan_.outputs[output.index].in(queue)), bytes_of(output), device_.stream());
+                  address_of(launches_.outputs[output.index].in(bindings)), bytes_of(output), device_.stream());
     }
   });
-  return repeat_for(seconds, [&] { return replay.seconds(); });
+  return repeat_for(seconds, [&] { return graph.seconds(); });
 }
 
-std::vector<KernelTime> PlanExecutable::profile(std::span<const Tensor> inputs, bool only_matmuls) {
+std::vector<KernelTime> CudaExecutable::profile(std::span<const Tensor> inputs, bool only_matmuls) {
   std::vector<KernelTime> times;
-  const Queue start = fed(inputs);
-  for (const auto& [bound, description] : plan_.entries) {
-    Queue queue = start;
+  const Bindings start = fed(inputs);
+  for (const auto& [bound, description] : launches_.entries) {
+    Bindings bindings = start;
     if (only_matmuls && description.multiply_adds == 0) {
-      bound(queue);  // the next ones are timed on real data
+      bound(bindings);  // the next ones are timed on real data
       continue;
     }
     times.push_back(description);
-    times.back().seconds = seconds_among_repeats(device_, [&, &launch = bound] { launch(queue); });
+    times.back().seconds = seconds_among_repeats(device_, [&, &launch = bound] { launch(bindings); });
   }
-  static_cast<void>(bench_.take_fault(device_.stream()));  // a scatter that is repeated changes its result
+  static_cast<void>(memory_.take_fault(device_.stream()));  // a scatter that is repeated changes its result
   return times;
 }
 

@@ -8,7 +8,7 @@ namespace {
 class CudaExecutionContext final : public ExecutionContext {
  public:
   CudaExecutionContext(const Device& device, std::mutex& recording)
-      : device_(device), recording_(recording), bench_(device) {}
+      : device_(device), recording_(recording), memory_(device) {}
   ~CudaExecutionContext() override {
     HALFWISE_SYMBOL(kDriver, cuCtxSetCurrent)(device_.context());
     HALFWISE_SYMBOL(kDriver, cuEventSynchronize)(last_run_.get());
@@ -30,21 +30,21 @@ class CudaExecutionContext final : public ExecutionContext {
       recordings_.push_front({executable,
                               {inputs.begin(), inputs.end()},
                               {outputs.begin(), outputs.end()},
-                              record(plan_of(*executable), inputs, outputs)});
+                              record(launches_of(*executable), inputs, outputs)});
     }
     if (recordings_.size() > kMostRecordings) {
       HALFWISE_CU(cuEventSynchronize, last_run_.get());  // it may hold the last use of some weights
       recordings_.pop_back();
     }
-    recordings_.front().replay.launch(static_cast<CUstream>(stream));
+    recordings_.front().graph.launch(static_cast<CUstream>(stream));
     HALFWISE_CU(cuEventRecord, last_run_.get(), static_cast<CUstream>(stream));
   }
 
   void synchronize(void* stream) override {
     device_.make_current();
-    const int fault = bench_.take_fault(static_cast<CUstream>(stream));
+    const int fault = memory_.take_fault(static_cast<CUstream>(stream));
     if (fault == 0) return;
-    const std::vector<std::string>& origins = plan_of(*recordings_.front().executable).schedule.origins;
+    const std::vector<std::string>& origins = launches_of(*recordings_.front().executable).schedule.origins;
     throw IndexError(fault <= std::ssize(origins) ? origins[fault - 1] : origins[0]);
   }
 
@@ -53,31 +53,32 @@ class CudaExecutionContext final : public ExecutionContext {
     std::shared_ptr<Executable> executable;
     std::vector<const void*> inputs;
     std::vector<void*> outputs;
-    Replay replay;
+    CudaGraph graph;
   };
 
-  static const LaunchPlan& plan_of(const Executable& executable) {
-    return dynamic_cast<const PlanExecutable&>(executable).plan();
+  static const LaunchList& launches_of(const Executable& executable) {
+    return dynamic_cast<const CudaExecutable&>(executable).launches();
   }
 
   /// The kernels work on the caller's buffers themselves. Only an output that is a part of something else is copied.
-  Replay record(const LaunchPlan& plan, std::span<const void* const> inputs, std::span<void* const> outputs) {
+  CudaGraph record(const LaunchList& list, std::span<const void* const> inputs, std::span<void* const> outputs) {
     const std::scoped_lock lock(recording_);
-    const Schedule& schedule = plan.schedule;
-    Queue queue = bench_.queue_for(schedule, plan.scratch_bytes);
+    const Schedule& schedule = list.schedule;
+    Bindings bindings = memory_.bindings_for(schedule, list.scratch_bytes);
     std::vector<bool> given(schedule.buffers.size(), false);
     const auto give = [&](const View& view, const void* memory) {
       const Buffer& buffer = schedule.buffers[view.buffer];
       if (given[view.buffer] || buffer.is_constant() || buffer.elements != view.size()) return;
       given[view.buffer] = true;
-      queue.buffers[view.buffer] = static_cast<std::byte*>(const_cast<void*>(memory));  // no kernel writes to an input
+      bindings.buffers[view.buffer] =
+          static_cast<std::byte*>(const_cast<void*>(memory));  // no kernel writes to an input
     };
     for (const Endpoint& input : schedule.inputs) give(input.view, inputs[input.index]);
     for (const Endpoint& output : schedule.outputs) give(output.view, outputs[output.index]);
     return {device_, [&] {
-              plan.launch(queue);
+              list.launch(bindings);
               for (const auto& [view, dtype, index] : schedule.outputs) {
-                const std::byte* result = plan.outputs[index].in(queue);
+                const std::byte* result = list.outputs[index].in(bindings);
                 if (result == outputs[index] || view.size() == 0) continue;
                 HALFWISE_CU(cuMemcpyDtoDAsync, address_of(outputs[index]), address_of(result),
                             view.size() * size_of(dtype), device_.stream());
@@ -88,7 +89,7 @@ class CudaExecutionContext final : public ExecutionContext {
   const Device& device_;
   std::mutex& recording_;
   std::list<Recording> recordings_;  // the most recently used first
-  Workbench bench_;
+  RunMemory memory_;
   // Waiting for the whole GPU instead would break any graph that another thread is recording.
   std::shared_ptr<CUevent_st> last_run_ = make_event(CU_EVENT_DISABLE_TIMING);
 };

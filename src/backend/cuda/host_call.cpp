@@ -1,6 +1,6 @@
 // Work on the host in the middle of a run. It is queued as a kernel is, and so can be part of a CUDA graph.
 
-#include "backend/cuda/binder.h"
+#include "backend/cuda/launch_binder.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -26,25 +26,26 @@ void do_host_work(void* argument) {
 
 }  // namespace
 
-std::function<void(Queue&)> Binder::bind(const HostCall& call, const Schedule& schedule) {
+std::function<void(Bindings&)> LaunchBinder::bind(const HostCall& call, const Schedule& schedule) {
   const auto work = std::make_shared<HostWork>(HostWork{call.step, {}});
   std::vector<View> views = call.step.inputs;
   views.push_back(call.step.output);
-  std::vector<Place> places;
+  std::vector<Address> places;
   for (const View& view : views) {
     places.emplace_back(view, schedule, constants_);
     work->memories.push_back(Device::allocate_pinned(bytes_in(view)));
   }
-  return [work, places, stream = device_.stream()](Queue& queue) {
-    work->failure = queue.failure;
+  return [work, places, stream = device_.stream()](Bindings& bindings) {
+    work->failure = bindings.failure;
     for (size_t index = 0; index + 1 < places.size(); ++index) {
       if (const size_t bytes = bytes_in(work->step.inputs[index]); bytes > 0)
-        HALFWISE_CU(cuMemcpyDtoHAsync, work->memories[index].get(), address_of(places[index].in(queue)), bytes, stream);
+        HALFWISE_CU(cuMemcpyDtoHAsync, work->memories[index].get(), address_of(places[index].in(bindings)), bytes,
+                    stream);
     }
     HALFWISE_CU(cuLaunchHostFunc, stream, do_host_work, work.get());
-    HALFWISE_CU(cuMemcpyHtoDAsync, address_of(places.back().in(queue)), work->memories.back().get(),
+    HALFWISE_CU(cuMemcpyHtoDAsync, address_of(places.back().in(bindings)), work->memories.back().get(),
                 bytes_in(work->step.output), stream);
-    queue.after_own_kernel = false;
+    bindings.after_own_kernel = false;
   };
 }
 

@@ -3,22 +3,22 @@
 #include <algorithm>
 #include <exception>
 
-#include "backend/cuda/compiler.h"
+#include "backend/cuda/nvrtc_compiler.h"
 
 namespace halfwise::cuda {
 
-bool KernelCache::has(const Calls& calls) const {
-  return std::ranges::all_of(calls.list, [&](const auto& call) {
-    const auto* kernel = std::get_if<KernelCall>(&call);
+bool KernelCache::has(const LaunchSequence& launches) const {
+  return std::ranges::all_of(launches.list, [&](const auto& call) {
+    const auto* kernel = std::get_if<KernelLaunch>(&call);
     return kernel == nullptr || entries_.contains(kernel_id(kernel->source));
   });
 }
 
-void KernelCache::compile(const std::vector<Calls>& all, bool keep) {
+void KernelCache::compile(const std::vector<LaunchSequence>& all, bool keep) {
   std::map<std::string, const std::string*> sources;
-  for (const Calls& calls : all) {
-    for (const auto& call : calls.list) {
-      if (const auto* kernel = std::get_if<KernelCall>(&call))
+  for (const LaunchSequence& launches : all) {
+    for (const auto& call : launches.list) {
+      if (const auto* kernel = std::get_if<KernelLaunch>(&call))
         sources.emplace(kernel_id(kernel->source), &kernel->source);
     }
   }

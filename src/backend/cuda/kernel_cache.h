@@ -13,10 +13,10 @@ class KernelCache {
  public:
   explicit KernelCache(const Device& device) : device_(device) {}
 
-  /// Whether every kernel of `calls` has its code.
-  [[nodiscard]] bool has(const Calls& calls) const;
+  /// Whether every kernel of `launches` has its code.
+  [[nodiscard]] bool has(const LaunchSequence& launches) const;
   /// Compiles, on all cores, the kernels that have no code yet. With `keep`, `kept` will list them all.
-  void compile(const std::vector<Calls>& all, bool keep);
+  void compile(const std::vector<LaunchSequence>& all, bool keep);
   /// The kernel must have its code.
   CUfunction function(const std::string& source);
 

@@ -129,9 +129,10 @@ std::string type_name(DType dtype) {
   }
 }
 
-std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args, bool rough) {
+std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args,
+                              bool approximate) {
   if (op == Scalar::kCast) return cast_expression(type, result, args[0]);
-  if (rough && type == DType::kF32 && !rough_function(op).empty())
+  if (approximate && type == DType::kF32 && !rough_function(op).empty())
     return fmt::format("{}({})", rough_function(op), fmt::join(args, ", "));
   if (is_float(type) && !float_function(op).empty())
     return fmt::format("{}({})", float_function(op), fmt::join(args, ", "));

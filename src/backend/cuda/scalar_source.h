@@ -15,7 +15,7 @@ std::string type_name(DType dtype);
 
 /// `op` on `args`, the last of which has the compute_type `type`. For kCast, `result` is the type to round to.
 std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args,
-                              bool rough = false);
+                              bool approximate = false);
 
 /// Defines NAME(sums, first, second, adds), one instruction of Hopper's tensor cores: 64 rows by 16 terms by `columns`.
 /// Both factors are descriptors of shared memory, with neighbouring terms consecutive. With `from_registers`, the

@@ -29,10 +29,11 @@ int64_t magic_for(int64_t divisor, bool wide) {
 
 }  // namespace
 
-SourceWriter::SourceWriter(const Setting& setting, Style style, const std::vector<View>& views, int64_t positions)
-    : setting_(setting),
-      style_(style),
-      wide_(style == Style::kAnyLayout || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {}
+SourceWriter::SourceWriter(const CodegenOptions& options, Specialization level, const std::vector<View>& views,
+                           int64_t positions)
+    : options_(options),
+      level_(level),
+      wide_(level == Specialization::kAnyLayout || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {}
 
 void SourceWriter::open_kernel() {
   line("extern \"C\" __global__ void __launch_bounds__(256) run(const __grid_constant__ Words w) {{\nawait_inputs();");
@@ -41,14 +42,14 @@ void SourceWriter::open_kernel() {
 void SourceWriter::open_kernel_for_each(int64_t count) {
   open_kernel();
   // Smaller blocks spread a small job over more processors.
-  call_.threads = count < 64 * setting_.gpu.processors ? 64 : count < 256 * setting_.gpu.processors ? 128 : 256;
-  call_.blocks = ceil_div(count, call_.threads);
+  launch_.threads = count < 64 * options_.gpu.processors ? 64 : count < 256 * options_.gpu.processors ? 128 : 256;
+  launch_.blocks = ceil_div(count, launch_.threads);
   line("const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\nif (i >= {}) return;", index(count));
 }
 
 std::string SourceWriter::word(int64_t value) {
-  call_.words.push_back(value);
-  return fmt::format("w.at[{}]", call_.words.size() - 1);
+  launch_.words.push_back(value);
+  return fmt::format("w.at[{}]", launch_.words.size() - 1);
 }
 
 std::string SourceWriter::index(int64_t value) { return fmt::format("Index({})", word(value)); }
@@ -61,12 +62,12 @@ std::string SourceWriter::literal(const Tensor& value) {
 }
 
 std::string SourceWriter::pointer(const View& view) {
-  call_.addresses.emplace_back(call_.words.size(), view);
+  launch_.addresses.emplace_back(launch_.words.size(), view);
   return fmt::format("in_global(({}*){})", type_name(view.dtype), word(0));
 }
 
-std::string SourceWriter::pointer(Packing packing, std::string_view type) {
-  call_.addresses.emplace_back(call_.words.size(), std::move(packing));
+std::string SourceWriter::pointer(WeightPacking packing, std::string_view type) {
+  launch_.addresses.emplace_back(launch_.words.size(), std::move(packing));
   return fmt::format("in_global((const {}*){})", type, word(0));
 }
 
@@ -84,8 +85,8 @@ std::string SourceWriter::offset(const View& view, const std::string& position, 
     jumps.emplace_back(period, view.strides[axis - 1] - view.shape[axis] * view.strides[axis]);
   }
   // Jumps of nothing let one text serve views of several ranks.
-  const bool tailored = style_ == Style::kTailored || (fixed && style_ == Style::kAnySize);
-  jumps.resize(std::max<size_t>(jumps.size(), tailored ? 0 : style_ == Style::kAnySize ? 1 : 3), {2, 0});
+  const bool tailored = level_ == Specialization::kThisShape || (fixed && level_ == Specialization::kAnySize);
+  jumps.resize(std::max<size_t>(jumps.size(), tailored ? 0 : level_ == Specialization::kAnySize ? 1 : 3), {2, 0});
   std::string text = tailored && innermost == 0   ? "0"
                      : tailored && innermost == 1 ? position
                                                   : fmt::format("{} * {}", position, index(innermost));
@@ -109,11 +110,11 @@ void SourceWriter::divisor_field(std::string_view name, int64_t divisor) {
                          name, word(magic_for(divisor, false)));
 }
 
-KernelCall SourceWriter::finish(std::string_view tail) {
-  call_.source =
+KernelLaunch SourceWriter::finish(std::string_view tail) {
+  launch_.source =
       fmt::format("typedef {} Index;\ntypedef {} Offset;\nstruct Words {{\ni64 at[{}];\n{}}};\n{}{}",
-                  wide_ ? "u64" : "unsigned", wide_ ? "i64" : "int", call_.words.size(), fields_, text_, tail);
-  return std::move(call_);
+                  wide_ ? "u64" : "unsigned", wide_ ? "i64" : "int", launch_.words.size(), fields_, text_, tail);
+  return std::move(launch_);
 }
 
 }  // namespace halfwise::cuda

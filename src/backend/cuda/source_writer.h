@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "backend/cuda/call.h"
+#include "backend/cuda/tactic.h"
 
 namespace halfwise::cuda {
 
@@ -11,8 +11,9 @@ namespace halfwise::cuda {
 /// returns the text that reads it.
 class SourceWriter {
  public:
-  /// Positions have 32 bits if the style and all of `views` allow, since a GPU works with those much faster.
-  SourceWriter(const Setting& setting, Style style, const std::vector<View>& views, int64_t positions = 0);
+  /// Positions have 32 bits if the level and all of `views` allow, since a GPU works with those much faster.
+  SourceWriter(const CodegenOptions& options, Specialization level, const std::vector<View>& views,
+               int64_t positions = 0);
 
   template <class... Args>
   void line(fmt::format_string<Args...> text, Args&&... args) {
@@ -27,7 +28,7 @@ class SourceWriter {
   std::string index(int64_t value);
   std::string literal(const Tensor& value);
   std::string pointer(const View& view);
-  std::string pointer(Packing packing, std::string_view type);
+  std::string pointer(WeightPacking packing, std::string_view type);
   /// `dividend`, an Index, divided by `divisor`.
   std::string quotient(const std::string& dividend, int64_t divisor);
   /// The offset, as an Index, of the element at `position` in the row-major order of `view`.
@@ -40,20 +41,20 @@ class SourceWriter {
   /// Defines w.NAME(n) as n, an int, divided by `divisor`.
   void divisor_field(std::string_view name, int64_t divisor);
 
-  [[nodiscard]] const Setting& setting() const { return setting_; }
-  [[nodiscard]] Style style() const { return style_; }
-  [[nodiscard]] KernelCall& call() { return call_; }
+  [[nodiscard]] const CodegenOptions& options() const { return options_; }
+  [[nodiscard]] Specialization level() const { return level_; }
+  [[nodiscard]] KernelLaunch& launch() { return launch_; }
 
-  /// The call, with `tail` after the text.
-  KernelCall finish(std::string_view tail = "}\n");
+  /// The launch, with `tail` after the text.
+  KernelLaunch finish(std::string_view tail = "}\n");
 
  private:
-  const Setting& setting_;
-  Style style_;
+  const CodegenOptions& options_;
+  Specialization level_;
   bool wide_;
   std::string fields_;
   std::string text_;
-  KernelCall call_;
+  KernelLaunch launch_;
 };
 
 }  // namespace halfwise::cuda

@@ -27,7 +27,7 @@ struct Queries {
   float sums[kValueChunks][32];
 };
 
-FN void finish_products() {
+FN void finish_multiplies() {
   asm volatile("wgmma.commit_group.sync.aligned;\nwgmma.wait_group.sync.aligned 0;" ::: "memory");
 }
 
@@ -47,7 +47,7 @@ FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
     const int offset = step / 4 * kTileBytes + step % 4 * 32;
     score(scores, swizzled(q.features + offset), swizzled(stage + offset), step > 0);
   }
-  finish_products();
+  finish_multiplies();
   pin(scores);
 
   unsigned weights[kPairs][2];
@@ -71,7 +71,7 @@ FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
                            weights[2 * step + 1][1]};
     weigh(q.sums[chunk], factors, swizzled(stage + (kKeyChunks + chunk) * kTileBytes + step * 2048), true);
   }
-  finish_products();
+  finish_multiplies();
   EACH(chunk, kValueChunks) pin(q.sums[chunk]);
 }
 

@@ -178,7 +178,7 @@ FN T whole_power(T base, T exponent) {
 }
 
 /// The GPU's own conversion from a byte runs at an eighth of the rate of this.
-FN float float_of_byte(i8 code) { return __int_as_float(0x4b400000 + code) - 0x1.8p23f; }
+FN float float_of_int8(i8 code) { return __int_as_float(0x4b400000 + code) - 0x1.8p23f; }
 
 // For 16-bit nodes: right to within a tenth of FP16's rounding, and the same on NaN and the infinities.
 
@@ -289,9 +289,10 @@ struct Loose {
   FN T operator[](int index) const { return values[kCount == 1 ? 0 : index]; }
 };
 
-/// Gives each of `lanes` threads, which are `apart` from each other, the fold of their values. Both are powers of two.
+/// Gives each of `lanes` threads, which are `apart` from each other, the reduction of their values. Both are powers of
+/// two.
 template <class T, int kCount, class Op>
-FN void fold_lanes(T (&totals)[kCount], int lanes, int apart, Op op) {
+FN void reduce_lanes(T (&totals)[kCount], int lanes, int apart, Op op) {
   __shared__ T shared[256];
   const int span = lanes * apart;
   EACH(step, 5) {

@@ -1,0 +1,158 @@
+#include "backend/cuda/autotuner.h"
+
+#include <fmt/format.h>
+
+#include <random>
+#include <set>
+
+#include "backend/cuda/cuda_graph.h"
+#include "backend/cuda/enumerate_tactics.h"
+
+namespace halfwise::cuda {
+namespace {
+
+/// Tensor cores draw less power on zeros, and then run faster than they will in use. These are small numbers in
+/// every float type.
+void fill_with_noise(const Device& device, std::byte* memory, size_t bytes) {
+  std::minstd_rand random(1);  // NOLINT(cert-msc51-cpp): any noise will do
+  std::vector<uint16_t> noise(size_t{1} << 18);
+  for (uint16_t& bits : noise) bits = (random() >> 8 & 0x8fffU) | 0x3000U;
+  device.fill(memory, bytes, std::as_bytes(std::span(noise)));
+}
+
+KernelTime description_of(const Operation& operation, const std::string& name, const Schedule& schedule) {
+  const auto types = [](const std::vector<View>& views) {
+    std::vector<std::string_view> names;
+    for (const View& view : views) {
+      if (std::ranges::count(names, name_of(view.dtype)) == 0) names.push_back(name_of(view.dtype));
+    }
+    return fmt::to_string(fmt::join(names, ", "));
+  };
+  KernelTime description{name, types(operation.reads()) + " -> " + types(operation.writes()), {}};
+  for (const int origin : operation.origins) {
+    if (origin > 0 && std::ranges::count(description.nodes, schedule.origins[origin]) == 0)
+      description.nodes.push_back(schedule.origins[origin]);
+  }
+  for (const Part& part : operation.parts) {
+    if (part.is_matmul_or_conv() && operation.kind == Operation::Kind::kPlain)
+      description.multiply_adds += multiply_adds(*part.core);
+  }
+  return description;
+}
+
+}  // namespace
+
+Tuning Autotuner::tuning() const {
+  return {device_.name(), choices_, binder_.kernels().kept(), binder_.cudnn_version()};
+}
+
+void Autotuner::adopt(Tuning tuning) {
+  choices_.merge(tuning.choices);
+  binder_.kernels().adopt(std::move(tuning.kernels));
+  binder_.set_recorded_cudnn_version(tuning.cudnn_version);
+}
+
+void Autotuner::time_tactics(const std::vector<Problem>& problems, const CodegenOptions& options) {
+  std::vector<std::pair<const Problem*, const Tactic*>> trials;
+  std::vector<LaunchSequence> launches;
+  std::set<std::string> seen;
+  for (const Problem& problem : problems) {
+    if (problem.id.empty() || choices_.contains(problem.id) || !seen.insert(problem.id).second) continue;
+    for (const Tactic& tactic : problem.tactics) {
+      if (!tactic.promising) continue;
+      trials.emplace_back(&problem, &tactic);
+      launches.push_back(tactic.make(Specialization::kThisShape));
+    }
+  }
+  binder_.kernels().compile(launches, false);
+  fill_with_noise(device_, memory_.arena.get(options.schedule.arena_bytes), options.schedule.arena_bytes);
+
+  std::multimap<double, size_t> by_time;
+  for (size_t index = 0; index < trials.size(); ++index) {
+    const std::optional<BoundLaunches> bound = binder_.bind(launches[index], options, LaunchBinder::Trust::kBlind);
+    if (!bound) continue;
+    Bindings bindings = memory_.bindings_for(options.schedule, bound->scratch_bytes);
+    const double seconds = seconds_among_repeats(device_, [&] { (*bound)(bindings); });
+    by_time.emplace(seconds, index);
+  }
+  for (const auto& [seconds, index] : by_time) {
+    const auto [problem, tactic] = trials[index];
+    if (!choices_.contains(problem->id) && binder_.bind(launches[index], options, LaunchBinder::Trust::kNone))
+      choices_[problem->id] = tactic->name;
+  }
+}
+
+Autotuner::Pick Autotuner::pick(const Problem& problem) const {
+  const std::vector<Tactic>& tactics = problem.tactics;
+  if (const auto choice = choices_.find(problem.id); choice != choices_.end()) {
+    const auto found = std::ranges::find(tactics, choice->second, &Tactic::name);
+    if (found != tactics.end()) return {static_cast<size_t>(found - tactics.begin()), Specialization::kThisShape, true};
+  }
+  std::set<std::string> tried;
+  for (size_t index = 0; policy_.prefer_compiled && index < tactics.size(); ++index) {
+    if (!tried.insert(tactics[index].family).second) continue;
+    for (const Specialization level : kSpecializations) {
+      if (binder_.kernels().has(tactics[index].make(level))) return {index, level};
+    }
+  }
+  return {};
+}
+
+/// Where a library fails the pick, the next tactic that runs takes its place.
+BoundLaunches Autotuner::bind(const Problem& problem, Pick& pick, const LaunchSequence& launches,
+                              const CodegenOptions& options) {
+  std::optional<BoundLaunches> bound =
+      binder_.bind(launches, options, pick.on_record ? LaunchBinder::Trust::kOnRecord : LaunchBinder::Trust::kNone);
+  for (size_t index = 0; !bound && index < problem.tactics.size(); ++index) {
+    const LaunchSequence other = problem.tactics[pick.tactic = index].make(pick.level);
+    binder_.kernels().compile({other}, true);
+    bound = binder_.bind(other, options, LaunchBinder::Trust::kNone);
+  }
+  if (!bound)
+    throw InputError("cuBLASLt has no kernel for one of the model's matmuls on {}; use --device cpu", device_.name());
+  return std::move(*bound);
+}
+
+LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
+  binder_.constants().sweep();
+  auto [schedule, operations] = schedule_for_gpu(program, device_.traits().fusion(numerics));
+  const CodegenOptions options{schedule, device_.traits(), numerics};
+  std::vector<Problem> problems;
+  for (const Operation& operation : operations) {
+    Problem& problem = problems.emplace_back(Problem{"", enumerate_tactics(operation, options)});
+    if (problem.tactics.size() > 1) problem.id = problem_id(operation, options);
+  }
+  if (policy_.autotune && !numerics.exact) time_tactics(problems, options);
+
+  std::map<std::string, Pick> known;
+  std::vector<Pick> picks;
+  std::vector<LaunchSequence> launches;
+  for (const Problem& problem : problems) {
+    const bool repeats = !problem.id.empty() && known.contains(problem.id);
+    const Pick& chosen = picks.emplace_back(known[problem.id] = repeats ? known[problem.id] : pick(problem));
+    launches.push_back(problem.tactics[chosen.tactic].make(chosen.level));
+  }
+  for (size_t index = 0; policy_.compile_generic && index < problems.size(); ++index) {
+    for (const Specialization level : {Specialization::kAnySize, Specialization::kAnyLayout})
+      launches.push_back(problems[index].tactics[picks[index].tactic].make(level));
+  }
+  binder_.kernels().compile(launches, true);
+
+  LaunchList list;
+  for (size_t index = 0; index < problems.size(); ++index) {
+    BoundLaunches bound = bind(problems[index], picks[index], launches[index], options);
+    list.scratch_bytes = std::max(list.scratch_bytes, bound.scratch_bytes);
+    list.entries.push_back(
+        {std::move(bound),
+         description_of(operations[index], problems[index].tactics[picks[index].tactic].name, schedule)});
+  }
+  for (const Endpoint& output : schedule.outputs) list.outputs.emplace_back(output.view, schedule, binder_.constants());
+  HALFWISE_CU(cuStreamSynchronize, device_.stream());  // the weights may next be read on another stream
+  for (Buffer& buffer : schedule.buffers) {
+    if (buffer.is_constant()) buffer.constant = Tensor(buffer.dtype, {0});
+  }
+  list.schedule = std::move(schedule);
+  return list;
+}
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,54 @@
+#include "backend/cuda/cuda_graph.h"
+
+#include <algorithm>
+
+namespace halfwise::cuda {
+
+std::shared_ptr<CUevent_st> make_event(unsigned flags) {
+  CUevent event = nullptr;
+  HALFWISE_CU(cuEventCreate, &event, flags);
+  return {event, HALFWISE_SYMBOL(kDriver, cuEventDestroy)};
+}
+
+CudaGraph::CudaGraph(const Device& device, const std::function<void()>& launch) : stream_(device.stream()) {
+  CUgraph recorded = nullptr;
+  HALFWISE_CU(cuStreamBeginCapture, stream_, CU_STREAM_CAPTURE_MODE_RELAXED);
+  try {
+    launch();
+  } catch (...) {
+    HALFWISE_SYMBOL(kDriver, cuStreamEndCapture)(stream_, &recorded);
+    throw;
+  }
+  HALFWISE_CU(cuStreamEndCapture, stream_, &recorded);
+  const std::shared_ptr<CUgraph_st> owner(recorded, HALFWISE_SYMBOL(kDriver, cuGraphDestroy));
+  CUgraphExec graph = nullptr;
+  HALFWISE_CU(cuGraphInstantiateWithFlags, &graph, recorded, 0);
+  graph_.reset(graph, HALFWISE_SYMBOL(kDriver, cuGraphExecDestroy));
+}
+
+void CudaGraph::launch(CUstream stream) const { HALFWISE_CU(cuGraphLaunch, graph_.get(), stream); }
+
+double CudaGraph::seconds() const {
+  const auto start = make_event();
+  const auto end = make_event();
+  HALFWISE_CU(cuEventRecord, start.get(), stream_);
+  launch(stream_);
+  HALFWISE_CU(cuEventRecord, end.get(), stream_);
+  HALFWISE_CU(cuEventSynchronize, end.get());
+  float milliseconds = 0;
+  HALFWISE_CU(cuEventElapsedTime, &milliseconds, start.get(), end.get());
+  return milliseconds / 1000;
+}
+
+double seconds_among_repeats(const Device& device, const std::function<void()>& launch) {
+  constexpr int kRepeats = 12;
+  constexpr double kLong = 5e-3;  // beyond this, one run is measure enough
+  const CudaGraph graph(device, [&] {
+    for (int repeat = 0; repeat < kRepeats; ++repeat) launch();
+  });
+  double least = graph.seconds();
+  for (int run = 0; run < 4 && least < kLong; ++run) least = std::min(least, graph.seconds());
+  return least / kRepeats;
+}
+
+}  // namespace halfwise::cuda

@@ -1,0 +1,141 @@
+#include "backend/cuda/enumerate_tactics.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "backend/cuda/kernel_generators.h"
+#include "base/digest.h"
+
+namespace halfwise::cuda {
+namespace {
+
+constexpr int kLibraryRanks = 4;
+
+/// Whether the body only stores the GEMM as a library would.
+bool is_bare(const Part& part) {
+  const auto only_passes = [&](const Expression& expr) {
+    return expr.kind == Expression::Kind::kAccumulator ||
+           (expr.applies(Scalar::kCast) && (expr.dtype == DType::kF32 || expr.dtype == part.core->output.dtype));
+  };
+  const std::vector<Store>& stores = part.body.stores;
+  return stores.size() == 1 && stores[0].view.dtype == part.core->output.dtype && stores[0].view.offset == 0 &&
+         stores[0].view.coalesced().strides == Dims{1} && std::ranges::all_of(part.body.exprs, only_passes);
+}
+
+/// cuBLASLt splits a long sum over its processors only if there is no batch. So a small batch of such GEMMs, as in
+/// attention across channels, goes one at a time.
+std::vector<Step> in_pieces(const Step& step) {
+  const int64_t batch = step.output.shape[0];
+  if (!std::holds_alternative<kernel::MatMul>(step.kernel) || step.inputs[0].shape[2] < 2048 * batch ||
+      step.output.size() > 128 * 128 * batch)
+    return {step};
+  std::vector<Step> pieces(batch, step);
+  for (int64_t index = 0; index < batch; ++index) {
+    for (View* view : {&pieces[index].inputs[0], &pieces[index].inputs[1], &pieces[index].output}) {
+      view->offset += index * view->strides[0];
+      view->shape[0] = 1;
+    }
+  }
+  return pieces;
+}
+
+/// The library writes each GEMM to scratch memory, from where a kernel of ours does the rest.
+LaunchSequence library_launches(const Operation& operation, const CodegenOptions& options, Specialization level,
+                                int rank) {
+  LaunchSequence launches;
+  for (const Part& part : operation.parts) {
+    Step step = *part.core;
+    step.output.buffer = is_bare(part) ? part.body.stores[0].view.buffer : kScratch;
+    for (Step& piece : in_pieces(step)) launches.list.emplace_back(LibraryCall{std::move(piece), rank});
+    if (is_bare(part)) continue;
+    Body body = part.body;
+    *std::ranges::find(body.exprs, Expression::Kind::kAccumulator, &Expression::kind) = {
+        .dtype = step.output.dtype, .view = {kScratch, step.output.dtype, 0, {body.size()}, {1}}};
+    launches.list.emplace_back(elementwise_kernel(body, options, level));
+    launches.scratch_bytes = std::max(launches.scratch_bytes, body.size() * size_of(step.output.dtype));
+  }
+  return launches;
+}
+
+std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOptions& options) {
+  const Step& core = *operation.parts[0].core;
+  const View& data = core.inputs[0];
+  const bool is_conv = std::holds_alternative<kernel::Conv>(core.kernel);
+  std::vector<Tactic> tactics = hopper_gemm_tactics(operation, options);
+  const bool hopper = !tactics.empty();
+  for (Tactic& tactic : ampere_gemm_tactics(operation, options)) {
+    tactic.promising = tactic.promising && !hopper;
+    tactics.push_back(std::move(tactic));
+  }
+  const bool tiled = !tactics.empty();
+  if (size_of(core.inputs[1].dtype) == 1) return tactics;
+
+  constexpr int64_t kSmallJob = 20'000'000;  // multiply-adds
+  constexpr int64_t kShortSum = 64;
+  const int64_t terms = multiply_adds(core) / core.output.size();
+  const Tactic direct{"direct convolution",
+                      [&](Specialization level) {
+                        LaunchSequence launches;
+                        for (const Part& part : operation.parts)
+                          launches.list.emplace_back(direct_convolution(part, options, level));
+                        return launches;
+                      },
+                      "direct", terms <= kShortSum || multiply_adds(core) <= (tiled ? 1 : 50) * kSmallJob};
+  const bool direct_first = is_conv && !options.numerics.exact &&
+                            (terms <= kShortSum || (multiply_adds(core) <= kSmallJob && terms <= 8 * kShortSum));
+  if (direct_first) tactics.push_back(direct);
+  if (!is_conv || (data.dtype == core.inputs[1].dtype && data.is_dense(channels_last(rank_of(data.shape))))) {
+    const bool promising = !hopper || (!is_conv && std::ranges::all_of(operation.parts, is_bare));
+    for (int rank = 0; rank < kLibraryRanks; ++rank) {
+      tactics.push_back({fmt::format("{} {}", is_conv ? "cuDNN" : "cuBLASLt", rank + 1),
+                         [&, rank](Specialization level) { return library_launches(operation, options, level, rank); },
+                         "library", promising});
+    }
+  }
+  if (is_conv && !direct_first) tactics.push_back(direct);
+  return tactics;
+}
+
+}  // namespace
+
+std::vector<Tactic> enumerate_tactics(const Operation& operation, const CodegenOptions& options) {
+  const Part& part = operation.parts[0];
+  if (operation.kind != Operation::Kind::kPlain) return attention_tactics(operation, options);
+  if (part.is_matmul_or_conv()) return gemm_tactics(operation, options);
+  if (part.core && std::holds_alternative<kernel::Host>(part.core->kernel))
+    return {{"on the CPU", [&](Specialization) { return LaunchSequence{{HostCall{*part.core}}}; }}};
+  if (part.core) {
+    constexpr std::array kNames = {"", "gather", "scatter", "scan", "sort"};  // in the order of Kernel
+    return {{kNames.at(part.core->kernel.index()),
+             [&](Specialization level) { return LaunchSequence{{axis_kernel(*part.core, options, level)}}; }}};
+  }
+  if (part.body.reduces())
+    return {{"rows", [&](Specialization level) { return reduce_kernels(part.body, options, level); }}};
+  return {{"elementwise",
+           [&](Specialization level) { return LaunchSequence{{elementwise_kernel(part.body, options, level)}}; }}};
+}
+
+std::string problem_id(const Operation& operation, const CodegenOptions& options) {
+  std::string text =
+      fmt::format("{} {} {}", static_cast<int>(operation.kind), options.numerics.tf32, options.numerics.exact);
+  const auto add = [&](const View& view) {
+    text += fmt::format(" {}{}{}{}{}", name_of(view.dtype), to_string(view.shape), to_string(view.strides),
+                        view.offset % 8, options.is_constant(view));
+  };
+  std::ranges::for_each(operation.reads(), add);
+  std::ranges::for_each(operation.writes(), add);
+  for (const Part& part : operation.parts) {
+    if (const auto* conv = part.core ? std::get_if<kernel::Conv>(&part.core->kernel) : nullptr) {
+      const auto& [strides, dilations, before, after, groups] = conv->geometry;
+      text += fmt::format(" {}{}{}{}{}", to_string(strides), to_string(dilations), to_string(before), to_string(after),
+                          conv->transposed);
+    }
+    for (const Expression& expr : part.body.exprs)
+      text += fmt::format(" {}.{}.{}", static_cast<int>(expr.kind), static_cast<int>(expr.op),
+                          static_cast<int>(expr.dtype));
+  }
+  return digest(text);
+}
+
+}  // namespace halfwise::cuda

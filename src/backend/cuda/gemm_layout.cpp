@@ -1,0 +1,197 @@
+#include "backend/cuda/gemm_layout.h"
+
+#include <algorithm>
+
+#include "backend/cuda/scalar_source.h"
+#include "backend/cuda/source_writer.h"
+
+namespace halfwise::cuda {
+namespace {
+
+constexpr int64_t kStepBytes = 128;
+constexpr int64_t kWordTerms = 8;       // 16 bytes of 16-bit data. Codes come in whole words already
+constexpr int64_t kFilterRun = 32;      // that four threads share
+constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
+
+View as_matrix(View view, int64_t rows, int64_t terms, int64_t stride) {
+  view.shape = {rows, terms};
+  view.strides = {rows == 1 ? round_up(terms, kWordTerms) : stride, 1};
+  return view;
+}
+
+std::optional<GemmLayout> matrix_layout(const View& data) {
+  if (data.shape[0] != 1 || data.strides[2] != 1 || data.offset % kWordTerms != 0 || data.shape[2] % kWordTerms != 0)
+    return std::nullopt;
+  if (data.shape[1] > 1 && data.strides[1] % kWordTerms != 0) return std::nullopt;
+  GemmLayout layout;
+  layout.tiling.data = as_matrix(data, data.shape[1], data.shape[2], data.strides[1]);
+  return layout;
+}
+
+std::optional<GemmLayout> image_layout(const Step& core, ConvGeometry geometry) {
+  const View& weights = core.inputs[1];
+  GemmLayout layout{.tiling = {},
+                    .taps = {weights.shape[2], weights.shape[3]},
+                    .dilations = geometry.dilations,
+                    .places = {core.output.shape[2], core.output.shape[3]},
+                    .widened = {}};
+  View image = core.inputs[0].transposed(channels_last(4));
+  if (image.shape[3] % kWordTerms != 0 || image.offset % kWordTerms != 0) {
+    if (geometry.dilations != Dims{1, 1}) return std::nullopt;
+    const Dims taps = {ceil_div(layout.taps[0], geometry.strides[0]), ceil_div(layout.taps[1], geometry.strides[1])};
+    layout.widened = {image.shape[0], layout.places[0] + taps[0] - 1, layout.places[1] + taps[1] - 1,
+                      round_up(image.shape[3] * element_count(geometry.strides), kWordTerms)};
+    image = {kScratch, weights.dtype, 0, layout.widened, row_major_strides(layout.widened)};
+    image.shape[2] = layout.places[1];
+    image.shape[3] *= taps[1];
+    layout.taps = {taps[0], 1};
+    geometry = {{1, 1}, {1, 1}, {0, 0}, {0, 0}};
+  }
+  layout.tiling.data = image;
+  if (layout.taps == Dims{1, 1} && geometry == ConvGeometry{{1, 1}, geometry.dilations, {0, 0}, {0, 0}} &&
+      image.is_dense({0, 1, 2, 3})) {
+    layout.tiling.data = as_matrix(image, image.size() / image.shape[3], image.shape[3], image.shape[3]);
+    return layout;
+  }
+  if (!geometry.is_compact(layout.taps)) return std::nullopt;
+  for (const int axis : {1, 0}) {
+    const int64_t span = (layout.taps[axis] - 1) * geometry.dilations[axis];
+    layout.tiling.lowest.push_back(-geometry.pads_begin[axis]);
+    layout.tiling.highest.push_back(geometry.pads_end[axis] - span);
+    layout.tiling.strides.push_back(geometry.strides[axis]);
+  }
+  return layout;
+}
+
+/// Where in a filter the weight of each term of the sum is; -1 for the terms that only fill a step.
+Dims term_offsets(const Step& core, const GemmLayout& layout) {
+  const View& weights = core.inputs[1];
+  const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
+  const int64_t tap_terms = layout.chunks() * layout.step_terms();
+  Dims offsets(layout.steps() * layout.step_terms(), -1);
+  for (int64_t term = 0; term < std::ssize(offsets); ++term) {
+    int64_t channel = term % tap_terms;
+    int64_t y = term / tap_terms / layout.taps[1];
+    int64_t x = term / tap_terms % layout.taps[1];
+    if (channel >= layout.tiling.data.shape.back()) continue;
+    if (!layout.widened.empty()) {
+      const Dims& strides = conv->geometry.strides;
+      const int64_t pixel = channel % layout.widened[3] / weights.shape[1];
+      y = y * strides[0] + pixel / strides[1];
+      x = channel / layout.widened[3] * strides[1] + pixel % strides[1];
+      channel = channel % layout.widened[3] % weights.shape[1];
+      if (pixel >= element_count(strides) || y >= weights.shape[2] || x >= weights.shape[3]) continue;
+    }
+    offsets[term] =
+        channel * weights.strides[1] + (conv != nullptr ? y * weights.strides[2] + x * weights.strides[3] : 0);
+  }
+  return offsets;
+}
+
+template <class Code>
+void pack_part(const Part& part, const Tensor& stored, const GemmLayout& layout, int64_t rows, std::byte* first) {
+  constexpr int64_t kStepTerms = kStepBytes / sizeof(Code);
+  const View& weights = part.core->inputs[1];
+  const int64_t filters = part.body.split.inner;
+  const int64_t stride = weights.strides[std::holds_alternative<kernel::Conv>(part.core->kernel) ? 0 : 2];
+  const Dims offsets = term_offsets(*part.core, layout);
+  const Code* source = stored.elements<const Code>().data() + weights.offset;
+  const int64_t steps = layout.steps();
+#pragma omp parallel for schedule(static)
+  for (int64_t step = 0; step < steps; ++step) {
+    for (int64_t filter = 0; filter < filters; ++filter) {
+      // The tensor cores deal two columns of each eight to a thread. This makes those of four eights neighbours.
+      const int64_t row = (filter & ~int64_t{30}) | (filter & 6) << 2 | (filter & 24) >> 2;
+      Code* terms = reinterpret_cast<Code*>(first) + (step * rows + row) * kStepTerms;
+      for (int64_t term = 0; term < kStepTerms; ++term) {
+        const int64_t offset = offsets[step * kStepTerms + term];
+        if (offset >= 0) terms[term ^ (row % 8 * kStepTerms / 8)] = source[filter * stride + offset];
+      }
+    }
+  }
+}
+
+}  // namespace
+
+std::optional<GemmLayout> GemmLayout::of(const Operation& operation, const CodegenOptions& options) {
+  constexpr int kAmpere = 80;
+  constexpr int64_t kMostRows = int64_t{1} << 30;
+  const Step& core = *operation.parts[0].core;
+  if (options.gpu.architecture < kAmpere || options.numerics.exact || operation.parts[0].body.split.outer > kMostRows)
+    return std::nullopt;
+  for (const Part& part : operation.parts) {
+    const View& weights = part.core->inputs[1];
+    if (size_of(weights.dtype) > 2 || !options.is_constant(weights) || std::ranges::min(weights.strides) < 0)
+      return std::nullopt;
+  }
+  const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
+  if (conv == nullptr) return matrix_layout(core.inputs[0]);
+  if (conv->transposed || conv->geometry.groups > 1 || conv->geometry.strides.size() != 2) return std::nullopt;
+  return image_layout(core, conv->geometry);
+}
+
+KernelLaunch widening_kernel(const Step& core, const GemmLayout& layout, const CodegenOptions& options,
+                             Specialization level) {
+  const View& image = core.inputs[0];
+  const ConvGeometry& geometry = std::get<kernel::Conv>(core.kernel).geometry;
+  const View copy{kScratch, core.inputs[1].dtype, 0, layout.widened, row_major_strides(layout.widened)};
+  SourceWriter out(options, level, {image, copy});
+  out.open_kernel_for_each(copy.size() / kWordTerms);
+  out.line("constexpr int kChannels = {}, kHigh = {}, kWide = {}, kWords = {};", image.shape[1], geometry.strides[0],
+           geometry.strides[1], copy.shape[3] / kWordTerms);
+  out.line("const Index pixel = i / kWords, line = {};", out.quotient("pixel", copy.shape[2]));
+  out.line("const Index batch = {};", out.quotient("line", copy.shape[1]));
+  for (const auto& [name, value] : {std::pair("height", image.shape[2]),
+                                    {"width", image.shape[3]},
+                                    {"lines", copy.shape[1]},
+                                    {"pixels", copy.shape[2]},
+                                    {"top", geometry.pads_begin[0]},
+                                    {"left", geometry.pads_begin[1]},
+                                    {"per_image", image.strides[0]},
+                                    {"per_channel", image.strides[1]},
+                                    {"per_y", image.strides[2]},
+                                    {"per_x", image.strides[3]}}) {
+    out.line("const Index {} = {};", name, out.index(value));
+  }
+  out.line("const auto* image = {};\nfloat values[8];\nEACH(e, 8) {{", out.pointer(image));
+  out.line("const unsigned term = i % kWords * 8 + e, within = term / kChannels;");
+  out.line(
+      "const Index y = (line - batch * lines) * kHigh + within / kWide - top, x = (pixel - line * pixels) * kWide + "
+      "within % kWide - left;");
+  out.line("const bool inside = within < kHigh * kWide && y < height && x < width;");
+  out.line(
+      "const float value = float(image[Offset(inside ? batch * per_image + term % kChannels * per_channel + y * per_y "
+      "+ x * per_x : 0)]);");
+  out.line("values[e] = inside ? value : 0;\n}}\nPack<{}, 8>::store({} + i * 8, values);", type_name(copy.dtype),
+           out.pointer(copy));
+  return out.finish();
+}
+
+Dims first_filters(const Operation& operation) {
+  Dims starts = {0};
+  for (const Part& part : operation.parts)
+    starts.push_back(starts.back() + round_up(part.body.split.inner, kFilterRun));
+  return starts;
+}
+
+WeightPacking packed_weights(const Operation& operation, const GemmLayout& layout, const CodegenOptions& options) {
+  WeightPacking packing{{}, "tiles", {}};
+  for (const Part& part : operation.parts) {
+    const View& weights = part.core->inputs[1];
+    packing.sources.push_back(options.schedule.buffers[weights.buffer].constant);
+    packing.recipe += fmt::format(" {}{}{}", weights.offset, to_string(weights.shape), to_string(weights.strides));
+    if (!layout.widened.empty())
+      packing.recipe += to_string(std::get<kernel::Conv>(part.core->kernel).geometry.strides);
+  }
+  packing.make = [&operation, layout, sources = packing.sources] {
+    const Dims starts = first_filters(operation);
+    Tensor packed = Tensor::zeros(DType::kU8, {layout.steps() * starts.back() + kSpareFilters, kStepBytes});
+    const auto pack = is_half(sources[0].dtype()) ? pack_part<uint16_t> : pack_part<uint8_t>;
+    for (size_t part = 0; part < sources.size(); ++part)
+      pack(operation.parts[part], sources[part], layout, starts.back(), packed.bytes() + starts[part] * kStepBytes);
+    return packed;
+  };
+  return packing;
+}
+
+}  // namespace halfwise::cuda

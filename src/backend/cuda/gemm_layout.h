@@ -1,0 +1,41 @@
+// How the data and the weights of a GEMM look to our kernels for the tensor cores.
+#pragma once
+
+#include "backend/cuda/tactic.h"
+
+namespace halfwise::cuda {
+
+/// A GEMM as a window that slides over an image, with the channels of each tap cut into chunks of 128 bytes.
+/// A matmul has one tap.
+///
+/// The copying needs channels that fill 16 bytes. An image without them, as a network's input, is first copied
+/// with its padding, and with each block of pixels that one stride covers made into one wide pixel. A row of taps is
+/// then consecutive in memory, and counts as one tap.
+struct GemmLayout {
+  /// Nothing if the kernels cannot do this operation.
+  static std::optional<GemmLayout> of(const Operation& operation, const CodegenOptions& options);
+
+  /// The terms of a sum that go to the tensor cores at once.
+  [[nodiscard]] int64_t step_terms() const { return is_half(tiling.data.dtype) ? 64 : 128; }
+  [[nodiscard]] int64_t chunks() const { return ceil_div(tiling.data.shape.back(), step_terms()); }
+  [[nodiscard]] int64_t steps() const { return element_count(taps) * chunks(); }
+  [[nodiscard]] bool slides() const { return tiling.data.shape.size() > 2; }
+
+  TmaTiling tiling;
+  Dims taps = {1, 1};  // H and W, as the next two
+  Dims dilations = {1, 1};
+  Dims places = {1, 1};
+  Dims widened;  // [N, H, W, C] of that copy; empty if there is none
+};
+
+/// The kernel that makes the widened copy of the image, in scratch memory.
+KernelLaunch widening_kernel(const Step& core, const GemmLayout& layout, const CodegenOptions& options,
+                             Specialization level);
+
+/// The row of the packed weights at which each part's filters start, and then the number of rows.
+Dims first_filters(const Operation& operation);
+
+/// The weights of all parts as [step, filter, term], in the very order in which they are to lie in shared memory.
+WeightPacking packed_weights(const Operation& operation, const GemmLayout& layout, const CodegenOptions& options);
+
+}  // namespace halfwise::cuda

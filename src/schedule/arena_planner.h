@@ -1,0 +1,11 @@
+#pragma once
+
+#include "schedule/schedule.h"
+
+namespace halfwise {
+
+/// Gives each buffer that is not a constant its offset, reusing the memory of buffers that no later step reads.
+/// `touched` has the views that each step reads or writes; other buffers get no memory.
+void plan_arena(Schedule& schedule, const std::vector<std::vector<View>>& touched);
+
+}  // namespace halfwise

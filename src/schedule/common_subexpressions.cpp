@@ -1,0 +1,44 @@
+#include "schedule/common_subexpressions.h"
+
+#include <fmt/format.h>
+
+#include <optional>
+#include <unordered_map>
+
+namespace halfwise {
+namespace {
+
+/// What tells an instruction from others of its kind with the same operands; nothing for one that is never merged.
+std::optional<std::string> settings_of(const Instruction& instruction) {
+  if (const auto* elementwise = instruction.as<prim::Elementwise>())
+    return std::to_string(static_cast<int>(elementwise->op));
+  if (const auto* transpose = instruction.as<prim::Transpose>()) return to_string(transpose->order);
+  if (const auto* slice = instruction.as<prim::Slice>()) return to_string(slice->starts) + to_string(slice->steps);
+  if (instruction.as<prim::Reshape>() != nullptr || instruction.as<prim::Broadcast>() != nullptr) return "";
+  const auto* constant = instruction.as<prim::Constant>();
+  if (constant == nullptr || constant->tensor.size() != 1) return std::nullopt;
+  return std::string(reinterpret_cast<const char*>(constant->tensor.bytes()), constant->tensor.byte_size());
+}
+
+}  // namespace
+
+Program without_common_subexpressions(const Program& program) {
+  Program result{{}, {}, program.origins};
+  std::unordered_map<std::string, ValueId> seen;
+  std::vector<ValueId> places;
+  for (Instruction instruction : program.instructions) {
+    for (ValueId& arg : instruction.args) arg = places[arg];
+    ValueId place = result.size();
+    if (const std::optional<std::string> settings = settings_of(instruction)) {
+      const std::string key = fmt::format("{} {} {} {} {}", instruction.primitive.index(), name_of(instruction.dtype),
+                                          to_string(instruction.shape), fmt::join(instruction.args, ","), *settings);
+      place = seen.emplace(key, place).first->second;
+    }
+    if (place == result.size()) result.instructions.push_back(std::move(instruction));
+    places.push_back(place);
+  }
+  for (const ValueId output : program.outputs) result.outputs.push_back(places[output]);
+  return result;
+}
+
+}  // namespace halfwise

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <vector>
+
+#include "program/program.h"
+
+namespace halfwise {
+
+/// For each value, the instruction in whose kernel it is computed: itself, unless it is fused and so never stored.
+///
+/// An elementwise value is fused into an elementwise instruction, a reduction or a concatenation that is the only
+/// kernel to read it, and a concatenation into another. With `gemms_round`, so is a 16-bit GEMM into the cast
+/// that rounds it.
+std::vector<ValueId> assign_kernels(const Program& program, bool gemms_round);
+
+}  // namespace halfwise

@@ -1,0 +1,213 @@
+#include "schedule/kernel_body.h"
+
+#include <algorithm>
+#include <cmath>
+#include <set>
+#include <utility>
+
+#include "tensor/low_bit_types.h"
+
+namespace halfwise {
+namespace {
+
+/// What a view with one element for each row looks like from every index.
+std::optional<View> spread(const View& view, const AxisSplit& split) {
+  std::optional<std::vector<View>> parts = view.factored({split.outer, 1, split.inner});
+  if (!parts) return std::nullopt;
+  (*parts)[1].shape = {split.length};
+  (*parts)[1].strides = {0};
+  return chained(*parts);
+}
+
+bool provides(const Store& store, const Expression& load, const AxisSplit& split) {
+  if (store.per_row == load.per_row) return same_elements(store.view, load.view);
+  const std::optional<View> seen = store.per_row ? spread(store.view, split) : std::nullopt;
+  return seen && same_elements(*seen, load.view);
+}
+
+/// The expression of `body` that has the values of `load`, which is added if need be; -1 if it stores them in another
+/// order.
+int find_load(Body& body, const Body& first, const Expression& load) {
+  bool stored = false;
+  for (const Store& store : first.stores) {
+    if (provides(store, load, body.split)) return store.expr;
+    stored = stored || store.view.buffer == load.view.buffer;
+  }
+  if (stored) return -1;
+  const auto shadow = std::ranges::find_if(body.exprs, [&](const Expression& expr) {
+    return expr.kind == Expression::Kind::kLoad && expr.per_row == load.per_row && same_elements(expr.view, load.view);
+  });
+  return shadow != body.exprs.end() ? static_cast<int>(shadow - body.exprs.begin()) : body.add(load);
+}
+
+/// Where an approximate expression divides by a literal that nothing else reads.
+void multiply_by_reciprocals(Body& body) {
+  std::vector<int> reads(body.exprs.size(), 0);
+  for (const Expression& expr : body.exprs) {
+    for (const int arg : expr.operands()) ++reads[arg];
+  }
+  for (const Store& store : body.stores) ++reads[store.expr];
+  for (Expression& expr : body.exprs) {
+    if (!expr.approximate || !expr.applies(Scalar::kDiv) || reads[expr.args[1]] > 1) continue;
+    Tensor& literal = body.exprs[expr.args[1]].literal;
+    if (literal.dtype() != DType::kF32 || !std::isnormal(1 / literal.elements<float>()[0])) continue;
+    literal = Tensor::scalar(1 / literal.to_doubles()[0], DType::kF32);
+    expr.op = Scalar::kMul;
+  }
+}
+
+/// Finds cast(min(max(x, low), high)) into an 8-bit type whose range that is, with x rounded first for integers.
+void find_saturating_casts(std::vector<Expression>& exprs) {
+  const auto is_bound = [&](const Expression& expr, Scalar op, double bound) {
+    return expr.applies(op) && exprs[expr.args[1]].kind == Expression::Kind::kLiteral &&
+           exprs[expr.args[1]].literal.to_doubles()[0] == bound;
+  };
+  for (Expression& expr : exprs) {
+    if (!expr.applies(Scalar::kCast) || (expr.dtype != DType::kI8 && expr.dtype != DType::kF8E4M3)) continue;
+    const auto [low, high] = range_of(expr.dtype);
+    const Expression& outer = exprs[expr.args[0]];
+    if (outer.dtype != DType::kF32 || !is_bound(outer, Scalar::kMin, high)) continue;
+    const Expression& inner = exprs[outer.args[0]];
+    if (!is_bound(inner, Scalar::kMax, low)) continue;
+    const Expression& steps = exprs[inner.args[0]];
+    if (expr.dtype == DType::kI8 && !steps.applies(Scalar::kRound)) continue;
+    expr.args[0] = expr.dtype == DType::kI8 ? steps.args[0] : inner.args[0];
+    expr.saturates = true;
+  }
+}
+
+bool is_addressable(const Body& body) {
+  const auto fits = [&](const auto& access) { return access.view.factored(body.extents(access.per_row)).has_value(); };
+  return std::ranges::all_of(body.stores, fits) && std::ranges::all_of(body.exprs, [&](const Expression& expr) {
+           return expr.kind != Expression::Kind::kLoad || fits(expr);
+         });
+}
+
+}  // namespace
+
+std::vector<View> Body::views() const {
+  std::vector<View> found;
+  for (const Expression& expr : exprs) {
+    if (expr.kind == Expression::Kind::kLoad) found.push_back(expr.view);
+  }
+  for (const Store& store : stores) found.push_back(store.view);
+  return found;
+}
+
+int Body::add(Expression expr) {
+  exprs.push_back(std::move(expr));
+  return static_cast<int>(exprs.size()) - 1;
+}
+
+Body body_of(const Step& step) {
+  using Kind = Expression::Kind;
+  Body body;
+  const auto* map = std::get_if<kernel::Map>(&step.kernel);
+  if (map == nullptr) {
+    const bool is_conv = std::holds_alternative<kernel::Conv>(step.kernel);
+    const View output = is_conv ? step.output.transposed(channels_last(rank_of(step.output.shape))) : step.output;
+    body.split = {output.size() / output.shape.back(), 1, output.shape.back()};
+    int last = body.add({.kind = Kind::kAccumulator, .dtype = DType::kF32, .origin = step.origin});
+    if (is_half(output.dtype)) last = body.add({.kind = Kind::kApply, .dtype = output.dtype, .origin = step.origin});
+    body.stores.push_back({last, output});
+    return body;
+  }
+  body.exprs = map->exprs;
+  for (Expression& expr : body.exprs) {
+    if (expr.kind == Kind::kLoad) expr.view = step.inputs[expr.args[0]];
+  }
+  int last = static_cast<int>(body.exprs.size()) - 1;
+  body.split = map->reduce ? map->split : AxisSplit{1, 1, step.output.size()};
+  if (map->reduce) {
+    last = body.add({.kind = Kind::kReduce,
+                     .dtype = step.output.dtype,
+                     .op = *map->reduce,
+                     .args = {last},
+                     .per_row = true,
+                     .origin = step.origin});
+  }
+  body.stores.push_back(
+      {last, map->reduce ? step.output.transposed(step.output.axis_order()) : step.output, body.reduces()});
+  return body;
+}
+
+std::optional<Body> joined(const Body& first, const Body& second) {
+  const bool on_rows = first.reduces() && !second.reduces() && second.size() == first.rows();
+  if (!on_rows && second.size() != first.size()) return std::nullopt;
+  if (first.reduces() && second.reduces() && first.split != second.split) return std::nullopt;
+  Body body = first;
+  if (second.reduces()) body.split = second.split;
+
+  std::vector<int> places;
+  for (Expression expr : second.exprs) {
+    expr.per_row = expr.per_row || on_rows;
+    for (size_t arg = 0; arg < expr.operands().size(); ++arg) expr.args[arg] = places[expr.args[arg]];
+    places.push_back(expr.kind == Expression::Kind::kLoad ? find_load(body, first, expr) : body.add(std::move(expr)));
+    if (places.back() < 0) return std::nullopt;
+  }
+  for (const Store& store : second.stores)
+    body.stores.push_back({places[store.expr], store.view, store.per_row || on_rows});
+  return is_addressable(body) ? std::optional(std::move(body)) : std::nullopt;
+}
+
+void apply_to_accumulator(Body& body, Scalar op, Expression operand) {
+  const auto accumulator = std::ranges::find(body.exprs, Expression::Kind::kAccumulator, &Expression::kind);
+  if (accumulator == body.exprs.end()) return;
+  const int place = static_cast<int>(accumulator - body.exprs.begin());
+  const auto shift = [&](int& index) { index += index >= place ? 2 : 0; };
+  for (Expression& expr : body.exprs) std::ranges::for_each(expr.args, shift);
+  for (Store& store : body.stores) shift(store.expr);
+  const Expression result{.kind = Expression::Kind::kApply,
+                          .dtype = DType::kF32,
+                          .op = op,
+                          .args = {place, place + 1},
+                          .origin = accumulator->origin};
+  body.exprs.insert(accumulator + 1, {std::move(operand), result});
+}
+
+void keep_only(Body& body, int result) {
+  body.stores.clear();
+  std::vector<bool> needed(body.exprs.size(), false);
+  needed[result] = true;
+  for (size_t index = needed.size(); index-- > 0;) {
+    for (const int arg : body.exprs[index].operands()) needed[arg] = needed[arg] || needed[index];
+  }
+  std::vector<Expression> exprs = std::exchange(body.exprs, {});
+  std::vector<int> places(exprs.size());
+  for (size_t index = 0; index < exprs.size(); ++index) {
+    if (!needed[index]) continue;
+    Expression& expr = exprs[index];
+    for (size_t arg = 0; arg < expr.operands().size(); ++arg) expr.args[arg] = places[expr.args[arg]];
+    places[index] = body.add(std::move(expr));
+  }
+}
+
+void skip_inner_roundings(Body& body) {
+  std::vector<Expression>& exprs = body.exprs;
+  std::vector<bool> read(exprs.size(), false);
+  for (const Expression& expr : exprs) {
+    for (const int arg : expr.operands()) read[arg] = true;
+  }
+  // What is both stored and read must have one value: another kernel may compare it with what this one made of it.
+  std::vector<bool> kept(exprs.size(), false);
+  for (const Store& store : body.stores) kept[store.expr] = read[store.expr] && is_half(exprs[store.expr].dtype);
+  std::set<int> narrow_nodes;
+  for (size_t index = exprs.size(); index-- > 0;) {
+    Expression& expr = exprs[index];
+    for (const int arg : expr.operands()) kept[arg] = kept[arg] || (kept[index] && is_exact(expr.op));
+    if (!expr.applies(Scalar::kCast) || !is_half(expr.dtype)) continue;
+    const Expression& unrounded = exprs[expr.args[0]];
+    if (unrounded.kind == Expression::Kind::kLoad || unrounded.origin != expr.origin || unrounded.dtype != DType::kF32)
+      continue;
+    narrow_nodes.insert(expr.origin);
+    if (!kept[index]) expr.dtype = DType::kF32;
+  }
+  find_saturating_casts(exprs);
+  for (const Expression& expr : exprs) {
+    if (expr.saturates) narrow_nodes.insert(expr.origin);
+  }
+  for (Expression& expr : exprs) expr.approximate = is_half(expr.dtype) || narrow_nodes.contains(expr.origin);
+  multiply_by_reciprocals(body);
+}
+
+}  // namespace halfwise

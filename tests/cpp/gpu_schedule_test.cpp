@@ -1,0 +1,166 @@
+// Merging must change no value. Random programs are interpreted with and without it, in doubles and with no rounding.
+#include "schedule/gpu_schedule.h"
+
+#include <cmath>
+#include <numeric>
+#include <random>
+
+#include "program/matmul_conv.h"
+#include "support.h"
+
+namespace halfwise {
+namespace {
+
+class Interpreter {
+ public:
+  Interpreter(GpuSchedule given, const std::vector<Tensor>& inputs)
+      : schedule_(std::move(given.schedule)),
+        operations_(std::move(given.operations)),
+        arena_(schedule_.arena_bytes / 2, NAN) {
+    for (const Buffer& buffer : schedule_.buffers)
+      constants_.push_back(buffer.is_constant() ? buffer.constant.to_doubles() : std::vector<double>());
+    for (const Endpoint& input : schedule_.inputs) write(input.view, inputs[input.index].to_doubles());
+    for (const Operation& operation : operations_) {
+      for (const Part& part : operation.parts) run(part);
+    }
+  }
+
+  [[nodiscard]] size_t operations() const { return operations_.size(); }
+
+  std::vector<std::vector<double>> outputs() {
+    std::vector<std::vector<double>> found;
+    found.reserve(schedule_.outputs.size());
+    for (const Endpoint& output : schedule_.outputs) found.push_back(read(output.view));
+    return found;
+  }
+
+ private:
+  double& at(const View& view, int64_t position) {
+    const Dims index = unravel(position, view.shape);
+    const int64_t offset = std::inner_product(index.begin(), index.end(), view.strides.begin(), view.offset);
+    const Buffer& buffer = schedule_.buffers.at(view.buffer);
+    return buffer.is_constant() ? constants_[view.buffer].at(offset) : arena_.at(buffer.offset / 2 + offset);
+  }
+
+  std::vector<double> read(const View& view) {
+    std::vector<double> values(view.size());
+    for (int64_t position = 0; position < view.size(); ++position) values[position] = at(view, position);
+    return values;
+  }
+
+  void write(const View& view, const std::vector<double>& values) {
+    ASSERT_EQ(view.size(), std::ssize(values));
+    for (int64_t position = 0; position < view.size(); ++position) at(view, position) = values[position];
+  }
+
+  static double compute(Scalar op, double a, double b) {
+    if (op == Scalar::kCast) return a;
+    return op == Scalar::kAdd ? a + b : op == Scalar::kSub ? a - b : std::max(a, b);
+  }
+
+  double matmul_at(const Step& core, int64_t position) {
+    const Dims index = unravel(position, core.output.shape);
+    const Dims& left = core.inputs[0].shape;
+    double total = 0;
+    for (int64_t term = 0; term < left[2]; ++term) {
+      total += at(core.inputs[0], (index[0] * left[1] + index[1]) * left[2] + term) *
+               at(core.inputs[1], (index[0] * left[2] + term) * core.output.shape[2] + index[2]);
+    }
+    return total;
+  }
+
+  void run(const Part& part) {
+    const Body& body = part.body;
+    const AxisSplit split = body.split;
+    const auto row_of = [&](int64_t position) {
+      return position / split.inner / split.length * split.inner + position % split.inner;
+    };
+    std::vector<std::vector<double>> values;
+    const auto value = [&](int expr, int64_t position, bool per_row) {
+      return values[expr].at(body.exprs[expr].per_row && !per_row ? row_of(position) : position);
+    };
+    for (const Expression& expr : body.exprs) {
+      std::vector<double> results(expr.per_row ? body.rows() : body.size());
+      for (int64_t position = 0;
+           position < (expr.kind == Expression::Kind::kReduce ? body.size() : std::ssize(results)); ++position) {
+        const auto arg = [&](size_t which) {
+          return value(expr.operands()[std::min(which, expr.operands().size() - 1)], position, expr.per_row);
+        };
+        if (expr.kind == Expression::Kind::kLoad) results[position] = at(expr.view, position);
+        if (expr.kind == Expression::Kind::kLiteral) results[position] = expr.literal.to_doubles()[0];
+        if (expr.kind == Expression::Kind::kAccumulator) results[position] = matmul_at(*part.core, position);
+        if (expr.kind == Expression::Kind::kApply) results[position] = compute(expr.op, arg(0), arg(1));
+        if (expr.kind != Expression::Kind::kReduce) continue;
+        const double next = value(expr.args[0], position, false);
+        double& total = results[row_of(position)];
+        total = position / split.inner % split.length == 0 ? next : compute(expr.op, total, next);
+      }
+      values.push_back(std::move(results));
+    }
+    for (const Store& store : body.stores) {
+      std::vector<double> stored(store.per_row ? body.rows() : body.size());
+      for (int64_t position = 0; position < std::ssize(stored); ++position)
+        stored[position] = value(store.expr, position, store.per_row);
+      write(store.view, stored);
+    }
+  }
+
+  Schedule schedule_;
+  std::vector<Operation> operations_;
+  std::vector<double> arena_;  // a place for every two bytes, so that buffers overlap here as they would there
+  std::vector<std::vector<double>> constants_;
+};
+
+/// Small integers, on which sums are exact in any order.
+Tensor whole_numbers(const Dims& shape, unsigned seed) {
+  return random_tensor(shape, seed, -4, 4).converted(DType::kI64).converted(DType::kF16);
+}
+
+/// One more value, made of those so far. Each has three axes.
+Value random_value(const Values& values, std::mt19937& random) {
+  const auto below = [&](size_t count) { return static_cast<int64_t>(random() % count); };
+  const Value x = values[values.size() - 1 - below(std::min<size_t>(values.size(), 4))];
+  const int64_t axis = below(3);
+  Values alike;
+  std::ranges::copy_if(values, std::back_inserter(alike), [&](Value other) {
+    return std::ranges::equal(other.shape(), x.shape(),
+                              [](int64_t size, int64_t wanted) { return size == wanted || size == 1 || wanted == 1; });
+  });
+  const Value other = alike[below(alike.size())];
+  Dims order = sequence(0, 3);
+  std::ranges::shuffle(order, random);
+  switch (below(11)) {
+    case 0: return transpose(x, order);
+    case 1: return reshape(x, permuted(x.shape(), order));
+    case 2: return below(2) == 0 ? flip(x, axis) : slice(x, axis, x.size(axis) / 2, (x.size(axis) + 1) / 2);
+    case 3: return x.size() < 100 && x.shape() == other.shape() ? concat({other, x}, axis) : x + 1.0;
+    case 4: return sum(x, {axis});
+    case 5: return reduce(Scalar::kMax, x, {axis, below(3)});
+    case 6: return matmul(cast(x, DType::kF16), x.builder().constant(whole_numbers({x.size(2), 4}, random())));
+    case 7: return x - sum(x, {axis});
+    case 8: return cast(maximum(x, other), DType::kF16);
+    default: return other + x;
+  }
+}
+
+TEST(Merging, ChangesNoValueOfRandomPrograms) {
+  size_t before = 0;
+  size_t after = 0;
+  for (unsigned seed = 0; seed < 1500; ++seed) {
+    std::mt19937 random(seed);
+    const std::vector<Tensor> inputs = {whole_numbers({2, 6, 4}, seed), whole_numbers({1 + seed % 2, 6, 4}, seed + 1)};
+    const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
+    Values values = builder->inputs();
+    while (values.size() < 20) values.push_back(random_value(values, random));
+    const Program program = builder->finish({values.back(), values[random() % 20], values[10 + random() % 10]}).program;
+    Interpreter apart(schedule_for_gpu(program, {.exact = true}), inputs);
+    Interpreter merged(schedule_for_gpu(program), inputs);
+    ASSERT_EQ(merged.outputs(), apart.outputs()) << "seed " << seed;
+    before += apart.operations();
+    after += merged.operations();
+  }
+  EXPECT_LT(after, before * 3 / 4);
+}
+
+}  // namespace
+}  // namespace halfwise
