@@ -75,7 +75,8 @@ set_target_properties(halfwise_api PROPERTIES OUTPUT_NAME halfwise EXPORT_NAME h
 
 if(HALFWISE_PYTHON)
   find_package(nanobind CONFIG REQUIRED HINTS ${python_path} PATH_SUFFIXES nanobind/cmake)
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/arrays.cpp python/module.cpp python/foreign_runtime.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/arrays.cpp python/module.cpp python/foreign_runtime.cpp
+    python/cuda_libraries.cpp)
   target_link_libraries(_core PRIVATE halfwise_cli)
   install(TARGETS _core LIBRARY DESTINATION halfwise)
 else()

@@ -9,6 +9,7 @@
 #include "cli/execute.h"
 #include "measure/reference.h"
 #include "python/arrays.h"
+#include "python/cuda_libraries.h"
 #include "python/foreign_runtime.h"
 #include "runtime/tuning.h"
 
@@ -144,6 +145,7 @@ void translate(const std::exception_ptr& thrown, void* /*payload*/) {
 NB_MODULE(_core, module) {
   using namespace halfwise;
   nb::register_exception_translator(translate);
+  bind_cuda_libraries(module);
   module.attr("version") = HALFWISE_VERSION;
   module.def("use_foreign_runtime", &use_foreign_runtime);
   module.def("run_cli", [](const std::vector<nb::bytes>& arguments) {

@@ -5,7 +5,7 @@
 The same jobs are the `halfwise` command, which is also `python -m halfwise`. Names that start with _ are internal.
 """
 
-from halfwise import _core, _foreign, _libraries
+from halfwise import _core, _foreign
 from halfwise._engine import Engine, Port
 from halfwise._jobs import compare, explain, fix
 from halfwise._results import Cause, InputError, InternalError, Result
@@ -25,4 +25,3 @@ __all__ = [
 ]
 
 _foreign.install()
-_libraries.announce()

@@ -1,13 +1,20 @@
-"""Tells the CUDA back end where NVIDIA's wheels keep their libraries."""
+"""Tells the CUDA back end where NVIDIA's libraries are, when it first needs one."""
 
-import importlib.util
-import os
+import contextlib
 from pathlib import Path
 
 
-def announce() -> None:
-    spec = importlib.util.find_spec("nvidia")
-    roots = (spec.submodule_search_locations if spec else None) or []
-    folders = [Path(root, part, "lib") for root in roots for part in ("cu13", "cudnn")]
-    if found := [str(folder) for folder in folders if folder.is_dir()]:
-        os.environ.setdefault("HALFWISE_CUDA_PATH", ":".join(found))
+def folders_of(name: str) -> list[str]:
+    """The folders that may hold the library that cuda-pathfinder knows as `name`."""
+    try:
+        from cuda import pathfinder  # only the cuda extra brings it
+    except ImportError:
+        return []
+    folders = []
+    with contextlib.suppress(OSError, RuntimeError, ValueError):  # it is missing, or does not load
+        if path := pathfinder.load_nvidia_dynamic_lib(name).abs_path:
+            folders.append(Path(path).parent)
+    # That is another CUDA version's if some package has loaded one. The newest wheels lie beside their headers.
+    if headers := pathfinder.find_nvidia_header_directory("nvrtc"):
+        folders.append(Path(headers).with_name("lib"))
+    return [str(folder) for folder in folders]
