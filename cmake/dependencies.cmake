@@ -16,6 +16,7 @@ function(halfwise_find_library name header)
     IMPORTED_LOCATION ${${name}_LIBRARY} INTERFACE_INCLUDE_DIRECTORIES ${${name}_INCLUDE_DIR})
 endfunction()
 halfwise_find_library(zip zip.h)
+halfwise_find_library(exif libexif/exif-data.h)
 halfwise_find_library(stb stb/stb_image.h)
 find_path(xxhash_INCLUDE_DIR xxhash.h REQUIRED)  # used as a header alone
 

@@ -8,7 +8,7 @@
 
 #include "base/error.h"
 #include "base/text.h"
-#include "samples/stretch.h"
+#include "samples/input_shapes.h"
 
 namespace halfwise {
 namespace {

@@ -4,7 +4,7 @@
 
 #include "commands/compare.h"
 #include "runtime/tuning.h"
-#include "samples/stretch.h"
+#include "samples/input_shapes.h"
 
 namespace halfwise {
 namespace {

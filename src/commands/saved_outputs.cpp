@@ -2,7 +2,7 @@
 #include "base/text.h"
 #include "commands/compare.h"
 #include "measure/reference.h"
-#include "samples/peer_json.h"
+#include "samples/json_arrays.h"
 
 namespace halfwise {
 namespace {

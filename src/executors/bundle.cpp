@@ -6,10 +6,14 @@
 #include "base/files.h"
 #include "base/shell.h"
 #include "base/text.h"
+#include "base/text_template.h"
 #include "executors/trtexec_flags.h"
 #include "graph/onnx_file.h"
 #include "measure/planned_model.h"
 #include "samples/npz.h"
+#include "scripts/onnxruntime_launcher.h"
+#include "scripts/onnxruntime_runner.h"
+#include "scripts/trtexec_runner.h"
 
 namespace halfwise {
 namespace {
@@ -17,51 +21,6 @@ namespace {
 namespace fs = std::filesystem;
 
 constexpr std::string_view kBundleHeader = "halfwise-bundle 1 ";
-
-constexpr std::string_view kScriptStart = R"sh(#!/bin/sh
-# Runs model.onnx on each sample in inputs/, and writes outputs/. Then give this folder to `halfwise verify --bundle`.
-set -e
-cd "$(dirname "$0")"
-rm -rf outputs
-mkdir outputs
-)sh";
-
-// The flags that a trtexec has tell its generation. See docs/verify.md.
-constexpr std::string_view kTrtexecStart = R"sh(command -v "$trtexec" >/dev/null || trtexec=$fallback
-command -v "$trtexec" >/dev/null || { echo "There is no trtexec; set TRTEXEC to its path." >&2; exit 1; }
-help=$("$trtexec" --help 2>&1 || true)
-has() { printf '%s\n' "$help" | grep -q -E -e "^ *$1( |=|\$)"; }
-old=
-has --stronglyTyped || old=.old
-typing=--stronglyTyped
-if [ -n "$weak" ]; then
-  has "$weak" || { echo "This trtexec has no $weak; verify a file from halfwise fix in its place." >&2; exit 1; }
-  typing=$weak
-elif [ -n "$old" ]; then
-  typing=$old_typing
-fi
-run() { "$trtexec" --warmUp=0 --duration=0 --iterations=1 "$@" >>trtexec.log 2>&1 || { tail -n 20 trtexec.log >&2; exit 1; }; }
-: >trtexec.log
-)sh";
-
-constexpr std::string_view kOnnxRuntimeScript = R"py(from pathlib import Path
-import sys
-import numpy, onnxruntime
-
-provider, tf32 = sys.argv[1:]
-if provider not in onnxruntime.get_available_providers():
-    sys.exit(f"This ONNX Runtime has no {provider}; it has {onnxruntime.get_available_providers()}.")
-settings = {"use_tf32": tf32} if provider == "CUDAExecutionProvider" else {}
-session = onnxruntime.InferenceSession("model.onnx", providers=[(provider, settings)])
-if provider not in session.get_providers():
-    sys.exit(f"ONNX Runtime could not start its {provider}.")
-session.disable_fallback()
-names = [output.name for output in session.get_outputs()]
-for file in sorted(Path("inputs").glob("*.npz")):
-    outputs = session.run(None, dict(numpy.load(file)))
-    numpy.savez(Path("outputs", file.name), **dict(zip(names, outputs)))
-Path("outputs/runtime").write_text(f"ONNX Runtime {onnxruntime.__version__} with its {provider}")
-)py";
 
 /// TensorRT 8 has no int64, and takes floats as FP32.
 DType old_trtexec_type(DType type) { return type == DType::kI64 ? DType::kI32 : widened(type); }
@@ -110,11 +69,7 @@ std::string Bundle::trtexec_script() const {
   const bool has_weak = weak && weak != Precision::kTf32;
   const std::string program =
       runtime_.trtexec.find('/') != std::string::npos ? fs::absolute(runtime_.trtexec).string() : runtime_.trtexec;
-  std::string script = fmt::format("trtexec=${{TRTEXEC:-{}}}\nfallback={}\nweak={}\nold_typing={}\n{}",
-                                   shell_word(program.empty() ? "trtexec" : program),
-                                   program.empty() ? "/usr/src/tensorrt/bin/trtexec" : "$trtexec",
-                                   has_weak ? (weak == Precision::kBf16 ? "--bf16" : "--fp16") : "",
-                                   has_half_types(deployed_) ? "--fp16" : "", kTrtexecStart);
+  std::string runs;
   const Coverage coverage = job_.coverage(job_.samples, {});
   for (size_t sample = 0; sample < job_.samples.size(); ++sample) {
     std::vector<std::string> flags = trtexec_flags(sample == 0 ? coverage : job_.coverage({job_.samples[sample]}, {}),
@@ -128,13 +83,17 @@ std::string Bundle::trtexec_script() const {
           (old_trtexec_type(type) == type ? "" : "$old"));
     }
     if (!files.empty()) flags.push_back(fmt::format("--loadInputs={}", fmt::join(files, ",")));
-    script += fmt::format("run {} {} --exportOutput=outputs/{}.json\n",
-                          sample == 0 ? "--onnx=model.onnx --saveEngine=model.trt $typing" : "--loadEngine=model.trt",
-                          fmt::join(flags, " "), run_name(sample));
+    runs += fmt::format("run {} {} --exportOutput=outputs/{}.json\n",
+                        sample == 0 ? "--onnx=model.onnx --saveEngine=model.trt $typing" : "--loadEngine=model.trt",
+                        fmt::join(flags, " "), run_name(sample));
   }
-  return script +
-         fmt::format("echo trtexec $(grep -o -m 1 'TensorRT v[0-9]*' trtexec.log) $typing {} >outputs/runtime\n",
-                     runtime_.no_tf32 ? "--noTF32" : "");
+  return fill_template(scripts::trtexec_runner,
+                       {{"@PROGRAM@", shell_word(program.empty() ? "trtexec" : program)},
+                        {"@FALLBACK@", program.empty() ? "/usr/src/tensorrt/bin/trtexec" : "$trtexec"},
+                        {"@WEAK_TYPING@", has_weak ? (weak == Precision::kBf16 ? "--bf16" : "--fp16") : ""},
+                        {"@OLD_TYPING@", has_half_types(deployed_) ? "--fp16" : ""},
+                        {"@RUNS@", runs},
+                        {"@NO_TF32@", runtime_.no_tf32 ? "--noTF32" : ""}});
 }
 
 void Bundle::write() const {
@@ -165,12 +124,10 @@ void Bundle::write() const {
     }
     if (!runtime_.provider.empty()) save_npz(sets[sample].arrays, stem.string() + ".npz");
   }
-  if (!runtime_.provider.empty()) write_file(folder_ / "run.py", kOnnxRuntimeScript);
-  write_file(script(),
-             std::string(kScriptStart) + (runtime_.provider.empty()
-                                              ? trtexec_script()
-                                              : fmt::format("\"${{HALFWISE_PYTHON:-python3}}\" run.py {} {}\n",
-                                                            shell_word(runtime_.provider), runtime_.no_tf32 ? 0 : 1)));
+  if (runtime_.provider.empty()) return write_file(script(), trtexec_script());
+  write_file(folder_ / "run.py", scripts::onnxruntime_runner);
+  write_file(script(), fill_template(scripts::onnxruntime_launcher, {{"@PROVIDER@", shell_word(runtime_.provider)},
+                                                                     {"@USE_TF32@", runtime_.no_tf32 ? "0" : "1"}}));
 }
 
 }  // namespace halfwise

@@ -7,8 +7,9 @@
 #include "ops/foreign.h"
 #include "ops/lowering.h"
 #include "rewrite/quantize/qdq_pairs.h"
-#include "samples/generate.h"
-#include "samples/stretch.h"
+#include "samples/input_shapes.h"
+#include "samples/random_samples.h"
+#include "samples/tiled_sample.h"
 #include "tensor/quantization_grid.h"
 #include "tensor/rounding.h"
 

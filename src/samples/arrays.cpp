@@ -7,9 +7,9 @@
 #include "base/files.h"
 #include "base/shell.h"
 #include "graph/onnx_file.h"
+#include "samples/json_arrays.h"
 #include "samples/npy.h"
 #include "samples/npz.h"
-#include "samples/peer_json.h"
 
 namespace halfwise {
 namespace {

@@ -1,10 +1,17 @@
 #include "samples/images.h"
 
+// The system's build of this aborts on ordinary ratios: it asserts that a filter's weights nearly sum to 1 before it
+// normalizes them, which a triangle's need not.
+#define STBIR_ASSERT(condition)
+#define STB_IMAGE_RESIZE_STATIC
+#define STB_IMAGE_RESIZE_IMPLEMENTATION
+#include <stb/stb_image_resize.h>
+
 #include <cmath>
 
 #include "base/error.h"
 #include "base/limits.h"
-#include "samples/picture.h"
+#include "samples/image_decoding.h"
 
 namespace halfwise {
 namespace {
@@ -27,6 +34,35 @@ ImageLayout layout_of(const Port& input, Dims shape) {
   shape[0] = std::max<int64_t>(shape[0], 1);
   const bool first = shape[1] == 3 || (is_channels(1) && shape[3] != 3);
   return {first ? permuted(shape, {0, 2, 3, 1}) : shape, first};
+}
+
+/// With a triangle filter that takes all beyond the edges as 0.
+std::vector<float> resampled(const Picture& picture, int64_t height, int64_t width) {
+  std::vector<float> values(height * width * picture.channels);
+  if (stbir_resize_float_generic(picture.values.data(), picture.width, picture.height, 0, values.data(), width, height,
+                                 0, picture.channels, STBIR_ALPHA_CHANNEL_NONE, 0, STBIR_EDGE_ZERO,
+                                 STBIR_FILTER_TRIANGLE, STBIR_COLORSPACE_LINEAR, nullptr) == 0)
+    throw std::bad_alloc();
+  return values;
+}
+
+/// Bilinear, and averaging as it shrinks. As in Pillow, a pixel is divided by the filter's weight inside the picture.
+Picture resized(const Picture& picture, int64_t height, int64_t width) {
+  if (height == 0 || width == 0) return {height, width, picture.channels, {}};
+  if (height == picture.height && width == picture.width) return picture;
+  constexpr int64_t kLongestSide = 65535;  // stb's coordinates are floats, and its offsets in bytes are ints
+  constexpr int64_t kMostValues = int64_t{1} << 28;
+  if (std::max({picture.height, picture.width, height, width}) > kLongestSide ||
+      height * width * picture.channels > kMostValues)
+    throw InputError("resizing an image of {} by {} pixels to {} by {} is beyond the limit; use --data-loader-script",
+                     picture.width, picture.height, width, height);
+  require_memory(height * width * picture.channels, sizeof(float), "a resized image");
+  Picture result{height, width, picture.channels, resampled(picture, height, width)};
+  const std::vector<float> rows = resampled({1, picture.height, 1, std::vector(picture.height, 1.0F)}, 1, height);
+  const std::vector<float> columns = resampled({1, picture.width, 1, std::vector(picture.width, 1.0F)}, 1, width);
+  for (int64_t at = 0; at < std::ssize(result.values); ++at)
+    result.values[at] /= rows[at / picture.channels / width] * columns[at / picture.channels % width];
+  return result;
 }
 
 /// The picture at this size. What a letterbox leaves empty is grey.

@@ -10,8 +10,8 @@
 #include "base/file_kinds.h"
 #include "base/files.h"
 #include "base/text.h"
-#include "samples/readings.h"
-#include "samples/stretch.h"
+#include "samples/batching.h"
+#include "samples/input_shapes.h"
 
 namespace halfwise {
 namespace {

@@ -4,7 +4,10 @@
 
 #include "base/files.h"
 #include "base/text.h"
+#include "base/text_template.h"
 #include "graph/onnx_file.h"
+#include "scripts/weak_typing_builder.h"
+#include "scripts/weak_typing_trtexec.h"
 
 namespace halfwise {
 namespace {
@@ -49,34 +52,20 @@ std::string script_text(const WeakFiles& files, const std::vector<Layer>& layers
                  {"--precisionConstraints=obey", fmt::format("--layerPrecisions={}", fmt::join(precisions, ","))});
   if (!outputs.empty()) flags.push_back(fmt::format("--layerOutputTypes={}", fmt::join(outputs, ",")));
   for (std::string& flag : flags) flag = shell_word(flag);
-  flags.emplace_back("\"$@\"");
-  return fmt::format(
-      "#!/bin/sh\n# Builds halfwise's plan without strong typing. Per-layer flags need TensorRT 8.4 to 10.\n"
-      "# It follows trtexec's documented flags, and halfwise has not run it. Arguments are passed on.\n"
-      "exec trtexec --onnx=\"$(dirname \"$0\")\"/{} \\\n  {}\n",
-      shell_word(files.model.filename().string()), fmt::join(flags, " \\\n  "));
+  return fill_template(scripts::weak_typing_trtexec, {{"@MODEL@", shell_word(files.model.filename().string())},
+                                                      {"@FLAGS@", fmt::to_string(fmt::join(flags, " \\\n  "))}});
 }
 
 std::string snippet_text(const std::vector<Layer>& layers, const std::vector<std::string>& builder_flags,
                          bool no_tf32) {
-  std::string text =
-      "\"\"\"halfwise's plan for TensorRT's builder without strong typing. halfwise has not run this on TensorRT.\n\n"
-      "Parse the FP32 model beside this file, then call apply_plan(network, config).\n\"\"\"\n\n"
-      "import tensorrt as trt\n\nPRECISIONS = {\n";
+  std::string precisions;
   for (const Layer& layer : layers)
-    text += fmt::format("    \"{}\": trt.{},\n", layer.name, layer.precision == "fp32" ? "float32" : "bfloat16");
-  text += "}\n\n\ndef apply_plan(network, config):\n";
-  for (const std::string& flag : builder_flags) text += fmt::format("    config.set_flag(trt.BuilderFlag.{})\n", flag);
-  if (no_tf32) text += "    config.clear_flag(trt.BuilderFlag.TF32)\n";
-  return text + R"(    for index in range(network.num_layers):
-        layer = network.get_layer(index)
-        if layer.name not in PRECISIONS:
-            continue
-        layer.precision = PRECISIONS[layer.name]
-        for output in range(layer.num_outputs):
-            if layer.get_output(output).dtype == trt.float32:
-                layer.set_output_type(output, PRECISIONS[layer.name])
-)";
+    precisions += fmt::format("    \"{}\": trt.{},\n", layer.name, layer.precision == "fp32" ? "float32" : "bfloat16");
+  std::string flags;
+  for (const std::string& flag : builder_flags) flags += fmt::format("    config.set_flag(trt.BuilderFlag.{})\n", flag);
+  if (no_tf32) flags += "    config.clear_flag(trt.BuilderFlag.TF32)\n";
+  return fill_template(scripts::weak_typing_builder,
+                       {{"    # @PRECISIONS@\n", precisions}, {"    # @FLAGS@\n", flags}});
 }
 
 }  // namespace

@@ -11,12 +11,13 @@
 #include "diagnose/layer_info.h"
 #include "graph/onnx_file.h"
 #include "runtime/runner.h"
-#include "samples/generate.h"
+#include "samples/batching.h"
+#include "samples/input_shapes.h"
+#include "samples/json_arrays.h"
 #include "samples/npy.h"
 #include "samples/npz.h"
-#include "samples/peer_json.h"
-#include "samples/readings.h"
-#include "samples/stretch.h"
+#include "samples/random_samples.h"
+#include "samples/tiled_sample.h"
 #include "search/plan_file.h"
 
 namespace halfwise {

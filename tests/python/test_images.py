@@ -29,7 +29,7 @@ def pillow(height, width):
     return np.stack(planes, -1)
 
 
-@pytest.mark.parametrize("size", [(12, 17), (45, 64)])
+@pytest.mark.parametrize("size", [(12, 17), (21, 28), (45, 64), (1, 1)])
 def test_the_size_and_layout_come_from_the_model(photo, size):
     mean, std = np.array([0.4, 0.5, 0.6]), np.array([0.2, 0.25, 0.3])
     [actual] = fed(photo, f"float[N,3,{size[0]},{size[1]}]", "--mean", "0.4,0.5,0.6", "--std", 0.2, 0.25, 0.3, "--bgr")
@@ -73,6 +73,7 @@ def test_grey_sixteen_bit_and_transparent_images(work):
     ("port", "words", "message"),
     [
         ("float[1,8]", [], "shows no axis"),
+        ("float[1,3,1,70000]", [], "to 70000 by 1 is beyond the limit"),
         ("float[1,3,8,8]", ["--mean", "1,2"], "--mean has 2 values"),
         ("float[1,3,8,8]", ["--std", "0"], "numbers above 0"),
         ("float[1,3,8,8]", [], "'samples/cut.jpg' is not a whole JPEG"),

@@ -1,3 +1,4 @@
+// Signs that the samples are too few, or too unlike real data, for a verdict to mean much.
 #pragma once
 
 #include "samples/samples.h"
@@ -5,7 +6,7 @@
 namespace halfwise {
 
 /// Whether some input is large enough to tell, and every such input looks as a random generator would fill it: uniform
-/// or normal, with no likeness between neighbours along any axis.
+/// or normal, with no correlation between neighbours along any axis.
 bool looks_random(const std::vector<Sample>& samples);
 
 /// How many of the samples differ from all those before them.

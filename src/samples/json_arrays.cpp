@@ -1,5 +1,8 @@
-#include "samples/peer_json.h"
+#include "samples/json_arrays.h"
 
+#include <boost/archive/iterators/base64_from_binary.hpp>
+#include <boost/archive/iterators/binary_from_base64.hpp>
+#include <boost/archive/iterators/transform_width.hpp>
 #include <cstdlib>
 #include <nlohmann/json.hpp>
 
@@ -16,34 +19,22 @@ namespace {
 
 using Json = nlohmann::ordered_json;
 
-constexpr std::string_view kBase64 = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+namespace base64 = boost::archive::iterators;
 
-std::string to_base64(std::string_view bytes) {
-  std::string text;
-  for (size_t at = 0; at < bytes.size(); at += 3) {
-    uint32_t group = 0;
-    for (size_t i = 0; i < 3; ++i)
-      group = group << 8U | (at + i < bytes.size() ? static_cast<uint8_t>(bytes[at + i]) : 0U);
-    for (size_t i = 0; i < 4; ++i) text += at + i <= bytes.size() ? kBase64[group >> (18 - 6 * i) & 63U] : '=';
-  }
+std::string to_base64(const std::string& bytes) {
+  using Encoder = base64::base64_from_binary<base64::transform_width<const char*, 6, 8>>;
+  std::string text((bytes.size() + 2) / 3 * 4, '=');
+  std::copy(Encoder(bytes.data()), Encoder(bytes.data() + bytes.size()), text.begin());
   return text;
 }
 
 /// Skips what is not of the alphabet: padding and line breaks.
-std::string from_base64(std::string_view text) {
-  std::array<int8_t, 256> digits = {};
-  digits.fill(-1);
-  for (size_t digit = 0; digit < kBase64.size(); ++digit)
-    digits[static_cast<uint8_t>(kBase64[digit])] = static_cast<int8_t>(digit);
-  std::string bytes;
-  uint32_t bits = 0;
-  int count = 0;
-  for (const uint8_t letter : text) {
-    if (digits[letter] < 0) continue;
-    bits = bits << 6U | static_cast<uint8_t>(digits[letter]);
-    count += 6;
-    if (count >= 8) bytes += static_cast<char>(bits >> (count -= 8));
-  }
+std::string from_base64(std::string text) {
+  using Decoder = base64::transform_width<base64::binary_from_base64<const char*>, 8, 6>;
+  std::erase_if(
+      text, [](uint8_t letter) { return letter > 'z' || !(std::isalnum(letter) || letter == '+' || letter == '/'); });
+  std::string bytes(text.size() * 6 / 8, '\0');
+  std::copy_n(Decoder(text.data()), bytes.size(), bytes.begin());
   return bytes;
 }
 
@@ -89,44 +80,34 @@ Tensor trtexec_array(const Json& output, const std::string& label) {
   return Tensor::of_doubles(values, shape);
 }
 
-class RunReader {
- public:
-  explicit RunReader(const std::filesystem::path& path) : path_(path) {}
+std::string label(const std::string& name, const std::filesystem::path& path) {
+  return fmt::format("'{}' in '{}'", name, path.string());
+}
 
-  [[nodiscard]] std::vector<JsonRun> read(const Json& json) const {
-    if (json.is_array() && !json.empty() && json[0].contains("dimensions") && json[0]["dimensions"].is_string()) {
-      ArraySet set{path_.filename().string(), path_.string(), {}};
-      for (const Json& output : json)
-        set.arrays.push_back({output.at("name"), trtexec_array(output, label(output.at("name")))});
-      return {{"", {set}}};
-    }
-    if (json.is_array()) return {{"", iterations(json, false)}};
-    std::vector<JsonRun> runs;
-    for (const Json& run : json.at("lst")) runs.push_back({run.at(0), iterations(run.at(1), true)});
-    return runs;
+std::vector<ArraySet> read_iterations(const Json& list, Side side, const std::filesystem::path& path) {
+  std::vector<ArraySet> sets;
+  for (const Json& iteration : list) {
+    const std::string name =
+        list.size() == 1 ? path.filename().string() : fmt::format("{}-{:04}.json", path.stem().string(), sets.size());
+    ArraySet& set = sets.emplace_back(ArraySet{name, path.string(), {}});
+    for (const auto& entry : (side == Side::kOutputs ? iteration.at("outputs") : iteration).items())
+      set.arrays.push_back({entry.key(), polygraphy_array(entry.value(), label(entry.key(), path))});
   }
+  return sets;
+}
 
- private:
-  [[nodiscard]] std::string label(const std::string& name) const {
-    return fmt::format("'{}' in '{}'", name, path_.string());
+std::vector<JsonRun> read_runs(const Json& json, const std::filesystem::path& path) {
+  if (json.is_array() && !json.empty() && json[0].contains("dimensions") && json[0]["dimensions"].is_string()) {
+    ArraySet set{path.filename().string(), path.string(), {}};
+    for (const Json& output : json)
+      set.arrays.push_back({output.at("name"), trtexec_array(output, label(output.at("name"), path))});
+    return {{"", {set}}};
   }
-
-  [[nodiscard]] std::vector<ArraySet> iterations(const Json& list, bool are_results) const {
-    std::vector<ArraySet> sets;
-    for (const Json& iteration : list) {
-      ArraySet set{list.size() == 1 ? path_.filename().string()
-                                    : fmt::format("{}-{:04}.json", path_.stem().string(), sets.size()),
-                   path_.string(),
-                   {}};
-      for (const auto& entry : (are_results ? iteration.at("outputs") : iteration).items())
-        set.arrays.push_back({entry.key(), polygraphy_array(entry.value(), label(entry.key()))});
-      sets.push_back(std::move(set));
-    }
-    return sets;
-  }
-
-  const std::filesystem::path& path_;
-};
+  if (json.is_array()) return {{"", read_iterations(json, Side::kInputs, path)}};
+  std::vector<JsonRun> runs;
+  for (const Json& run : json.at("lst")) runs.push_back({run.at(0), read_iterations(run.at(1), Side::kOutputs, path)});
+  return runs;
+}
 
 }  // namespace
 
@@ -161,7 +142,7 @@ std::vector<JsonRun> load_json_runs(const std::filesystem::path& path) {
   check_json(file.text(), path);
   std::vector<JsonRun> runs;
   try {
-    runs = RunReader(path).read(Json::parse(with_quoted_specials(file.text())));
+    runs = read_runs(Json::parse(with_quoted_specials(file.text())), path);
   } catch (const Json::exception& error) {
     constexpr size_t kLongest = 200;
     throw InputError(

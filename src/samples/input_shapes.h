@@ -1,9 +1,9 @@
-// Samples at shapes that the user has no data for.
+// The shapes of a model's inputs, from flags such as --shapes and --maxShapes.
 #pragma once
 
 #include <string>
 
-#include "samples/samples.h"
+#include "graph/graph.h"
 
 namespace halfwise {
 
@@ -20,8 +20,5 @@ std::vector<Dims> open_shapes(const std::vector<Port>& inputs, const std::string
 
 /// trtexec's "name:rest", split at the last colon. The name may be in single quotes, and is empty if there is no colon.
 std::pair<std::string, std::string> name_and_rest(const std::string& entry);
-
-/// `sample` repeated along its dynamic axes until it has `shapes`.
-Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes);
 
 }  // namespace halfwise

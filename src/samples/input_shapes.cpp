@@ -1,4 +1,4 @@
-#include "samples/stretch.h"
+#include "samples/input_shapes.h"
 
 #include <algorithm>
 #include <charconv>
@@ -94,21 +94,6 @@ std::pair<std::string, std::string> name_and_rest(const std::string& entry) {
   if (colon == std::string::npos) return {"", entry};
   const bool quoted = colon > 2 && entry[0] == '\'' && entry[colon - 1] == '\'';
   return {quoted ? entry.substr(1, colon - 2) : entry.substr(0, colon), entry.substr(colon + 1)};
-}
-
-Sample stretched(const Sample& sample, const std::vector<Port>& inputs, const std::string& shapes) {
-  const std::vector<Dims> wanted = resolve_shapes(inputs, shapes, shapes_of(sample.inputs));
-  Sample result{sample.name + " at the largest shape", {}};
-  for (size_t index = 0; index < inputs.size(); ++index) {
-    const Tensor& given = sample.inputs[index];
-    const Dims& shape = wanted[index];
-    if (given.size() == 0 && element_count(shape) > 0) {
-      throw InputError("the input '{}' is empty in '{}', so it cannot be repeated; add a sample of the largest shape",
-                       inputs[index].name, sample.name);
-    }
-    result.inputs.push_back(given.tiled(shape));
-  }
-  return result;
 }
 
 }  // namespace halfwise

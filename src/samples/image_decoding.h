@@ -17,7 +17,4 @@ struct Picture {
 /// As grey (1 channel), RGB (3) or RGBA (4), turned as its EXIF data says.
 Picture load_picture(const std::filesystem::path& path, int64_t channels);
 
-/// Bilinear, and averaging as it shrinks, as Pillow's is.
-Picture resized(const Picture& picture, int64_t height, int64_t width);
-
 }  // namespace halfwise

@@ -1,4 +1,4 @@
-#include "samples/noise.h"
+#include "samples/sample_quality.h"
 
 #include <algorithm>
 #include <cmath>

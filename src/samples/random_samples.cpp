@@ -1,4 +1,4 @@
-#include "samples/generate.h"
+#include "samples/random_samples.h"
 
 #include <charconv>
 #include <cmath>
