@@ -1,10 +1,10 @@
 """Runs the program as a user would, and builds small models for it."""
 
+import ctypes
 import functools
 import json
 import os
 import subprocess
-import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,6 +17,8 @@ PROGRAM = os.environ.get("HALFWISE_PROGRAM", "halfwise")
 ROOT = Path(__file__).parents[2]
 # For bad files: bytes of memory, and seconds of processor time.
 CAPS = {"data": 2 << 30, "cpu": 30}
+# For tests of which plan is chosen. Otherwise `fix` measures times on a GPU, and the plan depends on how busy that is.
+MODELLED = ("--gpu", "h100")
 
 
 def make_model(text, opset=17, **weights):
@@ -120,10 +122,8 @@ class Workspace:
         self.job("run", *words, "--save-outputs", "outputs", **options)
         return strict_check.load_samples(self / "outputs")
 
-    def fix(self, atol, *words, measured=False, original=None, **options):
+    def fix(self, atol, *words, original=None, **options):
         """Runs `fix`, and returns the independent judge's verdict on what it wrote, which must be a pass."""
-        if options.get("device") == "cuda" and not measured:
-            words = ("--gpu", "h100", *words)  # so that the plan does not depend on how busy the GPU is
         outcome = self.job("fix", "--atol", atol, "-o", "mixed.onnx", "--save-plan", "plan.json", *words, **options)
         assert outcome.status == 0, outcome.stdout
         verdict = strict_check.judge(
@@ -160,10 +160,11 @@ class Workspace:
 
 @functools.cache
 def gpu_absence():
-    """Why the GPU cannot be used; empty if it can."""
-    with tempfile.TemporaryDirectory() as folder:
-        work = Workspace(Path(folder))
-        onnx.save(make_model("g () => (float y) { y = Neg(x) }", x=1.0), work / "model.onnx")
-        outcome = work.call("run", "model.onnx", "--device", "cuda")
-    assert outcome.status in (0, 2), outcome.stderr
-    return outcome.stderr.strip() if outcome.status else ""
+    """Why this machine has no GPU; empty if it has one. It asks the driver, so a fault in halfwise skips no test."""
+    try:
+        driver = ctypes.CDLL("libcuda.so.1")
+    except OSError:
+        return "NVIDIA's driver is not installed"
+    count = ctypes.c_int()
+    status = driver.cuInit(0) or driver.cuDeviceGetCount(ctypes.byref(count))
+    return "" if status == 0 and count.value > 0 else f"NVIDIA's driver finds no GPU (CUDA status {status})"

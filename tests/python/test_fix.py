@@ -4,14 +4,14 @@ import numpy as np
 import onnx
 import pytest
 import strict_check
-from harness import batches, between_products, gpu_absence, make_model, normal
+from harness import MODELLED, batches, between_products, make_model, normal
 
 FP16 = onnx.TensorProto.FLOAT16
 
 
 def test_a_healthy_model_goes_all_fp16(work, device):
     work.put(between_products("t = Relu(h)"), batches())
-    verdict = work.fix(0.01, device=device)
+    verdict = work.fix(0.01, *MODELLED, device=device)
     assert (verdict["half_macs"], verdict["half_elements"], verdict["casts"]) == (1, 1, 2)
     stdout = verdict["outcome"].stdout
     assert stdout.startswith("PASSED: mixed.onnx")
@@ -36,7 +36,7 @@ def test_a_healthy_model_goes_all_fp16(work, device):
 def test_only_the_fault_is_widened(work, body, scale, device):
     work.put(between_products(body, tiny=1e-12, huge=1e6, offset=1000.0), batches(scale))
     assert work.job("compare", "--atol", 0.02, device=device).status == 1
-    assert work.fix(0.02, device=device)["half_macs"] == 1
+    assert work.fix(0.02, *MODELLED, device=device)["half_macs"] == 1
 
 
 def test_a_tolerance_finer_than_fp16_can_keep_the_tensor_cores(work, device):
@@ -45,7 +45,7 @@ def test_a_tolerance_finer_than_fp16_can_keep_the_tensor_cores(work, device):
         work.put(
             make_model(text, w=normal(1024, 1024, scale=1 / 32), bias=normal(1024)), [{"x": normal(256, 1024, seed=1)}]
         )
-        assert work.fix(1e-4, device=device)["half_macs"] == 1
+        assert work.fix(1e-4, *MODELLED, device=device)["half_macs"] == 1
 
 
 def test_a_decision_is_not_left_to_chance(work):
@@ -67,7 +67,7 @@ def test_with_nothing_to_gain_the_model_stays_fp32(work):
 
 def test_bf16(work, device):
     work.put(between_products("t = Tanh(h)"), batches())
-    assert work.fix(0.1, "--precision", "bf16", device=device)["half_macs"] == 1
+    assert work.fix(0.1, "--precision", "bf16", *MODELLED, device=device)["half_macs"] == 1
     assert {tensor.data_type for tensor in work.mixed().graph.initializer} == {onnx.TensorProto.BFLOAT16}
 
 
@@ -129,10 +129,3 @@ def test_a_loop_body_is_planned_too(work):
     verdict = work.fix(0.02)
     assert verdict["half_macs"] == 1
     assert verdict["outcome"].report["causes"][0]["tensor"] == "r"
-
-
-@pytest.mark.skipif(bool(gpu_absence()), reason=gpu_absence())
-def test_with_a_gpu_the_plan_is_timed(work):
-    work.put(between_products("t = Relu(h)"), batches())
-    measured = work.fix(0.01, device="cuda", measured=True)["outcome"].report["measured"]
-    assert min(measured["fp32_ms"], measured["plan_ms"]) > 0

@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
-from harness import batches, between_products, make_model, normal, onnxruntime_outputs
+from harness import MODELLED, batches, between_products, make_model, normal, onnxruntime_outputs
 from onnxruntime import quantization
 
-COSINE = ("--metric", "cosine=0.99", "--gpu", "h100")
+COSINE = ("--metric", "cosine=0.99", *MODELLED)
 
 
 class Reader:
@@ -184,7 +184,7 @@ def test_a_tighter_tolerance_takes_fewer_bits_away(work):
     work.put(model, batches())
     shares = []
     for atol in (0.2, 0.01, 1e-6):
-        report = fix(work, "--atol", atol, "--gpu", "h100").report
+        report = fix(work, "--atol", atol, *MODELLED).report
         shares.append((report["byte_macs"], report["half_macs"]))
         assert np.abs(difference(model, work.mixed(), batches()[0])).max() <= atol
     assert shares == [(1, 0), (0, 1), (0, 0)]
@@ -196,7 +196,7 @@ def test_the_chosen_ranges_are_no_worse_than_any_one_calibrator(work):
     errors = {}
     for name in ("max", "percentile", "entropy", "mse", ""):
         words = ("--calibrator", name) if name else ()
-        report = fix(work, "--metric", "cosine=0.5", "--gpu", "h100", "--no-repair", *words).report
+        report = fix(work, "--metric", "cosine=0.5", *MODELLED, "--no-repair", *words).report
         assert not name or set(report["calibrators"].values()) == {name}
         errors[name] = np.mean([relative_error(model, work.mixed(), feed) for feed in batches()])
     assert len(set(errors.values())) >= 4

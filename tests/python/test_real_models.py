@@ -5,7 +5,7 @@ import onnx
 import pytest
 import strict_check
 from emulation import assert_range_causes_are_proven
-from harness import assert_agree, normal, onnxruntime_outputs
+from harness import MODELLED, assert_agree, normal, onnxruntime_outputs
 
 NAMES = [
     "basic_pitch", "cifar10_cnn", "dnsmos", "dtln_stage2", "fastestdet", "gtcrn", "magika", "ppocrv4_det",
@@ -46,7 +46,7 @@ def test_fp32_agrees_with_onnxruntime(work, models, name, device):
 @pytest.mark.parametrize("name", NAMES)
 def test_fix_passes_and_keeps_dynamic_axes(work, models, name, device):
     work.link(models / name)
-    verdict = work.fix(0.01, device=device)
+    verdict = work.fix(0.01, *MODELLED, device=device)
     assert verdict["outcome"].report["half_macs"] == pytest.approx(verdict["half_macs"], abs=0.02)
     if name in RUINED_BY_PLAIN_FP16:
         assert verdict["half_macs"] >= 0.9

@@ -4,7 +4,7 @@ import numpy as np
 import onnx
 import pytest
 from faults import FAULTS
-from harness import assert_agree, batches, between_products, make_model, normal, onnxruntime_outputs
+from harness import MODELLED, assert_agree, batches, between_products, make_model, normal, onnxruntime_outputs
 
 CONSTANTS = {
     "zero": 0.0, "half": 0.5, "one": 1.0, "two": 2.0, "three": 3.0, "six": 6.0, "eps": 1e-5, "root2": 2**0.5,
@@ -203,7 +203,7 @@ def test_a_residual_stream_is_scaled_into_range(work, norm, device):
     work.put(model_with(body, **weights), batches())
     assert work.job("compare", "--atol", 0.02).status == 1
     assert "rescale" in [repair["kind"] for repair in repairs_of(work, 0.02, other={"x": normal(3, 256, scale=0.01)})]
-    work.fix(0.02, device=device)
+    work.fix(0.02, *MODELLED, device=device)
     precisions = {node["tensor"]: node["precision"] for node in work.plan()["nodes"]}
     assert [precisions[name] for name in ("b1", "r1")] == ["fp16", "fp16"]
 

@@ -9,7 +9,16 @@ from types import SimpleNamespace
 import numpy as np
 import onnx
 import pytest
-from harness import assert_agree, batches, between_products, make_model, normal, onnxruntime_outputs, output_types
+from harness import (
+    MODELLED,
+    assert_agree,
+    batches,
+    between_products,
+    make_model,
+    normal,
+    onnxruntime_outputs,
+    output_types,
+)
 
 FP32, FP16, BF16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16, onnx.TensorProto.BFLOAT16
 NORM = "s = Mul(h, h) m = ReduceMean<axes=[1]>(s) r = Sqrt(m) t = Div(h, r)"
@@ -44,7 +53,7 @@ def test_bf16_goes_only_where_the_target_has_it(work):
 
 def test_bf16_stands_in_where_fp16_lacks_the_range(work, device):
     work.put(between_products(NORM), batches(300))
-    work.fix(0.05, "--precision", "fp16,bf16", device=device)
+    work.fix(0.05, "--precision", "fp16,bf16", *MODELLED, device=device)
     types = output_types(work.mixed())
     assert (types["h"], types["s"], types["m"]) == (FP16, BF16, BF16)
 
@@ -75,10 +84,10 @@ def test_fp16_sums_are_reported_and_planned_for(work, device):
     text = "g (float[64,4096] x) => (float[64,256] y) { p = MatMul(x, w) y = Relu(p) }"
     work.put(make_model(text, w=normal(4096, 256) / 64), [{"x": normal(64, 4096, seed=1)}])
     summed = ("mixed.onnx", "--accumulate", "fp16", "--atol", 0.006)
-    assert not work.fix(0.006, device=device)["outcome"].report["fp16_sums"]["survives"]
+    assert not work.fix(0.006, *MODELLED, device=device)["outcome"].report["fp16_sums"]["survives"]
     assert work.job("compare", *summed, device=device).status == 1
 
-    verdict = work.fix(0.006, "--accumulate", "fp16", device=device)
+    verdict = work.fix(0.006, "--accumulate", "fp16", *MODELLED, device=device)
     assert (verdict["half_macs"], output_types(work.mixed())["p"]) == (1, FP32)
     assert work.job("compare", *summed, device=device).status == 0
 
