@@ -95,7 +95,7 @@ def measure(prefix: Path, folder: Path) -> None:
     first, again = np.loadtxt(lines).reshape(2, len(SIZES), 2)
 
     print(f"Built in {built['seconds']:.1f} s. All the shapes together compiled {ran['compiled_kernels']} kernels.\n")
-    print("| Image | Run | Beyond that, when new | When seen before | Error |\n" + "|---" * 5 + "|")
+    print("| Image | Run | Extra, first use of the shape | Extra, later uses | Error |\n" + "|---" * 5 + "|")
     for index, (height, width) in enumerate(SIZES):
         with torch.no_grad():
             exact = network.cuda()(images[index].cuda()).cpu().numpy()
