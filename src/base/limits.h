@@ -1,4 +1,4 @@
-// What halfwise refuses, so that a bad file ends in a message and not in a hang or a crash. docs/limits.md lists it.
+// What halfwise refuses, so that a bad file ends in a message and not in a hang or a crash. docs/commands.md lists it.
 #pragma once
 
 #include <cstddef>

@@ -8,7 +8,7 @@
 
 namespace halfwise {
 
-/// docs/causes.md describes each.
+/// docs/explain.md describes each.
 enum class Kind : uint8_t {
   kNormSquareOverflow,
   kActivationOverflow,

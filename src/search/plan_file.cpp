@@ -51,7 +51,7 @@ SavedPlan::Entry read_entry(const Json& json, DType& bytes) {
       return entry;
     }
   }
-  throw InputError("{} has an unknown precision; use fp32, fp16 or bf16, or one that docs/plans.md lists", line(json));
+  throw InputError("{} has an unknown precision; use fp32, fp16 or bf16, or one that docs/fix.md lists", line(json));
 }
 
 Repair read_edit(const Json& json) {
@@ -119,7 +119,7 @@ SavedPlan load_plan(const std::filesystem::path& path) {
     return read_plan(Json::parse(file.text()));
   } catch (const Json::exception& error) {
     const std::string_view text = error.what();
-    throw InputError("cannot read the plan '{}': {}; docs/plans.md has the format", path.string(),
+    throw InputError("cannot read the plan '{}': {}; docs/fix.md has the format", path.string(),
                      text.substr(text.find(' ') + 1));
   } catch (const InputError& error) {
     throw InputError("cannot use the plan '{}': {}", path.string(), error.what());

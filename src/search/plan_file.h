@@ -1,4 +1,4 @@
-// The file of --save-plan and --plan. docs/plans.md describes it; every later release must read each version.
+// The file of --save-plan and --plan. docs/fix.md describes it; every later release must read each version.
 #pragma once
 
 #include <filesystem>

@@ -12,7 +12,7 @@ NAMES = [
     "silero_vad", "superres_espcn", "ultraface", "yunet",
 ]  # fmt: skip
 RUINED_BY_PLAIN_FP16 = ["basic_pitch", "dnsmos", "magika"]
-BEYOND_1E_4 = ["ppocrv4_det", "yunet"]  # docs/numerics.md says why
+BEYOND_1E_4 = ["ppocrv4_det", "yunet"]  # docs/benchmarks.md says why
 
 
 def batched(sample, copies):

@@ -15,7 +15,7 @@ class InternalError(RuntimeError):
 
 @dataclass(frozen=True)
 class Cause:
-    """One place where error is made. See docs/causes.md for the kinds."""
+    """One place where error is made. See docs/explain.md for the kinds."""
 
     kind: str
     tensor: str

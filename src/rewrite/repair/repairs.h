@@ -1,4 +1,4 @@
-// Rewrites that keep a model's FP32 result, and make it fit 16 bits better. docs/repairs.md describes each.
+// Rewrites that keep a model's FP32 result, and make it fit 16 bits better. docs/fix.md describes each.
 #pragma once
 
 #include <array>
