@@ -24,8 +24,9 @@ MEASURED = [
     (r"(?:worst error,|largest|largest is|RMS|mean|would pass at  --atol) #", ERROR),
     (r"# times the limit", ERROR | {"abs": 0.02}),  # FP32's own noise is this much of the tightest tolerance shown
     (r"(?:failing +|it makes |fell to |% \(|it is given )#", ERROR | {"abs": 1}),
-    (r"(?:reach |reaches |Range +|' is |[\d ] to (?=\S+ in FP32))#", {"rel": 0.01}),
+    (r"(?:reach |reaches |Range +|' is | to (?=\S+ in FP32))#", {"rel": 0.01}),
     (r"# so small", {"rel": 0.05}),
+    (r"# if \d+x ", {"rel": 0.1}),  # predicted speed-ups, which follow the measured error
 ]
 # Which element is the worst, and which side of a bin's edge the others fall on, is chance.
 BY_CHANCE = re.compile(r"(?m)^  (worst element .*|(error / limit)? +up to .*)\n")
