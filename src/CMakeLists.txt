@@ -1,7 +1,7 @@
 # Each folder is one library, which links only to those below it. Only api is a public interface.
 
 add_library(halfwise_options INTERFACE)
-target_include_directories(halfwise_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR})
+target_include_directories(halfwise_options INTERFACE ${CMAKE_CURRENT_SOURCE_DIR} ${PROJECT_SOURCE_DIR}/include)
 target_link_libraries(halfwise_options INTERFACE fmt::fmt OpenMP::OpenMP_CXX)
 # Results must not depend on whether the compiler merges a product into a sum. Without traps, branches vectorize.
 target_compile_options(halfwise_options INTERFACE -ffp-contract=off -fno-trapping-math -fno-math-errno
@@ -50,26 +50,26 @@ halfwise_layer(targets halfwise_tensor)
 
 halfwise_layer(rewrite halfwise_runtime halfwise_targets)
 
-halfwise_layer(executors halfwise_runtime halfwise_samples)
+halfwise_layer(executors halfwise_rewrite halfwise_samples)
 halfwise_embed(halfwise_executors executors/scripts scripts)
 halfwise_layer(judge halfwise_executors)
-halfwise_layer(measure halfwise_judge halfwise_rewrite)
+halfwise_layer(measure halfwise_judge)
 halfwise_layer(diagnose halfwise_measure)
 halfwise_layer(search halfwise_diagnose Boost::boost)
 halfwise_embed(halfwise_search search/scripts scripts)
 halfwise_layer(commands halfwise_search)
 halfwise_layer(report halfwise_commands)
 halfwise_embed(halfwise_report report/page page)
-halfwise_layer(cli halfwise_report CLI11::CLI11)
-target_link_libraries(halfwise_executors PUBLIC halfwise_commands)
+halfwise_layer(driver halfwise_report)
+halfwise_layer(cli halfwise_driver CLI11::CLI11)
 
 add_executable(halfwise cli/main.cpp)
 target_link_libraries(halfwise PRIVATE halfwise_cli)
 set_target_properties(halfwise PROPERTIES RUNTIME_OUTPUT_DIRECTORY ${PROJECT_BINARY_DIR})
 
-add_library(halfwise_api SHARED api/engine.cpp)
+add_library(halfwise_api SHARED api/commands.cpp api/engine.cpp)
 add_library(halfwise::halfwise ALIAS halfwise_api)
-target_link_libraries(halfwise_api PRIVATE halfwise_runtime)
+target_link_libraries(halfwise_api PRIVATE halfwise_driver)
 target_include_directories(halfwise_api PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:include>)
 target_compile_features(halfwise_api INTERFACE cxx_std_17)
 target_link_options(halfwise_api PRIVATE LINKER:--exclude-libs,ALL)
@@ -78,8 +78,8 @@ set_target_properties(halfwise_api PROPERTIES OUTPUT_NAME halfwise EXPORT_NAME h
 
 if(HALFWISE_PYTHON)
   find_package(nanobind CONFIG REQUIRED HINTS ${python_path} PATH_SUFFIXES nanobind/cmake)
-  nanobind_add_module(_core NB_SUPPRESS_WARNINGS python/arrays.cpp python/module.cpp python/foreign_runtime.cpp
-    python/cuda_libraries.cpp)
+  file(GLOB bindings CONFIGURE_DEPENDS python/*.cpp)
+  nanobind_add_module(_core NB_SUPPRESS_WARNINGS ${bindings})
   target_link_libraries(_core PRIVATE halfwise_cli)
   install(TARGETS _core LIBRARY DESTINATION halfwise)
 else()

@@ -2,22 +2,13 @@
 
 #include <bit>
 
+#include "api/guarded.h"
 #include "runtime/device_runner.h"
 #include "runtime/tuning.h"
 
 namespace halfwise {
 inline namespace v1 {
 namespace {
-
-/// Gives the library's exceptions the one public type.
-template <class Work>
-auto guarded(Work work) {
-  try {
-    return work();
-  } catch (const std::exception& error) {
-    throw Error(error.what());
-  }
-}
 
 template <class Pointer>
 void check_buffers(const std::vector<Pointer>& buffers, const std::vector<TensorInfo>& tensors,

@@ -16,7 +16,7 @@ class InputError : public std::runtime_error {
       : std::runtime_error(fmt::format(text, std::forward<Args>(args)...)) {}
 };
 
-/// Ends a job early, from wherever it reports progress.
+/// Ends a job early; see Monitor.
 struct Cancelled : std::exception {
   enum class By : uint8_t { kUser, kTimeLimit };
 

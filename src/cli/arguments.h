@@ -1,45 +1,18 @@
+// Reads words into options, through CLI11.
 #pragma once
 
-#include <filesystem>
-#include <limits>
-#include <optional>
-#include <string>
-#include <vector>
-
-#include "commands/build.h"
-#include "commands/explain.h"
-#include "commands/fix.h"
-#include "commands/verify.h"
+#include "cli/flags.h"
 
 namespace halfwise {
 
-struct Arguments {
-  std::string command;
-  JobOptions job;
-  std::filesystem::path other;   // the second model
-  std::filesystem::path output;  // what fix or run writes
-  std::filesystem::path json;
-  ExplainOptions explain;
-  FixOptions fix;
-  std::filesystem::path plan;
-  std::filesystem::path save_plan;
-  std::vector<std::string> save_tensors;
-  std::string tensor;  // that inspect watches
-  RangeFlags range;
-  bool profile = false;
-  std::vector<std::string> custom_ops;
-  std::filesystem::path html = {};
-  std::filesystem::path load_outputs = {};
-  std::filesystem::path layer_info = {};
-  std::string loader_script = {};
-  std::optional<int> gpu_number = {};
-  VerifyOptions verify = {};
-  bool validate = false;
-  bool dump_outputs = false;
-  size_t max_memory = std::numeric_limits<size_t>::max();
-};
+/// A whole command line. Nothing if the help or the version was asked for, and has been printed.
+/// Throws InputError on bad usage, as the others do.
+std::optional<Command> parse_arguments(const std::vector<std::string>& words, Options& options);
 
-/// Nothing if the help or the version was asked for, and has been printed. Throws InputError on bad usage.
-std::optional<Arguments> parse_arguments(std::vector<std::string> words);
+/// Any of `flags`, of which none is required.
+void parse_flags(const std::vector<std::string>& words, const std::vector<Flag>& flags);
+
+/// The values of one flag.
+void parse_values(const std::vector<std::string>& values, const Flag& flag);
 
 }  // namespace halfwise

@@ -9,10 +9,11 @@
 #include <cstring>
 
 #include "base/text.h"
-#include "cli/execute.h"
+#include "cli/arguments.h"
 #include "cli/interrupt.h"
 #include "cli/peer_flags.h"
 #include "cli/progress_line.h"
+#include "driver/run_command.h"
 
 namespace halfwise {
 namespace {
@@ -34,32 +35,30 @@ std::string coloured(std::string text) {
 }
 
 Status respond(const std::vector<std::string>& words) {
-  Translation translation = translate_peer_flags(words);
+  const Translation translation = translate_peer_flags(words);
   if (translation.changed) {
     std::vector<std::string> shown(translation.words.size());
     std::ranges::transform(translation.words, shown.begin(), shell_word);
     tell(fmt::format("read as `halfwise {}`{}{}", fmt::join(shown, " "),
                      translation.ignored.empty() ? "" : "; of no effect here: ", fmt::join(translation.ignored, " ")));
   }
-  std::optional<Arguments> arguments = parse_arguments(std::move(translation.words));
-  if (!arguments) return kPassed;
+  Options options;
+  const std::optional<Command> command = parse_arguments(translation.words, options);
+  if (!command) return kPassed;
   ProgressLine progress;
   std::optional<InterruptTrap> trap;
-  if (arguments->command == "fix") trap.emplace();
-  arguments->job.progress = [&](const std::string& text) {
-    InterruptTrap::check();
-    progress.show(text);
-  };
-  arguments->job.warn = [&](const std::string& text) {
+  if (command == Command::kFix) trap.emplace(options.cancellation);
+  options.progress = [&](const std::string& text) { progress.show(text); };
+  options.warn = [&](const std::string& text) {
     progress.clear();
     tell("warning: " + text);
   };
-  const auto print = [&](const Answer& answer) {
+  const auto print = [&](const Report& report) {
     progress.clear();
-    if (std::fputs(coloured(printable(answer.text)).c_str(), stdout) < 0 || std::fflush(stdout) != 0)
+    if (std::fputs(coloured(printable(report.text)).c_str(), stdout) < 0 || std::fflush(stdout) != 0)
       throw InputError("cannot print the result: {}; send it to a place with room", std::strerror(errno));
   };
-  return execute(std::move(*arguments), print).passed ? kPassed : kMissed;
+  return run_command(*command, options, nullptr, print).passed ? kPassed : kMissed;
 }
 
 Status complain(Status status, const std::string& message) {

@@ -6,22 +6,21 @@
 #include <string_view>
 #include <tuple>
 
-#include "base/error.h"
-
 namespace halfwise {
 namespace {
 
-std::atomic<bool> is_interrupted = false;
+std::atomic<const CancellationToken*> trapped = nullptr;
 
 void note_interrupt(int /*signal*/) {
   constexpr std::string_view kText = "\nhalfwise: stopping; Ctrl-C again stops at once\n";
-  is_interrupted = true;
+  trapped.load()->cancel();
   std::ignore = write(STDERR_FILENO, kText.data(), kText.size());
 }
 
 }  // namespace
 
-InterruptTrap::InterruptTrap() {
+InterruptTrap::InterruptTrap(const CancellationToken& token) {
+  trapped = &token;
   sigaction(SIGINT, nullptr, &before_);
   if (before_.sa_handler == SIG_IGN) return;  // as in a script's background job
   struct sigaction action {};
@@ -31,9 +30,5 @@ InterruptTrap::InterruptTrap() {
 }
 
 InterruptTrap::~InterruptTrap() { sigaction(SIGINT, &before_, nullptr); }
-
-void InterruptTrap::check() {
-  if (is_interrupted.exchange(false)) throw Cancelled(Cancelled::By::kUser);
-}
 
 }  // namespace halfwise

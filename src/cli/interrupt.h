@@ -2,18 +2,17 @@
 
 #include <csignal>
 
+#include "halfwise/cancellation.h"
+
 namespace halfwise {
 
-/// While it lives, the first Ctrl-C is only noted, and a second ends the process at once.
+/// While it lives, the first Ctrl-C cancels the token, and a second ends the process at once.
 class InterruptTrap {
  public:
-  InterruptTrap();
+  explicit InterruptTrap(const CancellationToken& token);
   ~InterruptTrap();
   InterruptTrap(const InterruptTrap&) = delete;
   InterruptTrap& operator=(const InterruptTrap&) = delete;
-
-  /// Throws Stopped, once, after a Ctrl-C.
-  static void check();
 
  private:
   struct sigaction before_ {};

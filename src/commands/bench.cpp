@@ -1,9 +1,6 @@
 #include "commands/bench.h"
 
-#include <chrono>
 #include <numeric>
-
-#include "measure/reference.h"
 
 namespace halfwise {
 
@@ -15,27 +12,29 @@ double Timings::mean() const {
   return std::accumulate(seconds.begin(), seconds.end(), 0.0) / static_cast<double>(seconds.size());
 }
 
-BenchResult bench(const JobOptions& options, bool profile) {
+BenchResult bench(const Options& options) {
   constexpr double kSeconds = 1;
-  const auto start = std::chrono::steady_clock::now();
-  Job job(options, Job::Needs::kShapes);
-  GpuBackend* gpu = job.devices.gpu();
-  Execution execution(job);
-  if (gpu != nullptr && !job.engine) gpu->set_tactic_policy({.autotune = true});
-  const Sample& sample = job.samples[0];
-  options.progress("preparing");
-  run_sample(execution.runner, sample);
+  const Clock::time_point start = Clock::now();
+  Inference inference(options, SampleUse::kShapes);
+  const Session& session = inference.session;
+  GpuBackend* gpu = session.devices().gpu();
+  if (gpu != nullptr && !inference.file.engine) gpu->set_tactic_policy({.autotune = true});
+  const Sample& sample = session.samples()[0];
+  session.monitor.step("preparing");
+  run_sample(inference.runner, sample);
 
   BenchResult result;
-  result.start_seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
-  result.subject = execution.subject;
-  result.coverage = job.coverage({sample}, execution.numerics);
-  result.on_stand_ins = options.inputs.empty();
-  options.progress("timing");
-  result.times = {execution.runner.time(sample.inputs, kSeconds)};
-  if (gpu != nullptr) result.with_transfers = {execution.runner.time(sample.inputs, kSeconds / 4, true)};
-  if (profile) result.kernels = execution.runner.profile(sample.inputs);
-  result.notes = execution.notes();
+  result.start_seconds = seconds_since(start);
+  result.subject = inference.subject;
+  result.coverage = inference.coverage();
+  result.coverage.samples = 1;
+  result.coverage.inputs = summarize_inputs(session.model().graph.inputs, {sample});
+  result.on_stand_ins = options.inputs.empty() && options.data_loader_script.empty();
+  session.monitor.step("timing");
+  result.times = {inference.runner.time(sample.inputs, kSeconds)};
+  if (gpu != nullptr) result.with_transfers = {inference.runner.time(sample.inputs, kSeconds / 4, true)};
+  if (options.profile) result.kernels = inference.runner.profile(sample.inputs);
+  result.notes = inference.notes();
   return result;
 }
 

@@ -1,7 +1,7 @@
 // The `bench` command.
 #pragma once
 
-#include "commands/execution.h"
+#include "commands/inference.h"
 
 namespace halfwise {
 
@@ -20,10 +20,10 @@ struct BenchResult {
   Timings times;
   std::optional<Timings> with_transfers;  // on a GPU
   std::vector<KernelTime> kernels;
-  Execution::Notes notes;
+  InferenceNotes notes;
 };
 
 /// Times an engine, or a model after tuning it, on the first sample or on stand-ins.
-BenchResult bench(const JobOptions& options, bool profile);
+BenchResult bench(const Options& options);
 
 }  // namespace halfwise

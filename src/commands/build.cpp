@@ -1,8 +1,5 @@
 #include "commands/build.h"
 
-#include <chrono>
-
-#include "commands/compare.h"
 #include "runtime/tuning.h"
 #include "samples/input_shapes.h"
 
@@ -10,21 +7,14 @@ namespace halfwise {
 namespace {
 
 /// Without flags, the range is that of the samples.
-ShapeRange range_of(const Job& job, const RangeFlags& flags) {
-  const std::vector<Port>& inputs = job.model.graph.inputs;
-  const std::vector<Dims> usual = shapes_of(job.samples[0].inputs);
-  ShapeRange range{usual, usual, usual};
-  for (const Sample& sample : job.samples) {
-    for (size_t index = 0; index < inputs.size(); ++index) {
-      const Dims& shape = sample.inputs[index].shape();
-      for (size_t axis = 0; axis < std::min(shape.size(), usual[index].size()); ++axis) {
-        range.least[index][axis] = std::min(range.least[index][axis], shape[axis]);
-        range.most[index][axis] = std::max(range.most[index][axis], shape[axis]);
-      }
-    }
-  }
-  range.least = resolve_shapes(inputs, flags.least, range.least);
-  range.most = resolve_shapes(inputs, flags.most, range.most);
+ShapeRange range_of(const Session& session, const Options& options) {
+  const std::vector<Port>& inputs = session.model().graph.inputs;
+  ShapeRange range{{}, shapes_of(session.samples()[0].inputs), {}};
+  const std::vector<Dims>& usual = range.usual;
+  for (const InputSummary& input : summarize_inputs(inputs, session.samples()))
+    std::tie(range.least.emplace_back(), range.most.emplace_back()) = input.shape_bounds();
+  range.least = resolve_shapes(inputs, options.min_shapes, range.least);
+  range.most = resolve_shapes(inputs, options.max_shapes, range.most);
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (range.includes(index, usual[index])) continue;
     throw InputError(
@@ -37,36 +27,36 @@ ShapeRange range_of(const Job& job, const RangeFlags& flags) {
 
 }  // namespace
 
-BuildResult build(const JobOptions& options, const RangeFlags& flags, const std::filesystem::path& destination) {
-  const auto start = std::chrono::steady_clock::now();
-  check_destination(options, destination);
-  if (is_quantized(options.precision) && options.inputs.empty())
+BuildResult build(const Options& options) {
+  const Clock::time_point start = Clock::now();
+  const bool has_samples = !options.inputs.empty() || !options.data_loader_script.empty();
+  if (is_quantized(main_precision(options)) && !has_samples)
     throw InputError(
         "8 bits need the ranges of real data; give --inputs, or build the file that `halfwise fix` writes");
-  JobOptions own = options;
-  if (own.shapes.empty() && own.inputs.empty()) own.shapes = flags.most.empty() ? flags.least : flags.most;
-  if (own.device == DeviceChoice::kAuto) own.device = DeviceChoice::kCuda;
-  Job job(own, Job::Needs::kShapes);
-  if (job.engine) throw InputError("'{}' is an engine already; give the ONNX file", options.model.string());
-  Execution execution(job);
-  EngineFile engine{execution.runner.model(), execution.numerics, range_of(job, flags), {}, std::string(release())};
-  if (GpuBackend* gpu = job.devices.gpu()) {
-    options.progress("compiling and timing kernels");
-    tune(execution.runner, *gpu, engine.range, job.samples[0].inputs);
+  if (is_engine_file(options.model.path))
+    throw InputError("'{}' is an engine already; give the ONNX file", options.model.path.string());
+  Options own = options;
+  if (own.shapes.empty() && !has_samples)
+    own.shapes = options.max_shapes.empty() ? options.min_shapes : options.max_shapes;
+  if (own.device == "auto" || own.device == "0") own.device = "cuda";
+  Inference inference(own, SampleUse::kShapes);
+  const Session& session = inference.session;
+
+  EngineFile engine{
+      inference.runner.model(), inference.numerics, range_of(session, options), {}, std::string(release())};
+  if (GpuBackend* gpu = session.devices().gpu()) {
+    session.monitor.step("compiling and timing kernels");
+    tune(inference.runner, *gpu, engine.range, session.samples()[0].inputs);
     engine.tuning = gpu->tuning();
   } else {
-    execution.runner.prepare(job.samples[0].inputs);
+    inference.runner.prepare(session.samples()[0].inputs);
   }
-  save_engine(engine, destination);
-  BuildResult result{execution.subject,
-                     destination,
-                     {},
-                     engine.range,
-                     engine.tuning.gpu,
-                     engine.tuning.kernels.size(),
-                     std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count(),
-                     execution.notes()};
-  for (const Port& input : job.model.graph.inputs) result.inputs.push_back(input.name);
+  save_engine(engine, options.output);
+
+  BuildResult result{inference.subject,    options.output,    {},
+                     engine.range,         engine.tuning.gpu, engine.tuning.kernels.size(),
+                     seconds_since(start), inference.notes()};
+  for (const Port& input : session.model().graph.inputs) result.inputs.push_back(input.name);
   return result;
 }
 

@@ -1,15 +1,9 @@
 // The `build` command.
 #pragma once
 
-#include "commands/execution.h"
+#include "commands/inference.h"
 
 namespace halfwise {
-
-/// In trtexec's grammar. Each may be empty; the usual shapes are the job's.
-struct RangeFlags {
-  std::string least;
-  std::string most;
-};
 
 struct BuildResult {
   std::string subject;
@@ -19,9 +13,9 @@ struct BuildResult {
   std::string gpu;  // empty if it is not tuned
   size_t kernels = 0;
   double seconds = 0;
-  Execution::Notes notes;
+  InferenceNotes notes;
 };
 
-BuildResult build(const JobOptions& options, const RangeFlags& flags, const std::filesystem::path& destination);
+BuildResult build(const Options& options);
 
 }  // namespace halfwise

@@ -1,10 +1,14 @@
 #include "commands/explain.h"
 
+#include "commands/destinations.h"
 #include "diagnose/converter_faults.h"
 #include "diagnose/evidence.h"
 #include "diagnose/quantization_faults.h"
+#include "diagnose/repro.h"
+#include "graph/onnx_file.h"
 #include "measure/plain_precision.h"
 #include "rewrite/widen.h"
+#include "samples/npz.h"
 
 namespace halfwise {
 namespace {
@@ -19,21 +23,34 @@ void require_same_ports(const Model& model, const Model& other) {
       "not");
 }
 
-void explain_subject(Reference& reference, PlannedModel& subject, bool converted, const ExplainOptions& paths,
+void write_repro(const Repro& repro, const Options& options, Explanation& result) {
+  const std::filesystem::path& folder = options.repro;
+  create_directories(folder);
+  for (const char* name : {"model.onnx", "narrow.onnx", "inputs.npz"}) check_destination(options, folder / name);
+  save_model(repro.model, folder / "model.onnx");
+  save_model(repro.narrow, folder / "narrow.onnx");
+  save_npz(repro.inputs, folder / "inputs.npz");
+  result.repro = {folder, repro.model.graph.nodes.size()};
+}
+
+/// `converted` is whether another tool chose the types, and `is_own` whether the FP32 model is the session's.
+void explain_planned(Session& session, PlannedModel& planned, bool converted, bool is_own, const Options& options,
                      Explanation& result) {
-  const Format& format = format_of(subject.retyper.half());
-  const Verdict verdict = reference.judge(subject.model_with({}), {subject.label, subject.numerics});
+  const Format& format = format_of(planned.retyper.half());
+  const Verdict verdict = session.evaluate(planned.model_with({}), planned.numerics, {planned.label});
   if (!result.observation) result.verdict = verdict;
   result.format = format.name;
-  const Sensitivities sensitivities = measure_sensitivities(reference, subject.retyper, subject.numerics);
+
+  const Sensitivities sensitivities = is_own ? session.sensitivity(planned.retyper, planned.numerics)
+                                             : measure_sensitivities(session, planned.retyper, planned.numerics);
   const std::optional<Finding> altered =
-      converted && !verdict.passed() ? find_altered_weights(reference, subject) : std::nullopt;
-  if (!subject.plan.empty()) {
-    result.weights = find_weight_risks(subject.retyper.model(), format);
-    if (!altered) weigh_risks(result.weights, reference, subject.retyper.model(), format, sensitivities);
-    result.headroom = measure_headroom(reference, subject, sensitivities);
+      converted && !verdict.passed() ? find_altered_weights(session, planned) : std::nullopt;
+  if (!planned.plan.empty()) {
+    result.weights = find_weight_risks(planned.retyper.model(), format);
+    if (!altered) weigh_risks(result.weights, session, planned.retyper.model(), format, sensitivities);
+    result.headroom = measure_headroom(session, planned, sensitivities);
   }
-  result.diagnosis = diagnose(reference, subject, verdict, sensitivities, result.weights);
+  result.diagnosis = diagnose(session, planned, verdict, sensitivities, result.weights);
 
   std::vector<Finding>& findings = result.diagnosis.findings;
   if (altered) {  // no repair of types could cure that, so what was left unexplained is this
@@ -43,30 +60,29 @@ void explain_subject(Reference& reference, PlannedModel& subject, bool converted
     findings.insert(findings.begin(), *altered);
     result.diagnosis.confirmation.reset();
   }
-  const Sample& worst = reference.samples()[verdict.worst_samples()[0]];
-  if (!paths.check.empty()) {
-    result.repro = write_repro(reference, subject, UserCheck(paths.check), worst, paths.repro);
-  } else if (!paths.repro.empty() && !findings.empty()) {
-    result.repro = write_repro(reference, subject, findings[0][0], worst, paths.repro);
+  const Sample& worst = session.samples()[verdict.worst_samples()[0]];
+  if (!options.check.empty()) {
+    write_repro(shrink(session, planned, UserCheck(options.check), worst), options, result);
+  } else if (!options.repro.empty() && !findings.empty()) {
+    write_repro(shrink(session, planned, findings[0][0], worst), options, result);
   }
   if (converted && verdict.passed()) {
-    if (const auto islands = find_oversized_islands(reference, subject, sensitivities, verdict))
+    if (const auto islands = find_oversized_islands(session, planned, sensitivities, verdict))
       findings.push_back(*islands);
   }
 }
 
 /// Whether the pairs of `quantized` are all that there is to explain. If not, it loses them.
-bool explain_pairs(Reference& reference, Model& quantized, const Model* original, const ExplainOptions& paths,
+bool explain_pairs(Session& session, Model& quantized, const Model* original, const Options& options,
                    Explanation& result) {
-  const JobOptions& options = reference.job().options;
-  if (!paths.repro.empty())
+  if (!options.repro.empty())
     throw InputError("--repro is for faults of 16 bits, and this run is quantized; leave it out");
   const std::vector<QdqPair> pairs = find_qdq_pairs(quantized, original);
-  const Verdict verdict = reference.judge(quantized, {result.subject, options.numerics()});
+  const Verdict verdict = session.evaluate(quantized, numerics_of(options), {result.subject});
   if (!result.observation) result.verdict = verdict;
   result.format = kFp16.name;
   result.is_quantized = true;
-  result.diagnosis = diagnose_quantization(reference, quantized, pairs, verdict, is_quantized(options.precision));
+  result.diagnosis = diagnose_quantization(session, quantized, pairs, verdict, is_quantized(main_precision(options)));
   if (verdict.passed() || result.diagnosis.confirmation) return true;
   quantized = without_qdq_pairs(quantized, pairs);
   return false;
@@ -74,64 +90,66 @@ bool explain_pairs(Reference& reference, Model& quantized, const Model* original
 
 }  // namespace
 
-Explanation explain(const JobOptions& options, const ExplainOptions& paths) {
-  if (is_quantized(options.precision) && !(paths.observed.empty() && paths.observed_inputs.empty()))
+Explanation explain(const Session& shared, const Options& options, const std::optional<LoadedFile>& other) {
+  PlainPrecision plain = plain_precision(options);
+  const bool quantizes = is_quantized(plain.precision);
+  const bool is_observed = !options.observed.empty() || !options.observed_inputs.empty();
+  if (quantizes && is_observed)
     throw InputError(
         "a deployment's 8-bit scales are its own; name the quantized file that it runs as OTHER, and leave out "
         "--precision");
-  Job job(options);
-  Model deployed = paths.other.empty() ? job.model : load_runnable_model(paths.other);
-  require_same_ports(job.model, deployed);
+  Session session = for_precision(shared, plain.precision);
+  Model deployed = other ? other->model : session.model();
+  require_same_ports(session.model(), deployed);
   // A quantized model that comes alone is held against itself without its pairs.
-  protect_data(options, deployed);
-  const bool is_lone = paths.other.empty() && !options.precision && options.choices.empty() && has_qdq_pairs(deployed);
-  if (is_lone) job.model = without_qdq_pairs(deployed, find_qdq_pairs(deployed, nullptr));
-  const bool converted = !paths.other.empty() || has_half_types(deployed) || is_lone;
-  const std::string file = (paths.other.empty() ? options.model : paths.other).string();
-  if (converted && ((options.precision && options.precision != Precision::kTf32) || !options.choices.empty()))
+  const bool is_lone = !other && options.precision.empty() && !plain.is_changed() && has_qdq_pairs(deployed);
+  if (is_lone) session = session.dequantized();
+  const bool converted = other || has_half_types(deployed) || is_lone;
+  const std::string file = other ? other->name : name_of(options.model);
+  if (converted && ((!options.precision.empty() && plain.precision != Precision::kTf32) || plain.is_changed()))
     throw InputError("'{}' is run in its own types; leave out --precision", file);
-  Reference reference(job);
-  reference.require_no_nan();
-  reference.check_noise();
+  session.judge().require_no_nan();
+  session.check_noise();
 
   Explanation result;
-  if (is_quantized(options.precision)) deployed = in_precision(job, job.model, reference.model(), *options.precision);
-  const bool has_qdq = is_quantized(options.precision) || (has_qdq_pairs(deployed) && !has_qdq_pairs(job.model));
-  JobOptions arithmetic = options;
-  if (!paths.observed.empty() || !paths.observed_inputs.empty()) {
+  if (quantizes) deployed = in_precision(session, plain);
+  const bool has_qdq = quantizes || (has_qdq_pairs(deployed) && !has_qdq_pairs(session.model()));
+  Numerics numerics = numerics_of(options);
+  if (is_observed) {
     const Observation& observation =
-        result.observation.emplace(explain_observed(reference, deployed, paths.observed, paths.observed_inputs));
-    result.subject = paths.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
+        result.observation.emplace(explain_observed(session, deployed, options.observed, options.observed_inputs));
+    result.subject = options.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
     result.verdict = observation.verdict;
     if (!observation.causes.empty()) result.diagnosis.findings = {observation.causes};
-    if (!observation.precision && paths.check.empty() && !(has_qdq && observation.causes.empty())) return result;
-    if (observation.precision) arithmetic.precision = observation.precision;
-    arithmetic.half_sums = observation.half_sums;
+    if (!observation.precision && options.check.empty() && !(has_qdq && observation.causes.empty())) return result;
+    plain.precision = observation.precision.value_or(plain.precision);
+    numerics = {plain.precision == Precision::kTf32, observation.half_sums};
   }
+
   if (has_qdq) {
-    if (!result.observation)
-      result.subject = is_quantized(options.precision) ? plain(*options.precision, options.choices) : file;
-    if (explain_pairs(reference, deployed, is_lone ? nullptr : &reference.model(), paths, result)) return result;
-    PlannedModel rest = typed_planned(result.subject, deployed, reference.model(), arithmetic.numerics());
+    if (!is_observed) result.subject = quantizes ? plain.name() : file;
+    if (explain_pairs(session, deployed, is_lone ? nullptr : &session.fp32_model(), options, result)) return result;
+    PlannedModel rest = typed_planned(result.subject, deployed, session.fp32_model(), numerics);
     const Verdict whole = result.verdict;
-    explain_subject(reference, rest, true, paths, result);
+    explain_planned(session, rest, true, false, options, result);
     result.verdict = whole;
     return result;
   }
-  const bool as_typed = result.observation ? has_half_types(deployed) : converted;
-  PlannedModel subject =
-      as_typed ? typed_planned(file, deployed, reference.model(), arithmetic.numerics())
-               : plain_planned(deployed, paths.other.empty() ? reference.model() : widen(deployed),
-                               arithmetic.precision.value_or(Precision::kFp16), arithmetic.half_sums, options.choices);
-  if (!result.observation) result.subject = subject.label;
-  if (result.observation && !result.observation->precision) {
-    result.repro = write_repro(reference, subject, UserCheck(paths.check),
-                               reference.samples()[result.verdict.worst_samples()[0]], paths.repro);
+
+  const bool as_typed = is_observed ? has_half_types(deployed) : converted;
+  PlannedModel planned = as_typed
+                             ? typed_planned(file, deployed, session.fp32_model(), numerics)
+                             : plain_planned(deployed, other ? widen(deployed) : session.fp32_model(), plain, numerics);
+  if (!is_observed) result.subject = planned.label;
+  if (is_observed && !result.observation->precision) {
+    const Sample& worst = session.samples()[result.verdict.worst_samples()[0]];
+    write_repro(shrink(session, planned, UserCheck(options.check), worst), options, result);
     return result;
   }
-  explain_subject(reference, subject, as_typed, paths, result);
-  if (result.observation && result.diagnosis.findings.empty()) {
-    result.diagnosis.findings = {{cause_at(GraphIndex(job.model.graph), Kind::kRounding, result.verdict.worst().name)}};
+  explain_planned(session, planned, as_typed, !as_typed && !other, options, result);
+  if (is_observed && result.diagnosis.findings.empty()) {
+    result.diagnosis.findings = {
+        {cause_at(GraphIndex(session.model().graph), Kind::kRounding, result.verdict.worst().name)}};
     result.diagnosis.findings[0][0].evidence =
         "the emulated run only just passes, and the deployment, which sums in another order, just fails";
   }

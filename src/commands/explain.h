@@ -4,20 +4,16 @@
 #include <filesystem>
 #include <optional>
 
+#include "commands/loading.h"
 #include "diagnose/deployment.h"
 #include "diagnose/diagnosis.h"
 #include "diagnose/headroom.h"
-#include "diagnose/repro.h"
 
 namespace halfwise {
 
-/// Each path may be empty.
-struct ExplainOptions {
-  std::filesystem::path other;
-  std::filesystem::path observed;
-  std::filesystem::path observed_inputs;
-  std::filesystem::path repro;
-  std::string check;  // the command to shrink the model under
+struct WrittenRepro {
+  std::filesystem::path folder;
+  size_t nodes = 0;
 };
 
 struct Explanation {
@@ -28,12 +24,12 @@ struct Explanation {
   std::vector<WeightRisk> weights = {};
   Headroom headroom = {};
   std::optional<Observation> observation = {};
-  std::optional<Repro> repro = {};
+  std::optional<WrittenRepro> repro = {};
   bool is_quantized = false;
 };
 
 /// Explains a deployment's outputs, if they are given; or else `other` or a model with 16-bit types as it is typed;
 /// or else the model in plain precision.
-Explanation explain(const JobOptions& options, const ExplainOptions& paths);
+Explanation explain(const Session& shared, const Options& options, const std::optional<LoadedFile>& other);
 
 }  // namespace halfwise

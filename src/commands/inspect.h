@@ -6,10 +6,10 @@
 #include <string>
 #include <vector>
 
+#include "commands/loading.h"
 #include "diagnose/cause.h"
 #include "diagnose/layer_info.h"
 #include "diagnose/weight_risks.h"
-#include "measure/job.h"
 
 namespace halfwise {
 
@@ -40,9 +40,7 @@ struct Inspection {
   std::optional<std::vector<LayerCheck>> layers = {};
 };
 
-/// Needs no samples, unless `tensor` names a tensor to watch.
-/// `layer_info` may name a file for check_layers.
-Inspection inspect(const JobOptions& options, const std::string& tensor, const std::filesystem::path& layer_info,
-                   const std::map<std::string, DType>& planned);
+/// Needs no samples, unless the options name a tensor to watch.
+Inspection inspect(const Options& options);
 
 }  // namespace halfwise

@@ -4,8 +4,10 @@
 
 #include "base/lists.h"
 #include "measure/plain_precision.h"
+#include "measure/ranges.h"
 #include "measure/shadow_run.h"
 #include "rewrite/quantize/qdq_pairs.h"
+#include "rewrite/widen.h"
 #include "schedule/gpu_schedule.h"
 
 namespace halfwise {
@@ -13,46 +15,41 @@ namespace {
 
 using EntryPlaces = std::unordered_map<std::string, int>;  // by tensor
 
-Tensor tally(const Tensor& tensor, TensorStatistics::Entry& entry) {
-  const Tensor wide = tensor.converted(DType::kF32);
-  for (const float value : wide.elements<float>()) {
-    if (!std::isfinite(value)) continue;
-    entry.largest = std::max<double>(entry.largest, std::abs(value));
+/// The counts of the bins, and last that of the zeros.
+Tensor count_magnitudes(std::span<const Tensor> args) {
+  constexpr int kBins = TensorStatistics::kBins;
+  Dims counts(kBins + 1);
+  for (const float value : args[0].elements<float>()) {
     const int power = static_cast<int>(std::bit_cast<uint32_t>(std::abs(value)) >> 23U) - 127;
-    ++(value == 0 ? entry.zeros
-                  : entry.bins[std::clamp(power - TensorStatistics::kLowestPower, 0, TensorStatistics::kBins - 1)]);
+    if (std::isfinite(value))
+      ++counts[value == 0 ? kBins : std::clamp(power - TensorStatistics::kLowestPower, 0, kBins - 1)];
   }
-  return Tensor::scalar(0, DType::kF32);
+  return Tensor::of_ints(counts, {kBins + 1});
 }
 
-void measure_values(const Job& job, const Model& model, const EntryPlaces& places, TensorStatistics& statistics) {
-  Runner runner(model, job.devices, job.devices.cpu(), {}, [&](Lowering& lowering) {
-    lowering.lower_model();
-    std::vector<Value> marks;
-    const auto watch = [&](const std::string& name, Value value) {
-      if (!value || !is_float(value.dtype()) || value.size() == 0) return;
-      TensorStatistics::Entry& entry = statistics.entries[places.at(name)];
-      marks.push_back(
-          on_host([&entry](std::span<const Tensor> args) { return tally(args[0], entry); }, {value}, DType::kF32, {}));
-    };
-    for (size_t index = 0; index < model.graph.inputs.size(); ++index)
-      watch(model.graph.inputs[index].name, lowering.builder().inputs()[index]);
-    for (const Visit& visit : lowering.visits()) watch(visit.node->id(), visit.outputs[0]);
-    return marks;
-  });
-  for (const Sample& sample : job.samples) {
-    job.options.progress("measuring each tensor for the report");
-    run_sample(runner, sample);
-  }
+void measure_values(const Session& session, const Model& model, const EntryPlaces& places,
+                    TensorStatistics& statistics) {
+  const auto observe = [&](const std::string& name, Value value, Readback& readback) {
+    if (value.dtype() != DType::kF32 || value.size() == 0 || !places.contains(name)) return;
+    TensorStatistics::Entry& entry = statistics.entries[places.at(name)];
+    if (entry.tensor != name) return;
+    readback.show(on_host(count_magnitudes, {value}, DType::kI64, {TensorStatistics::kBins + 1}),
+                  [&entry](const Tensor& counts) {
+                    std::ranges::transform(entry.bins, counts.elements<int64_t>(), entry.bins.begin(), std::plus{});
+                    entry.zeros += counts.elements<int64_t>().back();
+                  });
+  };
+  Ranges ranges = measure_ranges(session, model, session.samples(), observe);
+  for (TensorStatistics::Entry& entry : statistics.entries) entry.largest = ranges[entry.tensor].largest;
 }
 
-void find_kernels(const Job& job, const Model& typed, const std::unordered_map<std::string, int>& by_label,
+void find_kernels(const Session& session, const Model& typed, const std::unordered_map<std::string, int>& by_label,
                   TensorStatistics& statistics) {
-  std::vector<Tensor> inputs = job.samples[0].inputs;
+  std::vector<Tensor> inputs = session.samples()[0].inputs;
   for (size_t index = 0; index < inputs.size(); ++index)
     inputs[index] = inputs[index].converted(typed.graph.inputs[index].dtype);
   const Types types = infer_types(typed);
-  const std::unique_ptr<Builder> builder = job.devices.builder(inputs, job.devices.cpu());
+  const std::unique_ptr<Builder> builder = session.devices().builder(inputs, session.devices().cpu());
   builder->allow_flexible_products(false);
   GpuSchedule fused;
   try {
@@ -73,25 +70,25 @@ void find_kernels(const Job& job, const Model& typed, const std::unordered_map<s
 
 }  // namespace
 
-TensorStatistics chart(const JobOptions& options, const std::filesystem::path& other) {
-  const Job job(options);
-  const Reference reference(job);
-  Model deployed = other.empty() ? job.model : load_runnable_model(other);
-  if (other.empty() && is_quantized(options.precision))
-    deployed = in_precision(job, job.model, reference.model(), *options.precision);
-  if (!std::ranges::equal(job.model.graph.inputs, deployed.graph.inputs, {}, &Port::name, &Port::name) ||
-      !std::ranges::equal(job.model.graph.outputs, deployed.graph.outputs, {}, &Port::name, &Port::name))
+TensorStatistics measure_tensor_statistics(const Session& shared, const Options& options,
+                                           const std::optional<LoadedFile>& other) {
+  const PlainPrecision plain = other ? PlainPrecision() : plain_precision(options);
+  const bool quantizes = is_quantized(main_precision(options));
+  const Session session = quantizes && has_qdq_pairs(shared.model()) ? shared.dequantized() : shared;
+  const Graph& graph = session.model().graph;
+  Model deployed = other ? other->model : session.model();
+  if (!other && quantizes) deployed = in_precision(session, plain);
+  if (!std::ranges::equal(graph.inputs, deployed.graph.inputs, {}, &Port::name, &Port::name) ||
+      !std::ranges::equal(graph.outputs, deployed.graph.outputs, {}, &Port::name, &Port::name))
     return {};
-  const bool is_plain = other.empty() && !has_half_types(deployed) && !is_quantized(options.precision) &&
-                        (options.precision || !has_qdq_pairs(deployed));
+  const bool is_plain =
+      !other && !has_half_types(deployed) && !quantizes && (!options.precision.empty() || !has_qdq_pairs(deployed));
   const Types types = infer_types(deployed);
-  PlannedModel subject = is_plain
-                             ? plain_planned(deployed, reference.model(), options.precision.value_or(Precision::kFp16),
-                                             options.half_sums, options.choices)
-                             : typed_planned((other.empty() ? options.model : other).string(), deployed,
-                                             reference.model(), options.numerics());
-  const Model& model = subject.retyper.model();
-  TensorStatistics statistics{subject.label, subject.retyper.half(), {}};
+  PlannedModel planned = is_plain ? plain_planned(deployed, session.fp32_model(), plain, numerics_of(options))
+                                  : typed_planned(other ? other->name : name_of(options.model), deployed,
+                                                  session.fp32_model(), numerics_of(options));
+  const Model& model = planned.retyper.model();
+  TensorStatistics statistics{planned.label, planned.retyper.half(), {}};
   EntryPlaces places;
   std::unordered_map<std::string, int> by_label;
   for (const Port& input : model.graph.inputs) {
@@ -101,18 +98,18 @@ TensorStatistics chart(const JobOptions& options, const std::filesystem::path& o
          input.name,
          "Input",
          {},
-         name_of(input.dtype == DType::kF32 ? subject.retyper.interface_type(input.name) : input.dtype)});
+         name_of(input.dtype == DType::kF32 ? planned.retyper.interface_type(input.name) : input.dtype)});
   }
-  const ShadowRun shadow = run_shadow(reference, subject);
+  const ShadowRun shadow = run_shadow(session, planned);
   for_each_node(model.graph, [&](const Node& node) {
     const int place = by_label[node.label()] = static_cast<int>(statistics.entries.size());
-    const DType type = (types.contains(node.id()) ? types : subject.retyper.types()).at(node.id());
+    const DType type = (types.contains(node.id()) ? types : planned.retyper.types()).at(node.id());
     TensorStatistics::Entry& entry = statistics.entries.emplace_back(TensorStatistics::Entry{
         node.id(),
         node.name,
-        subject.casts.contains(node.id()) ? "Cast" : node.op,
+        planned.casts.contains(node.id()) ? "Cast" : node.op,
         {},
-        name_of(is_plain && subject.writes_half(subject.plan, node, 0) ? subject.retyper.half() : type)});
+        name_of(is_plain && planned.writes_half(planned.plan, node, 0) ? planned.retyper.half() : type)});
     for (const std::string& input : node.reads()) {
       if (places.contains(input)) append_new(entry.sources, places.at(input));
     }
@@ -124,8 +121,8 @@ TensorStatistics chart(const JobOptions& options, const std::filesystem::path& o
       entry.inherited = drift->second.relative(drift->second.error_squares);
     }
   });
-  measure_values(job, model, places, statistics);
-  find_kernels(job, is_plain ? subject.model_with({}) : deployed, by_label, statistics);
+  measure_values(session, model, places, statistics);
+  find_kernels(session, is_plain ? planned.model_with({}) : deployed, by_label, statistics);
   return statistics;
 }
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <deque>
 
-#include "measure/job.h"
+#include "commands/loading.h"
 
 namespace halfwise {
 
@@ -33,7 +33,8 @@ struct TensorStatistics {
   std::deque<Entry> entries;
 };
 
-/// Of `other`, or of the job's model, as explain takes them.
-TensorStatistics chart(const JobOptions& options, const std::filesystem::path& other);
+/// Of `other`, or of the session's model, as explain takes them. Empty if their inputs or outputs differ.
+TensorStatistics measure_tensor_statistics(const Session& shared, const Options& options,
+                                           const std::optional<LoadedFile>& other);
 
 }  // namespace halfwise

@@ -2,7 +2,10 @@
 
 #include "base/shell.h"
 #include "base/text.h"
+#include "commands/destinations.h"
+#include "executors/bundle.h"
 #include "measure/recorded_outputs.h"
+#include "rewrite/widen.h"
 
 namespace halfwise {
 namespace {
@@ -25,31 +28,23 @@ std::vector<std::string> warnings_on(const std::string& runtime, const Model& de
 
 }  // namespace
 
-Verification verify(const JobOptions& options, const std::filesystem::path& other, const VerifyOptions& how) {
-  if (!how.runtime.provider.empty() && (options.precision || !how.runtime.trtexec.empty()))
-    throw InputError(
-        "--provider runs the file in its own types under ONNX Runtime; leave out --precision and --trtexec");
-  if (is_quantized(options.precision))
-    throw InputError(
-        "a runtime needs a file with the scales in it; write one with `halfwise fix --precision int8` or fp8, and "
-        "verify that");
-  const Job job(options);
-  const std::filesystem::path file = other.empty() ? options.model : other;
-  const Model deployed = other.empty() ? job.model : load_runnable_model(other);
-  protect_data(options, deployed);
-  require_same_inputs(job.model, deployed);
-  Reference reference(job);
-  reference.require_no_nan();
-  reference.check_noise();
+Verification verify(const Session& session, const Options& options, const std::optional<LoadedFile>& other) {
+  const std::filesystem::path& file = (other ? options.other : options.model).path;
+  const Model& deployed = other ? other->model : session.model();
+  require_same_inputs(session.model(), deployed);
+  session.judge().require_no_nan();
+  session.check_noise();
 
   const TemporaryFolder scratch;
-  const Bundle bundle(how.bundle.empty() ? scratch.path() : how.bundle, job, file, deployed, how.runtime);
-  Verification result{how.bundle, {}, {}, {}};
+  const Bundle bundle(options.bundle.empty() ? scratch.path() : options.bundle, file, deployed,
+                      session.model().graph.inputs, session.samples(),
+                      {options.trtexec, options.provider, options.no_tf32, main_precision(options)});
+  Verification result{options.bundle, {}, {}, {}};
   if (!bundle.has_outputs()) {
-    bundle.write();
-    if (!how.bundle.empty()) return result;
-    const std::string_view runtime = how.runtime.provider.empty() ? "trtexec" : "ONNX Runtime";
-    options.progress(fmt::format("running {}", runtime));
+    bundle.write(std::bind_front(check_destination, std::cref(options)));
+    if (!options.bundle.empty()) return result;
+    const std::string_view runtime = options.provider.empty() ? "trtexec" : "ONNX Runtime";
+    session.monitor.step(fmt::format("running {}", runtime));
     if (run_shell("sh " + shell_word(bundle.script().string()), runtime) != 0) {
       throw InputError(
           "{} did not run the model, as it says above; see --trtexec and --provider, or use --bundle DIR to run it on "
@@ -58,24 +53,24 @@ Verification verify(const JobOptions& options, const std::filesystem::path& othe
     }
   }
 
-  const Outputs outputs = outputs_in(load_recording(bundle.outputs(), job.samples), reference, bundle.outputs());
+  const Data recorded{{bundle.outputs()}};
+  const Outputs outputs = outputs_in(load_recording(recorded, session.samples()), session, recorded.name());
   for (const std::vector<Tensor>& run : outputs) {
     const auto missing = std::ranges::find(run, DType::kUndefined, &Tensor::dtype);
     if (missing != run.end())
       throw InputError("the runtime gave no output '{}'; verify a model with the same outputs",
-                       job.model.graph.outputs[missing - run.begin()].name);
+                       session.model().graph.outputs[missing - run.begin()].name);
   }
-  result.comparison = {file.string(), reference.judge(outputs), false};
-  result.comparison->verdict.coverage.elsewhere = "run by " + bundle.runtime_name();
+  result.comparison = {file.string(), session.evaluate(outputs), false};
+  result.comparison->verdict.coverage.executor.elsewhere = "run by " + bundle.runtime_name();
   result.warnings = warnings_on(bundle.runtime_name(), deployed);
   result.comparison->verdict.require_evidence();
   if (result.passed()) return result;
-  JobOptions quiet = options;
-  quiet.precision.reset();
-  quiet.save_inputs.clear();
-  quiet.warn = [](const std::string&) {};
+  Options observed = options;
+  observed.precision.clear();
+  observed.observed = recorded;
   try {
-    result.explanation = explain(quiet, {other, bundle.outputs(), {}, {}, {}});
+    result.explanation = explain(session, observed, other);
   } catch (const InputError& error) {
     result.warnings.push_back(fmt::format("The failure cannot be explained: {}.", error.what()));
   }

@@ -3,14 +3,8 @@
 
 #include "commands/compare.h"
 #include "commands/explain.h"
-#include "executors/bundle.h"
 
 namespace halfwise {
-
-struct VerifyOptions {
-  RuntimeChoice runtime;
-  std::filesystem::path bundle;  // if this is set, nothing is run here
-};
 
 struct Verification {
   std::filesystem::path bundle;
@@ -21,7 +15,7 @@ struct Verification {
   [[nodiscard]] bool passed() const { return !comparison || comparison->verdict.passed(); }
 };
 
-/// Judges what the user's runtime makes of `other`, or of the model itself if that is empty.
-Verification verify(const JobOptions& options, const std::filesystem::path& other, const VerifyOptions& how);
+/// Judges what the user's runtime makes of `other`, or of the model itself if there is none.
+Verification verify(const Session& session, const Options& options, const std::optional<LoadedFile>& other);
 
 }  // namespace halfwise

@@ -9,10 +9,10 @@ namespace halfwise {
 namespace {
 
 /// What it would cost to make a node 16-bit by itself; infinite if anything it touches is near overflow.
-double price_of_narrowing(const Measurements& measured, const Node& node) {
+double error_of_narrowing(const Measurements& measured, const Node& node) {
   const NodeSensitivity& work = measured.sensitivities.nodes.at(node.id());
-  double price = work.weight_price;
-  for (const Sensitivity& read : work.reads) price += read.amount();
+  double sensitivity = work.weight_measured;
+  for (const Sensitivity& read : work.reads) sensitivity += read.amount();
   for (const auto* tensors : {&node.inputs, &node.outputs}) {
     for (const std::string& tensor : *tensors) {
       const auto found = measured.sensitivities.tensors.find(tensor);
@@ -20,10 +20,10 @@ double price_of_narrowing(const Measurements& measured, const Node& node) {
       if (2 * measured.largest(tensor) > measured.format.largest || unpriced)
         return std::numeric_limits<double>::infinity();
       if (tensors == &node.outputs && found != measured.sensitivities.tensors.end() && !work.is_exact)
-        price += found->second.stored.amount();
+        sensitivity += found->second.stored.amount();
     }
   }
-  return price;
+  return sensitivity;
 }
 
 /// The groups of `nodes` that tensors connect, each in the graph's order.
@@ -45,8 +45,8 @@ std::vector<std::vector<const Node*>> connected(const GraphIndex& graph, std::se
 
 }  // namespace
 
-std::optional<Finding> find_altered_weights(Reference& reference, const PlannedModel& planned) {
-  const GraphIndex original(reference.model().graph);
+std::optional<Finding> find_altered_weights(Session& session, const PlannedModel& planned) {
+  const GraphIndex original(session.fp32_model().graph);
   const GraphIndex converted(planned.retyper.model().graph);
   Model restored = planned.retyper.model();
   Finding altered;
@@ -66,13 +66,15 @@ std::optional<Finding> find_altered_weights(Reference& reference, const PlannedM
     weight.tensor = source->tensor;
   }
   if (altered.empty()) return std::nullopt;
-  const double with = reference.judge(planned.retyper.model(), {"testing clamped weights"}).error_over_limit();
-  if (with <= 1 || reference.judge(std::move(restored), {"testing clamped weights"}).error_over_limit() > with / 2)
+  const double with =
+      session.evaluate(planned.retyper.model(), Numerics(), {"testing clamped weights"}).error_over_limit();
+  if (with <= 1 ||
+      session.evaluate(std::move(restored), Numerics(), {"testing clamped weights"}).error_over_limit() > with / 2)
     return std::nullopt;
   return altered;
 }
 
-std::optional<Finding> find_oversized_islands(Reference& reference, PlannedModel& planned,
+std::optional<Finding> find_oversized_islands(Session& session, PlannedModel& planned,
                                               const Sensitivities& sensitivities, const Verdict& verdict) {
   constexpr double kNotableShare = 0.25;  // of all traffic
   const ShadowRun none;
@@ -88,21 +90,21 @@ std::optional<Finding> find_oversized_islands(Reference& reference, PlannedModel
     const auto is_cast_up = [&](const std::string& input) { return planned.casts.contains(input); };
     const bool half_factors = has_factors(*node) && is_cast_up(node->inputs[0]) && is_cast_up(node->inputs[1]);
     if (!planned.plan.contains(node->id()) && !half_factors)
-      wide.emplace_back(price_of_narrowing(measured, *node), node);
+      wide.emplace_back(error_of_narrowing(measured, *node), node);
   }
   std::ranges::stable_sort(wide, {}, &std::pair<double, const Node*>::first);
 
-  // A price bounds every single element's squared error, so a budget of the aim's square is safe with any output.
-  const double spent = measured.ordinary_price({});
+  // A sensitivity bounds every single element's squared error, so a budget of the aim's square is safe with any output.
+  const double spent = measured.ordinary_error({});
   double budget = std::max(kAim * kAim - verdict.error_over_limit() * verdict.error_over_limit(),
                            spent * (std::pow(kAim / std::max(verdict.error_over_limit(), 0.01), 2) - 1));
   if (spent == 0) budget = std::numeric_limits<double>::max();
   for (int attempt = 0; attempt < 4 && budget > 0; ++attempt) {
     std::set<const Node*> cheap;
     double total = 0;
-    for (const auto& [price, node] : wide) {
-      if (total + price > budget) break;
-      total += price;
+    for (const auto& [sensitivity, node] : wide) {
+      if (total + sensitivity > budget) break;
+      total += sensitivity;
       cheap.insert(node);
     }
     budget = total / 4;
@@ -122,7 +124,7 @@ std::optional<Finding> find_oversized_islands(Reference& reference, PlannedModel
     }
     if (islands.empty()) break;
     const double error_over_limit =
-        reference.judge(planned.retyper.apply(plan), {"testing smaller FP32 islands", planned.numerics, kAim})
+        session.evaluate(planned.retyper.apply(plan), planned.numerics, {"testing smaller FP32 islands", kAim})
             .error_over_limit();
     if (error_over_limit > kAim) continue;
     for (Cause& island : islands)

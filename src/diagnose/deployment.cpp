@@ -3,13 +3,13 @@
 #include <cmath>
 
 #include "base/text.h"
-#include "commands/compare.h"
 #include "diagnose/error_similarity.h"
 #include "diagnose/evidence.h"
 #include "diagnose/feeding_mistakes.h"
 #include "diagnose/input_transform.h"
 #include "measure/planned_model.h"
 #include "measure/recorded_outputs.h"
+#include "rewrite/expose_tensors.h"
 #include "rewrite/widen.h"
 
 namespace halfwise {
@@ -20,26 +20,23 @@ constexpr double kMostLeft = 0.3;
 
 class Inquiry {
  public:
-  Inquiry(Reference& reference, const Model& deployed)
-      : reference_(reference),
-        job_(reference.job()),
+  Inquiry(Session& session, const Model& deployed)
+      : session_(session),
         deployed_(deployed),
-        graph_(reference.model().graph),
-        fp32_(reference.model(), job_.devices, job_.devices.cpu()) {}
+        graph_(session.fp32_model().graph),
+        fp32_(session.fp32_model(), session_.devices(), session_.devices().cpu()) {}
 
-  Observation run(const std::filesystem::path& outputs, const std::filesystem::path& inputs) {
+  Observation run(const Data& outputs, const Data& inputs) {
     if (!outputs.empty()) {
-      recording_ = load_recording(outputs, job_.samples);
-      observed_ = outputs_in(recording_, reference_, outputs);
+      recording_ = load_recording(outputs, session_.samples());
+      observed_ = outputs_in(recording_, session_, outputs.name());
     }
-    if (!inputs.empty()) compare_inputs(load_recording(inputs, job_.samples, Side::kInputs), inputs);
-    if (outputs.empty() && observed_.empty()) {
-      for (size_t sample = 0; sample < job_.samples.size(); ++sample) observed_.push_back(reference_.outputs(sample));
-    }
-    result_.verdict = reference_.judge(observed_);
+    if (!inputs.empty()) compare_inputs(load_recording(inputs, session_.samples(), Side::kInputs), inputs.name());
+    if (outputs.empty() && observed_.empty()) observed_ = session_.reference();
+    result_.verdict = session_.evaluate(observed_);
     if (result_.verdict.passed() || !result_.causes.empty()) return std::move(result_);
 
-    errors_ = scaled_errors(observed_, observed_, reference_);
+    errors_ = scaled_errors(observed_, observed_, session_);
     try_precisions();
     if (inputs.empty() && !convincing_) try_mistakes();
     if (result_.explanation.empty()) blame_the_rest(!inputs.empty());
@@ -59,19 +56,19 @@ class Inquiry {
   }
 
   [[nodiscard]] ErrorSimilarity similarity_to(const Outputs& candidate) const {
-    return {scaled_errors(observed_, observed_, reference_), scaled_errors(candidate, observed_, reference_)};
+    return {scaled_errors(observed_, observed_, session_), scaled_errors(candidate, observed_, session_)};
   }
 
-  void compare_inputs(const Recording& fed, const std::filesystem::path& path) {
-    const std::vector<Port>& ports = reference_.model().graph.inputs;
+  void compare_inputs(const Recording& fed, const std::string& source) {
+    const std::vector<Port>& ports = session_.fp32_model().graph.inputs;
     std::vector<std::vector<Tensor>> samples;
-    for (const Sample& sample : job_.samples) samples.push_back(sample.inputs);
+    for (const Sample& sample : session_.samples()) samples.push_back(sample.inputs);
     for (size_t index = 0; index < ports.size(); ++index) {
       std::optional<std::string> transform;
       for (size_t sample = 0; sample < samples.size(); ++sample) {
         const auto found = fed[sample].find(ports[index].name);
         if (found == fed[sample].end())
-          throw InputError("'{}' lacks the input '{}'; save each array under its input's name", path.string(),
+          throw InputError("'{}' lacks the input '{}'; save each array under its input's name", source,
                            ports[index].name);
         Tensor& input = samples[sample][index];
         if (!transform) transform = describe_transform(found->second, input);
@@ -84,9 +81,9 @@ class Inquiry {
     if (result_.causes.empty()) return;
     const Outputs outputs = run_on(samples);
     if (outputs.empty())
-      throw InputError("the model cannot run on the inputs in '{}': {}", path.string(), result_.causes[0].evidence);
+      throw InputError("the model cannot run on the inputs in '{}': {}", source, result_.causes[0].evidence);
     std::string effect = fmt::format("by itself, that makes an error of {} times the limit",
-                                     number(reference_.judge(outputs).error_over_limit()));
+                                     number(session_.evaluate(outputs).error_over_limit()));
     if (observed_.empty()) {
       observed_ = outputs;
     } else {
@@ -114,11 +111,10 @@ class Inquiry {
                                                      {"BF16", Precision::kBf16, false}}) {
       if (typed && precision == Precision::kBf16) continue;
       Model model = precision ? deployed_ : wide;
-      if (precision && !typed) model = in_precision(deployed_, wide, *precision);
+      if (precision && !typed) model = in_precision(session_, deployed_, wide, {*precision});
       Outputs outputs;
-      reference_.judge(model, {.label = fmt::format("trying {}", name),
-                               .numerics = {precision == Precision::kTf32, half_sums},
-                               .keep = &outputs});
+      session_.evaluate(model, Numerics{precision == Precision::kTf32, half_sums},
+                        {.label = fmt::format("trying {}", name), .keep = &outputs});
       const ErrorSimilarity similarity = similarity_to(outputs);
       const bool fits = precision ? similarity.same_precision() : is_fp32_noise();
       result_.tried.push_back({name, similarity.breaks_alike() ? similarity.size_ratio : NAN, true, fits});
@@ -148,10 +144,11 @@ class Inquiry {
     constexpr size_t kMostSamples = 2;
     const std::vector<size_t> chosen = worst_samples(kMostSamples);
     double least = kMostLeft;
-    for (const FeedingMistake& mistake : feeding_mistakes(reference_.model().graph.inputs, job_.samples[0].inputs)) {
-      job_.options.progress(fmt::format("trying a feeding mistake: {}", mistake.description));
+    for (const FeedingMistake& mistake :
+         feeding_mistakes(session_.fp32_model().graph.inputs, session_.samples()[0].inputs)) {
+      session_.monitor.step(fmt::format("trying a feeding mistake: {}", mistake.description));
       std::vector<std::vector<Tensor>> samples;
-      for (const size_t sample : chosen) mistake.make(samples.emplace_back(job_.samples[sample].inputs));
+      for (const size_t sample : chosen) mistake.make(samples.emplace_back(session_.samples()[sample].inputs));
       const Outputs results = run_on(samples);
       if (results.empty()) continue;
       // The samples that were not run are left out of both sides.
@@ -162,8 +159,8 @@ class Inquiry {
         candidate[sample] = results[next++];
         known[sample] = observed_[sample];
       }
-      const ErrorSimilarity similarity(scaled_errors(observed_, known, reference_),
-                                       scaled_errors(candidate, known, reference_));
+      const ErrorSimilarity similarity(scaled_errors(observed_, known, session_),
+                                       scaled_errors(candidate, known, session_));
       const double left = similarity.breaks_alike() && similarity.observed_broken < 1 ? similarity.left : 1;
       const std::string name = fmt::format("input '{}': {}", mistake.input, mistake.description);
       result_.tried.push_back({name, left, false, left < kMostLeft});
@@ -183,9 +180,9 @@ class Inquiry {
     for (size_t sample = 0; sample < observed_.size(); ++sample) {
       double squares = 0;
       for (size_t index = 0; index < observed_[sample].size(); ++index) {
-        OutputError error{"", reference_.tolerance(index)};
+        OutputError error{"", session_.judge().tolerance(index)};
         if (observed_[sample][index].dtype() != DType::kUndefined)
-          error.add("", observed_[sample][index], reference_.outputs(sample)[index]);
+          error.add("", observed_[sample][index], session_.reference()[sample][index]);
         squares += error.squares_over_limit;
       }
       ranked.emplace_back(-squares, sample);
@@ -199,18 +196,18 @@ class Inquiry {
   /// The first recorded tensor whose error is far beyond what FP16 gives it.
   [[nodiscard]] std::optional<std::pair<std::string, double>> first_departure() const {
     std::vector<std::string> names;
-    for (const Node& node : reference_.model().graph.nodes) {
+    for (const Node& node : session_.fp32_model().graph.nodes) {
       std::ranges::copy_if(node.outputs, std::back_inserter(names),
                            [&](const std::string& name) { return recording_[0].contains(name); });
     }
-    Model exact = reference_.model();
+    Model exact = session_.fp32_model();
     exact.graph.outputs.clear();
     exact = exposing(exact, names);
-    Runner wide(exact, job_.devices, job_.devices.cpu());
-    Runner half(in_precision(exact, exact, Precision::kFp16), job_.devices, job_.devices.chosen());
+    Runner wide(exact, session_.devices(), session_.devices().cpu());
+    Runner half(in_precision(session_, exact, exact, {}), session_.devices(), session_.devices().chosen());
     const size_t sample = worst_samples(1)[0];
-    const std::vector<Tensor> wanted = run_sample(wide, job_.samples[sample]);
-    const std::vector<Tensor> rounded = run_sample(half, job_.samples[sample]);
+    const std::vector<Tensor> wanted = run_sample(wide, session_.samples()[sample]);
+    const std::vector<Tensor> rounded = run_sample(half, session_.samples()[sample]);
     for (size_t index = 0; index < names.size(); ++index) {
       const auto relative_error = [&](const Tensor& tensor) {
         OutputError error{names[index], {}};
@@ -241,8 +238,7 @@ class Inquiry {
     result_.causes = {cause};
   }
 
-  Reference& reference_;
-  const Job& job_;
+  Session& session_;
   const Model& deployed_;
   GraphIndex graph_;
   Runner fp32_;
@@ -255,9 +251,8 @@ class Inquiry {
 
 }  // namespace
 
-Observation explain_observed(Reference& reference, const Model& deployed, const std::filesystem::path& outputs,
-                             const std::filesystem::path& inputs) {
-  return Inquiry(reference, deployed).run(outputs, inputs);
+Observation explain_observed(Session& session, const Model& deployed, const Data& outputs, const Data& inputs) {
+  return Inquiry(session, deployed).run(outputs, inputs);
 }
 
 }  // namespace halfwise

@@ -7,7 +7,8 @@
 #include <vector>
 
 #include "diagnose/cause.h"
-#include "measure/reference.h"
+#include "halfwise/precision.h"
+#include "measure/session.h"
 
 namespace halfwise {
 
@@ -33,7 +34,6 @@ struct Observation {
 
 /// `outputs` and `inputs` are as `run --save-outputs` writes them: one .npz for each sample. Either may be empty.
 /// Without outputs, the verdict is on FP32 run from the deployment's inputs. `deployed` is the file that it runs.
-Observation explain_observed(Reference& reference, const Model& deployed, const std::filesystem::path& outputs,
-                             const std::filesystem::path& inputs);
+Observation explain_observed(Session& session, const Model& deployed, const Data& outputs, const Data& inputs);
 
 }  // namespace halfwise

@@ -12,9 +12,9 @@ namespace {
 
 constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
-/// The spread of a verdict, or infinity if there is anything in it that a spread leaves out.
+/// The norm of a verdict, or infinity if there is anything in it that a norm leaves out.
 double size_of_error(const Verdict& verdict) {
-  return std::isfinite(verdict.error_over_limit()) ? verdict.spread() : kInfinity;
+  return std::isfinite(verdict.error_over_limit()) ? verdict.error_norm() : kInfinity;
 }
 
 /// Gathers the causes of each kind or, with `by_operator`, of each kind and operator.
@@ -46,11 +46,11 @@ KeptFp32 kept_by(const std::vector<Finding>& findings, const Finding* except = n
   return kept;
 }
 
-/// Faults of range come first, since they make prices meaningless; then flipped decisions; then lost digits.
+/// Faults of range come first, since they make sensitivities meaningless; then flipped decisions; then lost digits.
 class Investigation {
  public:
-  Investigation(Reference& reference, PlannedModel& planned, const Verdict& verdict, const Measurements& measured)
-      : reference_(reference), planned_(planned), measured_(measured), current_(verdict) {
+  Investigation(Session& session, PlannedModel& planned, const Verdict& verdict, const Measurements& measured)
+      : session_(session), planned_(planned), measured_(measured), current_(verdict) {
     verdicts_.emplace(KeptFp32{}, verdict);
   }
 
@@ -76,13 +76,13 @@ class Investigation {
   }
 
  private:
-  /// Stops early once the run fails with a spread of more than `enough`.
+  /// Stops early once the run fails with a norm of more than `enough`.
   Verdict experiment(const KeptFp32& kept, std::optional<double> enough = {}) {
     if (const auto known = verdicts_.find(kept); known != verdicts_.end()) return known->second;
     const std::string label = fmt::format("experiment {}", ++experiments_);
-    Verdict verdict = reference_.judge(planned_.model_with(kept),
-                                       {label, planned_.numerics, enough ? 1 : kInfinity, enough.value_or(0)});
-    if (verdict.coverage.samples == reference_.samples().size()) verdicts_.emplace(kept, verdict);
+    Verdict verdict = session_.evaluate(planned_.model_with(kept), planned_.numerics,
+                                        {label, enough ? 1 : kInfinity, enough.value_or(0)});
+    if (verdict.coverage.samples == session_.samples().size()) verdicts_.emplace(kept, verdict);
     return verdict;
   }
 
@@ -93,7 +93,7 @@ class Investigation {
     std::vector<Cause> causes;
     for (const Suspect& suspect : find_range_suspects(measured_)) causes.push_back(to_cause(measured_, suspect));
     const bool all_ordinary =
-        size_of_error(current_) <= 1.3 * std::sqrt(measured_.ordinary_price({})) && measured_.tiny_weights.empty();
+        size_of_error(current_) <= 1.3 * std::sqrt(measured_.ordinary_error({})) && measured_.tiny_weights.empty();
     if (causes.empty() || all_ordinary) return;
 
     std::vector<Finding> units = group(causes, true);
@@ -110,7 +110,7 @@ class Investigation {
     for (auto unit = units.end(); unit != units.begin();) {
       --unit;
       const KeptFp32 others = kept_by(units, &*unit);
-      const double ordinary = std::max(size_of_error(current_), std::sqrt(measured_.ordinary_price(others)));
+      const double ordinary = std::max(size_of_error(current_), std::sqrt(measured_.ordinary_error(others)));
       const Verdict without = experiment(others, 2 * ordinary);
       const bool unknown = !std::isfinite(current_.error_over_limit()) && others != kept_by(units);
       if (unknown || (!without.passed() && size_of_error(without) > 2 * ordinary)) {
@@ -126,10 +126,10 @@ class Investigation {
     findings_ = group(causes);
   }
 
-  /// The subject as repaired so far, with the reference's decisions.
+  /// The planned model as repaired so far, with the reference's decisions.
   ShadowRun replay_decisions() {
     const Plan plan = std::exchange(planned_.plan, planned_.plan_with(kept_));
-    ShadowRun shadow = run_shadow(reference_, planned_);
+    ShadowRun shadow = run_shadow(session_, planned_);
     planned_.plan = plan;
     return shadow;
   }
@@ -152,23 +152,23 @@ class Investigation {
     return true;
   }
 
-  /// Takes the dearest roundings until the rest are predicted to pass, or are a small part of the whole.
+  /// Takes the most sensitive roundings until the rest are predicted to pass, or are a small part of the whole.
   void convict_roundings(Confirmation& confirmation) {
     constexpr double kSmallPart = 1e-4;
-    const double total = price_with(kept_);
+    const double total = error_with(kept_);
     if (total == 0) return;
     const double affordable = total * std::max(kSmallPart, std::pow(kAim / current_.error_over_limit(), 2));
     std::vector<Cause> causes;
     double left = total;
     for (Suspect& rounding : measured_.roundings(kept_)) {
       if (left <= affordable) break;
-      left -= rounding.price;
+      left -= rounding.sensitivity;
       measured_.keep_wide(rounding.tensor, rounding.widen);
       std::erase_if(rounding.widen, [&](const std::string& id) {
         return !planned_.plan.contains(id) && !is_half(planned_.retyper.interface_type(id));
       });
       causes.push_back(to_cause(measured_, rounding));
-      causes.back().share = rounding.price / total;
+      causes.back().share = rounding.sensitivity / total;
       causes.back().evidence += fmt::format("; it makes {} of the error", percent(causes.back().share));
     }
     std::vector<Finding> findings = group(causes);
@@ -180,20 +180,20 @@ class Investigation {
       planned_.numerics.tf32 = false;  // it can only be turned off everywhere
       verdicts_.clear();
     }
-    confirmation.predicted_rest = std::sqrt(price_with(kept_) / total);
+    confirmation.predicted_rest = std::sqrt(error_with(kept_) / total);
     const double before = size_of_error(current_);
     current_ = confirmation.replays_decisions ? replay_decisions().healed : experiment(kept_);
     confirmation.measured_rest = size_of_error(current_) / before;
     planned_.numerics = numerics;
   }
 
-  [[nodiscard]] double price_with(const KeptFp32& kept) const {
+  [[nodiscard]] double error_with(const KeptFp32& kept) const {
     double total = 0;
-    for (const Suspect& rounding : measured_.roundings(kept)) total += rounding.price;
+    for (const Suspect& rounding : measured_.roundings(kept)) total += rounding.sensitivity;
     return total;
   }
 
-  Reference& reference_;
+  Session& session_;
   PlannedModel& planned_;
   const Measurements& measured_;
   Verdict current_;  // with the findings so far repaired
@@ -204,10 +204,10 @@ class Investigation {
 };
 
 std::vector<NodeError> node_errors(const Measurements& measured) {
-  std::map<std::string, double> prices;
+  std::map<std::string, double> by_place;
   for (const Suspect& rounding : measured.roundings({})) {
     const bool is_weight = measured.graph.weight(rounding.tensor) != nullptr;
-    prices[is_weight ? measured.graph.reads(rounding.tensor)[0].node->id() : rounding.tensor] += rounding.price;
+    by_place[is_weight ? measured.graph.reads(rounding.tensor)[0].node->id() : rounding.tensor] += rounding.sensitivity;
   }
   std::vector<NodeError> errors;
   std::map<std::string, double> carried;  // the relative error of each tensor
@@ -225,7 +225,7 @@ std::vector<NodeError> node_errors(const Measurements& measured) {
     const bool overflows = measured.overflows(node->id()) && !moves;
     errors.push_back({node->id(), node->name, node->op,
                       overflows ? kInfinity : drift.relative(drift.rounding_squares + weights), inherited,
-                      overflows ? kInfinity : std::sqrt(prices[node->id()]), inherited / worst_input});
+                      overflows ? kInfinity : std::sqrt(by_place[node->id()]), inherited / worst_input});
     for (const std::string& output : node->outputs)
       carried[output] = moves ? worst_input : drift.relative(drift.error_squares + drift.rounding_squares);
   }
@@ -243,9 +243,9 @@ std::vector<NodeError> amplifiers(const Diagnosis& diagnosis) {
   return found;
 }
 
-Diagnosis diagnose(Reference& reference, PlannedModel& planned, const Verdict& verdict,
-                   const Sensitivities& sensitivities, std::vector<WeightRisk>& weights) {
-  const ShadowRun shadow = run_shadow(reference, planned);
+Diagnosis diagnose(Session& session, PlannedModel& planned, const Verdict& verdict, const Sensitivities& sensitivities,
+                   std::vector<WeightRisk>& weights) {
+  const ShadowRun shadow = run_shadow(session, planned);
   std::vector<std::string> tiny_weights;
   for (const WeightRisk& risk : weights) {
     if (risk.fails_alone && !risk.folded) tiny_weights.push_back(risk.name);
@@ -255,7 +255,7 @@ Diagnosis diagnose(Reference& reference, PlannedModel& planned, const Verdict& v
   diagnosis.nodes = node_errors(measured);
   if (verdict.passed()) return diagnosis;
 
-  Investigation(reference, planned, verdict, measured).run(diagnosis);
+  Investigation(session, planned, verdict, measured).run(diagnosis);
   for (WeightRisk& risk : weights) {
     for (const Finding& finding : diagnosis.findings) {
       const bool guilty =
@@ -264,8 +264,8 @@ Diagnosis diagnose(Reference& reference, PlannedModel& planned, const Verdict& v
     }
   }
   if (!diagnosis.kept_for_range.empty() || !std::isfinite(verdict.error_over_limit())) {
-    const Sample& worst = reference.samples()[verdict.worst_samples()[0]];
-    diagnosis.first_signs = find_first_signs(reference, planned, worst, diagnosis.kept_for_range);
+    const Sample& worst = session.samples()[verdict.worst_samples()[0]];
+    diagnosis.first_signs = find_first_signs(session, planned, worst, diagnosis.kept_for_range);
   }
   return diagnosis;
 }

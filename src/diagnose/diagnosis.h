@@ -19,11 +19,11 @@ struct NodeError {
   std::string op;
   double created = 0;    // by rounding its weights and its result
   double inherited = 0;  // from its inputs
-  double reach = 0;      // the root of the price of what it creates; infinite if it overflows
+  double reach = 0;      // the root of the sensitivity of what it creates; infinite if it overflows
   double gain = 0;       // `inherited`, over the relative error of its worst input
 };
 
-/// The outcome of running the subject with the causes repaired, and nothing else.
+/// The outcome of running the planned model with the causes repaired, and nothing else.
 struct Confirmation {
   double error_over_limit = 0;
   /// The part of the RMS error that is left, of that which remained once the faults of range were repaired.
@@ -45,9 +45,9 @@ struct Diagnosis {
 /// The nodes that most magnify the error they inherit, worst first. They show a fault, and do not cause it.
 std::vector<NodeError> amplifiers(const Diagnosis& diagnosis);
 
-/// Explains `verdict`, which is the subject's on all samples. A subject that passes has no findings.
+/// Explains `verdict`, which is the planned model's on all samples. A planned model that passes has no findings.
 /// Marks the overflowing weights among `weights` that matter; the others must have been weighed already.
-Diagnosis diagnose(Reference& reference, PlannedModel& planned, const Verdict& verdict,
-                   const Sensitivities& sensitivities, std::vector<WeightRisk>& weights);
+Diagnosis diagnose(Session& session, PlannedModel& planned, const Verdict& verdict, const Sensitivities& sensitivities,
+                   std::vector<WeightRisk>& weights);
 
 }  // namespace halfwise

@@ -39,7 +39,7 @@ class Describer {
       case Fault::kOverflow: return overflow();
       case Fault::kUnderflow: return underflow() + shown;
       case Fault::kFlip:
-        return fmt::format("{} of its results differ from FP32's", grouped(std::llround(suspect_.price)));
+        return fmt::format("{} of its results differ from FP32's", grouped(std::llround(suspect_.sensitivity)));
       case Fault::kArithmetic: return arithmetic();
       default: return digits() + shown;
     }

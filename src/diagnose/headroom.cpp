@@ -11,9 +11,9 @@ namespace halfwise {
 namespace {
 
 /// Nothing if the model cannot run on these inputs, as when they outgrow a table of positions.
-std::optional<Ranges> try_ranges(const Job& job, const Model& model, const std::vector<Tensor>& inputs) {
+std::optional<Ranges> try_ranges(const Session& session, const Model& model, const std::vector<Tensor>& inputs) {
   try {
-    return measure_ranges(job, model, {{"", inputs}});
+    return measure_ranges(session, model, {{"", inputs}});
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -40,19 +40,19 @@ std::map<std::string, std::vector<std::pair<size_t, int64_t>>> dynamic_axes(cons
   return axes;
 }
 
-std::vector<Headroom::Growth> measure_growth(const Job& job, const Measurements& measured) {
+std::vector<Headroom::Growth> measure_growth(const Session& session, const Measurements& measured) {
   constexpr double kLeastPower = 0.4;    // a root of the size, and not the noise of a maximum
   constexpr double kFarthest = 1 << 20;  // no axis gets longer
   const Model& model = measured.planned.retyper.model();
-  const std::vector<Tensor>& sample = job.samples[0].inputs;
+  const std::vector<Tensor>& sample = session.samples()[0].inputs;
   const auto axes = dynamic_axes(model.graph.inputs);
-  const std::optional<Ranges> before = axes.empty() ? std::nullopt : try_ranges(job, model, sample);
+  const std::optional<Ranges> before = axes.empty() ? std::nullopt : try_ranges(session, model, sample);
   std::vector<Headroom::Growth> growing;
   for (const auto& [name, places] : axes) {
-    job.options.progress(fmt::format("testing growth along {}", name));
+    session.monitor.step(fmt::format("testing growth along {}", name));
     std::vector<Tensor> inputs = sample;
     for (const auto& [input, axis] : places) inputs[input] = doubled(inputs[input], axis);
-    const std::optional<Ranges> after = before ? try_ranges(job, model, inputs) : std::nullopt;
+    const std::optional<Ranges> after = before ? try_ranges(session, model, inputs) : std::nullopt;
     if (!after) continue;
     const int64_t size = sample[places[0].first].shape()[places[0].second];
     std::map<std::string, double> overflow_sizes;
@@ -79,10 +79,10 @@ std::vector<Headroom::Growth> measure_growth(const Job& job, const Measurements&
 
 }  // namespace
 
-Headroom measure_headroom(const Reference& reference, const PlannedModel& planned, const Sensitivities& sensitivities) {
+Headroom measure_headroom(const Session& session, const PlannedModel& planned, const Sensitivities& sensitivities) {
   const ShadowRun none;
   const Measurements measured(planned, sensitivities, none);
-  Headroom headroom{{}, measure_growth(reference.job(), measured)};
+  Headroom headroom{{}, measure_growth(session, measured)};
   const auto add_if_near = [&](const std::string& tensor) {
     const double largest = measured.largest(tensor);
     if (largest * Headroom::kNear > measured.format.largest && !measured.overflows(tensor) &&

@@ -29,6 +29,6 @@ struct Headroom {
 
 /// Growth is measured by repeating one sample along each dynamic axis in turn. A tensor that only passes on the
 /// size or the growth of an earlier one is not listed.
-Headroom measure_headroom(const Reference& reference, const PlannedModel& planned, const Sensitivities& sensitivities);
+Headroom measure_headroom(const Session& session, const PlannedModel& planned, const Sensitivities& sensitivities);
 
 }  // namespace halfwise

@@ -15,26 +15,26 @@ const typename Map::mapped_type& entry_or_empty(const Map& map, const std::strin
 
 }  // namespace
 
-Measurements::Measurements(const PlannedModel& of, const Sensitivities& prices, const ShadowRun& drifts,
+Measurements::Measurements(const PlannedModel& of, const Sensitivities& by_place, const ShadowRun& drifts,
                            std::vector<std::string> tiny)
     : planned(of),
-      sensitivities(prices),
+      sensitivities(by_place),
       shadow(drifts),
       tiny_weights(std::move(tiny)),
       graph(of.retyper.model().graph),
       format(format_of(of.retyper.half())) {
-  // A price of 1 is one element at the limit, or many well within it.
+  // A sensitivity of 1 is one element at the limit, or many well within it.
   constexpr double kLeastPrice = 0.01;
   constexpr double kLeastShare = 0.02;
   double ordinary = 0;
   for (const auto& [name, tensor] : sensitivities.tensors) {
-    if (std::isfinite(tensor.stored.independent)) ordinary += tensor.stored.independent - tensor.underflow_price;
+    if (std::isfinite(tensor.stored.independent)) ordinary += tensor.stored.independent - tensor.underflow;
   }
-  notable_price_ = std::max(kLeastPrice, kLeastShare * ordinary);
+  notable_ = std::max(kLeastPrice, kLeastShare * ordinary);
 }
 
 double Measurements::largest(const std::string& tensor) const {
-  return std::max(entry_or_empty(sensitivities.tensors, tensor).largest,
+  return std::max(entry_or_empty(sensitivities.ranges, tensor).largest,
                   entry_or_empty(planned.retyper.weight_fits(), tensor).largest);
 }
 
@@ -58,8 +58,7 @@ bool Measurements::overflows(const std::string& tensor) const {
 
 bool Measurements::underflows(const std::string& tensor) const {
   const TensorSensitivity& found = entry_or_empty(sensitivities.tensors, tensor);
-  return found.underflow_price > found.stored.independent / 2 && found.stored.amount() > notable_price_ &&
-         is_rounded(tensor);
+  return found.underflow > found.stored.independent / 2 && found.stored.amount() > notable_ && is_rounded(tensor);
 }
 
 bool Measurements::is_exact(const Node& node) const {
@@ -71,7 +70,7 @@ bool Measurements::is_exact(const Node& node) const {
 
 bool Measurements::is_matmul_or_conv(const Node& node) const {
   return entry_or_empty(sensitivities.nodes, node.id()).multiply_adds >
-         entry_or_empty(sensitivities.tensors, node.id()).elements;
+         entry_or_empty(sensitivities.ranges, node.id()).elements;
 }
 
 bool Measurements::is_light(const Node& node) const {
@@ -116,11 +115,11 @@ void Measurements::keep_wide(const std::string& tensor, KeptFp32& kept) const {
 
 std::vector<Suspect> Measurements::roundings(const KeptFp32& kept) const {
   const Plan plan = planned.plan_with(kept);
-  std::map<std::pair<std::string, Fault>, double> prices;
+  std::map<std::pair<std::string, Fault>, double> by_place;
   std::set<std::string> stored;  // in 16 bits already, so that reading them rounds nothing
   const auto store = [&](const std::string& tensor, bool rounds) {
     if (stored.insert(tensor).second && rounds)
-      prices[{tensor, Fault::kDigits}] += entry_or_empty(sensitivities.tensors, tensor).stored.amount();
+      by_place[{tensor, Fault::kDigits}] += entry_or_empty(sensitivities.tensors, tensor).stored.amount();
   };
   const auto store_ports = [&](const std::vector<Port>& ports) {
     for (const Port& port : ports) {
@@ -132,7 +131,7 @@ std::vector<Suspect> Measurements::roundings(const KeptFp32& kept) const {
     const NodeSensitivity& work = entry_or_empty(sensitivities.nodes, node->id());
     const bool narrow = plan.contains(node->id());
     if (narrow ? planned.numerics.half_sums : planned.numerics.tf32)
-      prices[{node->id(), Fault::kArithmetic}] += work.arithmetic_price;
+      by_place[{node->id(), Fault::kArithmetic}] += work.arithmetic;
     if (node->is("Cast") && is_exact(*node) && stored.contains(node->inputs[0])) stored.insert(node->id());
     if (!narrow) continue;
     const auto is_unfit = [&](const std::string& input) {
@@ -140,11 +139,11 @@ std::vector<Suspect> Measurements::roundings(const KeptFp32& kept) const {
              (overflows(origin(input)) || std::ranges::count(tiny_weights, origin(input)) > 0);
     };
     if (!work.main_weight.empty() && std::ranges::none_of(node->inputs, is_unfit))
-      prices[{origin(work.main_weight), Fault::kDigits}] += work.weight_price;
+      by_place[{origin(work.main_weight), Fault::kDigits}] += work.weight_measured;
     for (size_t index = 0; index < work.reads.size(); ++index) {
       const std::string& input = node->inputs[index];
       if (planned.reads_half(plan, *node, index) && !stored.contains(input))
-        prices[{origin(input), Fault::kDigits}] += work.reads[index].amount();
+        by_place[{origin(input), Fault::kDigits}] += work.reads[index].amount();
     }
     for (size_t index = 0; index < node->outputs.size(); ++index) {
       if (planned.writes_half(plan, *node, index)) store(node->outputs[index], !work.is_exact);
@@ -153,21 +152,21 @@ std::vector<Suspect> Measurements::roundings(const KeptFp32& kept) const {
   store_ports(planned.retyper.model().graph.outputs);
 
   std::vector<Suspect> found;
-  for (const auto& [place, price] : prices) {
-    if (price > 0 && std::isfinite(price) && !overflows(place.first))
-      found.push_back({place.second, place.first, {}, price});
+  for (const auto& [place, sensitivity] : by_place) {
+    if (sensitivity > 0 && std::isfinite(sensitivity) && !overflows(place.first))
+      found.push_back({place.second, place.first, {}, sensitivity});
   }
-  std::ranges::stable_sort(found, std::greater{}, &Suspect::price);
+  std::ranges::stable_sort(found, std::greater{}, &Suspect::sensitivity);
   return found;
 }
 
-double Measurements::ordinary_price(const KeptFp32& kept) const {
+double Measurements::ordinary_error(const KeptFp32& kept) const {
   double total = 0;
   for (const Suspect& rounding : roundings(kept)) {
     const FormatFit& weight = entry_or_empty(planned.retyper.weight_fits(), rounding.tensor);
     const bool out_of_range =
         underflows(rounding.tensor) || (weight.elements > 0 && weight.largest < format.smallest_normal);
-    if (!out_of_range) total += rounding.price;
+    if (!out_of_range) total += rounding.sensitivity;
   }
   return total;
 }

@@ -25,14 +25,14 @@ struct Suspect {
   Fault fault;
   std::string tensor;
   KeptFp32 widen = {};
-  double price = 0;
+  double sensitivity = 0;
   const Node* shown_at = nullptr;  // the node where the fault surfaces, if that is known
 };
 
-/// All that has been measured of a subject, and the questions that diagnosis asks of it.
+/// All that has been measured of a planned model, and the questions that diagnosis asks of it.
 class Measurements {
  public:
-  Measurements(const PlannedModel& of, const Sensitivities& prices, const ShadowRun& drifts,
+  Measurements(const PlannedModel& of, const Sensitivities& by_place, const ShadowRun& drifts,
                std::vector<std::string> tiny = {});
 
   const PlannedModel& planned;
@@ -46,10 +46,11 @@ class Measurements {
   /// The largest finite magnitude of a tensor or a weight; 0 if it is not FP32 or was not computed.
   [[nodiscard]] double largest(const std::string& tensor) const;
   [[nodiscard]] Drift drift(const std::string& tensor) const;
-  /// Whether the subject rounds the tensor, for any reader.
+  /// Whether the planned model rounds the tensor, for any reader.
   [[nodiscard]] bool is_rounded(const std::string& tensor) const;
   [[nodiscard]] bool overflows(const std::string& tensor) const;
-  /// Whether values below the normal range cause most of a computed tensor's price, and that price is of note.
+  /// Whether values below the normal range cause most of a computed tensor's sensitivity, and that sensitivity is of
+  /// note.
   [[nodiscard]] bool underflows(const std::string& tensor) const;
 
   /// It only moves or picks values.
@@ -69,14 +70,14 @@ class Measurements {
   /// Adds what must be FP32 for the tensor to reach its users unrounded.
   void keep_wide(const std::string& tensor, KeptFp32& kept) const;
 
-  /// Each rounding that the repaired subject makes, dearest first. Overflow, and weights out of range, have no fair
-  /// price and are left out.
+  /// Each rounding that the repaired planned model makes, most sensitive first. Overflow, and weights out of range,
+  /// have no fair sensitivity and are left out.
   [[nodiscard]] std::vector<Suspect> roundings(const KeptFp32& kept) const;
-  /// The sum of those prices, underflow aside.
-  [[nodiscard]] double ordinary_price(const KeptFp32& kept) const;
+  /// The sum of those sensitivities, underflow aside.
+  [[nodiscard]] double ordinary_error(const KeptFp32& kept) const;
 
  private:
-  double notable_price_ = 0;
+  double notable_ = 0;
 };
 
 }  // namespace halfwise

@@ -4,8 +4,8 @@
 
 #include "base/text.h"
 #include "diagnose/evidence.h"
-#include "measure/calibration.h"
 #include "measure/perturbation.h"
+#include "measure/ranges.h"
 #include "program/movement.h"
 #include "rewrite/widen.h"
 #include "tensor/low_bit_types.h"
@@ -18,11 +18,11 @@ struct Harm {
   const QdqPair* pair;
   double rounding = 0;
   double clipping = 0;
-  double by_channel = 0;  // the price that a weight would have with a scale for each channel
+  double by_channel = 0;  // the sensitivity that a weight would have with a scale for each channel
   Histogram values = {};
   std::vector<std::pair<std::string, double>> parts = {};  // of the Concat that makes it, and their magnitudes
 
-  [[nodiscard]] double price() const { return rounding + clipping; }
+  [[nodiscard]] double sensitivity() const { return rounding + clipping; }
   /// The gap between its smallest codes.
   [[nodiscard]] double step() const {
     return std::ranges::max(pair->scales) * (is_float(pair->type) ? decode_low_bit(pair->type, 1) : 1);
@@ -62,7 +62,7 @@ std::optional<Tensor> with_channel_scales(const QdqPair& pair, const GraphIndex:
   return through_pair(finer, pair.exact);
 }
 
-void measure_prices(const Reference& reference, const Model& stripped, std::vector<Harm>& harms) {
+void measure_harm(const Session& session, const Model& stripped, std::vector<Harm>& harms) {
   constexpr size_t kRuns = 6;
   const GraphIndex graph(stripped.graph);
   std::vector<Perturbation> perturbations;
@@ -91,9 +91,9 @@ void measure_prices(const Reference& reference, const Model& stripped, std::vect
     add(harm.rounding, {pair.id, 0, [through](Value x) { return through(x, false); }});
     add(harm.clipping, {pair.id, 0, [through](Value x) { return x + (through(x, true) - through(x, false)); }});
   }
-  measure_perturbations(reference, stripped, perturbations, OutputWeights(reference), kRuns);
+  measure_perturbations(session, stripped, perturbations, OutputWeights(session), kRuns);
   for (size_t index = 0; index < perturbations.size(); ++index)
-    *totals[index] += std::fmax(perturbations[index].price, 0);
+    *totals[index] += std::fmax(perturbations[index].sensitivity, 0);
 }
 
 /// The Concat whose values `tensor` has, if any.
@@ -104,7 +104,7 @@ const Node* concat_behind(const GraphIndex& graph, const std::string& tensor) {
   return writer != nullptr && writer->is("Concat") ? writer : nullptr;
 }
 
-void measure_ranges(const Reference& reference, const Model& stripped, std::vector<Harm>& harms) {
+void measure_ranges(const Session& session, const Model& stripped, std::vector<Harm>& harms) {
   const GraphIndex graph(stripped.graph);
   std::vector<std::string> tensors;
   for (const Harm& harm : harms) {
@@ -114,7 +114,7 @@ void measure_ranges(const Reference& reference, const Model& stripped, std::vect
       std::ranges::copy(concat->inputs, std::back_inserter(tensors));
   }
   std::vector<Histogram> histograms(tensors.size());
-  watch_tensors(reference.job(), stripped, reference.samples(), tensors,
+  watch_tensors(session, stripped, tensors,
                 [&](size_t index, const Tensor& values) { histograms[index].add(values.elements<float>()); });
   auto next = histograms.begin();
   for (Harm& harm : harms) {
@@ -138,10 +138,10 @@ std::pair<Kind, std::string> judge_weight(const Harm& harm) {
             fmt::format("this bias reaches {}, and with the scale {} that does not fit 32 bits",
                         number(exact.largest()), number(std::ranges::min(pair.scales)))};
   }
-  if (harm.by_channel > 0 && harm.by_channel < harm.price() / 4) {
+  if (harm.by_channel > 0 && harm.by_channel < harm.sensitivity() / 4) {
     return {Kind::kQuantWeightScale,
             fmt::format("all channels of this weight share a step of {}; a scale for each would leave {} of its error",
-                        number(harm.step()), percent(std::sqrt(harm.by_channel / harm.price())))};
+                        number(harm.step()), percent(std::sqrt(harm.by_channel / harm.sensitivity())))};
   }
   if (exact.largest() > 1.5 * stored.largest())
     return {Kind::kQuantWeightScale, fmt::format("this weight reaches {}, and its codes only {}",
@@ -159,7 +159,7 @@ std::pair<Kind, std::string> judge_activation(const Harm& harm) {
   if (harm.clipping > harm.rounding) {
     return {Kind::kQuantRange, fmt::format("it clips: values reach {}, and the codes end at {}; clipping is {} of its "
                                            "squared error and rounding the rest",
-                                           largest, number(harm.reach()), percent(harm.clipping / harm.price()))};
+                                           largest, number(harm.reach()), percent(harm.clipping / harm.sensitivity()))};
   }
   if (harm.parts.size() > 1 && harm.smallest_part().second * kUneven < harm.values.largest()) {
     return {Kind::kQuantSharedScale,
@@ -167,7 +167,7 @@ std::pair<Kind, std::string> judge_activation(const Harm& harm) {
                         largest, harm.smallest_part().first, number(harm.smallest_part().second), number(harm.step()))};
   }
   const double most = harm.values.quantile(0.9);
-  const std::string clipping = percent(harm.price() > 0 ? harm.clipping / harm.price() : 0);
+  const std::string clipping = percent(harm.sensitivity() > 0 ? harm.clipping / harm.sensitivity() : 0);
   if (most < 4 * harm.step()) {
     return {Kind::kQuantRange, fmt::format("it rounds too coarsely: the step is {}, while 90% of the values are within "
                                            "{} and the largest is {}; clipping is {} of its squared error",
@@ -186,20 +186,20 @@ std::string source_in(const GraphIndex& original, const GraphIndex& quantized, s
 
 }  // namespace
 
-Diagnosis diagnose_quantization(Reference& reference, const Model& quantized, const std::vector<QdqPair>& pairs,
+Diagnosis diagnose_quantization(Session& session, const Model& quantized, const std::vector<QdqPair>& pairs,
                                 const Verdict& verdict, bool is_plain) {
   const Model stripped = widen(without_qdq_pairs(quantized, pairs));
   std::vector<Harm> harms;
   harms.reserve(pairs.size());
   for (const QdqPair& pair : pairs) harms.push_back({&pair});
-  measure_ranges(reference, stripped, harms);
-  measure_prices(reference, stripped, harms);
+  measure_ranges(session, stripped, harms);
+  measure_harm(session, stripped, harms);
   std::ranges::stable_sort(harms, std::greater{},
-                           [](const Harm& harm) { return std::pair(harm.overflows(), harm.price()); });
-  std::vector<double> rest(harms.size() + 1);  // the price of all from each on
-  for (size_t index = harms.size(); index-- > 0;) rest[index] = rest[index + 1] + harms[index].price();
+                           [](const Harm& harm) { return std::pair(harm.overflows(), harm.sensitivity()); });
+  std::vector<double> rest(harms.size() + 1);  // the sensitivity of all from each on
+  for (size_t index = harms.size(); index-- > 0;) rest[index] = rest[index + 1] + harms[index].sensitivity();
 
-  // Takes out the dearest until the others are predicted to pass, and more for as long as they do not.
+  // Takes out the most sensitive until the others are predicted to pass, and more for as long as they do not.
   Diagnosis diagnosis;
   size_t guilty = 0;
   for (Verdict current = verdict; !current.passed() && guilty < harms.size();) {
@@ -211,29 +211,30 @@ Diagnosis diagnose_quantization(Reference& reference, const Model& quantized, co
       ++guilty;
     std::vector<QdqPair> removed;
     for (size_t index = 0; index < guilty; ++index) removed.push_back(*harms[index].pair);
-    current = reference.judge(without_qdq_pairs(quantized, removed), {"testing the causes", verdict.coverage.numerics});
+    current = session.evaluate(without_qdq_pairs(quantized, removed), verdict.coverage.executor.numerics,
+                               {"testing the causes"});
     diagnosis.confirmation = {current.error_over_limit()};
     if (std::isfinite(verdict.error_over_limit()))
       diagnosis.confirmation = {current.error_over_limit(), std::sqrt(rest[guilty] / rest[0]),
-                                current.spread() / verdict.spread()};
+                                current.error_norm() / verdict.error_norm()};
     if (guilty == harms.size() && !current.passed() && current.error_over_limit() > verdict.error_over_limit() / 2)
       return {};
   }
 
   const GraphIndex graph(quantized.graph);
-  const GraphIndex original(reference.model().graph);
+  const GraphIndex original(session.fp32_model().graph);
   for (size_t index = 0; index < harms.size(); ++index) {
     const Harm& harm = harms[index];
     const auto [kind, evidence] = harm.pair->is_weight() ? judge_weight(harm) : judge_activation(harm);
     // A metric over a whole output can miss that a part of it is gone.
-    if (index < guilty ? harm.price() == 0 && !harm.overflows() && rest[0] > 0
+    if (index < guilty ? harm.sensitivity() == 0 && !harm.overflows() && rest[0] > 0
                        : kind != Kind::kQuantSharedScale || !harm.wipes_out_part())
       continue;
     Cause cause = is_plain ? cause_at(original, kind, source_in(original, graph, harm.pair->source))
                            : cause_at(graph, kind, harm.pair->maker);
     cause.evidence = evidence;
     if (!harm.overflows() && rest[0] > 0) {
-      cause.share = harm.price() / rest[0];
+      cause.share = harm.sensitivity() / rest[0];
       cause.evidence += fmt::format("; it makes {} of the error", percent(cause.share));
     }
     const auto same =

@@ -2,10 +2,7 @@
 
 #include <cmath>
 
-#include "commands/compare.h"
 #include "graph/index.h"
-#include "graph/onnx_file.h"
-#include "samples/npz.h"
 
 namespace halfwise {
 namespace {
@@ -37,13 +34,8 @@ Tensor first_half(const Tensor& tensor, size_t axis) {
 
 class Shrinker {
  public:
-  Shrinker(const Reference& reference, const PlannedModel& planned, const Sample& sample, const UserCheck* check)
-      : reference_(reference),
-        check_(check),
-        job_(reference.job()),
-        planned_(planned),
-        model_(planned.retyper.model()),
-        sample_(sample) {}
+  Shrinker(const Session& session, const PlannedModel& planned, const Sample& sample, const UserCheck* check)
+      : session_(session), check_(check), planned_(planned), model_(planned.retyper.model()), sample_(sample) {}
 
   /// Grows a part from the cause, first downstream and then upstream, until it shows; then halves its inputs.
   Part run(const Cause& cause) {
@@ -105,7 +97,8 @@ class Shrinker {
 
   /// Gives the ports the shapes that they have on these inputs, as ONNX's checker wants.
   void declare_shapes(Part& part) const {
-    const std::vector<Tensor> outputs = Runner(part.model, job_.devices, job_.devices.cpu()).run(part.inputs);
+    const std::vector<Tensor> outputs =
+        Runner(part.model, session_.devices(), session_.devices().cpu()).run(part.inputs);
     for (size_t index = 0; index < outputs.size(); ++index)
       part.model.graph.outputs[index].shape = fixed(outputs[index].shape());
     for (size_t index = 0; index < part.inputs.size(); ++index)
@@ -163,7 +156,7 @@ class Shrinker {
     remove_unused(graph);
     Model source = model_;
     source.graph.outputs = graph.inputs;
-    part.inputs = Runner(std::move(source), job_.devices, job_.devices.cpu()).run(sample_.inputs);
+    part.inputs = Runner(std::move(source), session_.devices(), session_.devices().cpu()).run(sample_.inputs);
     return part;
   }
 
@@ -181,17 +174,19 @@ class Shrinker {
     constexpr double kGross = 0.02;  // of an output's range
     if (check_ != nullptr) return fails_check(part);
     try {
-      const std::vector<Tensor> wanted = Runner(part.model, job_.devices, job_.devices.cpu()).run(part.inputs);
+      const std::vector<Tensor> wanted =
+          Runner(part.model, session_.devices(), session_.devices().cpu()).run(part.inputs);
       const std::vector<Tensor> got =
-          Runner(narrow(part.model), job_.devices, job_.devices.chosen(), planned_.numerics).run(part.inputs);
+          Runner(narrow(part.model), session_.devices(), session_.devices().chosen(), planned_.numerics)
+              .run(part.inputs);
       for (size_t index = 0; index < got.size(); ++index) {
         OutputError error{"", {}};
         error.add("", got[index], wanted[index]);
         const auto& outputs = model_.graph.outputs;
         const auto final = std::ranges::find(outputs, part.model.graph.outputs[index].name, &Port::name);
-        const bool has_limit = final != outputs.end() && !job_.options.criteria.atol.empty();
+        const bool has_limit = final != outputs.end() && !session_.criteria().atol.empty();
         const double limit =
-            has_limit ? reference_.tolerance(final - outputs.begin()).atol : kGross * error.largest_reference;
+            has_limit ? session_.judge().tolerance(final - outputs.begin()).atol : kGross * error.largest_reference;
         if (error.reference_nans == 0 && (!error.passing_atol() || error.largest > limit)) return true;
       }
     } catch (const InputError&) {
@@ -211,39 +206,30 @@ class Shrinker {
     return true;
   }
 
-  const Reference& reference_;
+  const Session& session_;
   const UserCheck* check_;  // may be null
-  const Job& job_;
   const PlannedModel& planned_;
   const Model& model_;
   const Sample& sample_;
 };
 
-Repro write(const Reference& reference, const Shrinker& shrinker, Part part, const std::filesystem::path& folder) {
+Repro finish(const Shrinker& shrinker, Part part) {
   shrinker.declare_shapes(part);
-  create_directories(folder);
-  for (const char* name : {"model.onnx", "narrow.onnx", "inputs.npz"})
-    check_destination(reference.job().options, folder / name);
-  save_model(part.model, folder / "model.onnx");
-  save_model(shrinker.narrow(part.model), folder / "narrow.onnx");
-  save_npz(part.named_inputs(), folder / "inputs.npz");
-  return {folder, part.model.graph.nodes.size()};
+  return {part.model, shrinker.narrow(part.model), part.named_inputs()};
 }
 
 }  // namespace
 
-Repro write_repro(const Reference& reference, const PlannedModel& planned, const Cause& cause, const Sample& sample,
-                  const std::filesystem::path& folder) {
-  reference.job().options.progress("shrinking the model");
-  Shrinker shrinker(reference, planned, sample, nullptr);
-  return write(reference, shrinker, shrinker.run(cause), folder);
+Repro shrink(const Session& session, const PlannedModel& planned, const Cause& cause, const Sample& sample) {
+  session.monitor.step("shrinking the model");
+  Shrinker shrinker(session, planned, sample, nullptr);
+  return finish(shrinker, shrinker.run(cause));
 }
 
-Repro write_repro(const Reference& reference, const PlannedModel& planned, const UserCheck& check, const Sample& sample,
-                  const std::filesystem::path& folder) {
-  reference.job().options.progress("shrinking the model under the --check command");
-  Shrinker shrinker(reference, planned, sample, &check);
-  return write(reference, shrinker, shrinker.run(), folder);
+Repro shrink(const Session& session, const PlannedModel& planned, const UserCheck& check, const Sample& sample) {
+  session.monitor.step("shrinking the model under the --check command");
+  Shrinker shrinker(session, planned, sample, &check);
+  return finish(shrinker, shrinker.run());
 }
 
 }  // namespace halfwise

@@ -7,8 +7,8 @@
 
 namespace halfwise {
 
-/// The places where a fault that prices cannot weigh begins: overflow, underflow, a pole, a wrong index. Each comes
-/// with the nodes that repair it. Whether it harms the outputs is for an experiment to say.
+/// The places where a fault that sensitivities cannot weigh begins: overflow, underflow, a pole, a wrong index. Each
+/// comes with the nodes that repair it. Whether it harms the outputs is for an experiment to say.
 
 std::vector<Suspect> find_range_suspects(const Measurements& measured);
 

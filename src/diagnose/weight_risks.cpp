@@ -59,22 +59,24 @@ Tensor mapped(const Tensor& weight, const std::vector<double>& scales, Change ch
 }
 
 /// Spares an experiment where rounding the whole weight could not miss the tolerance, and few of its values are tiny;
-/// or where none vanishes, so that its price can be trusted, and that is negligible.
+/// or where none vanishes, so that its sensitivity can be trusted, and that is negligible.
 bool is_plainly_harmless(const WeightRisk& risk, const GraphIndex& graph, const Sensitivities& sensitivities) {
   constexpr int64_t kFew = 100;  // one in
-  double price = 0;
+  double sensitivity = 0;
   for (const GraphIndex::Read& read : graph.reads(risk.name)) {
     const auto reader = sensitivities.nodes.find(read.node->id());
-    if (reader != sensitivities.nodes.end()) price += reader->second.is_static ? 1 : reader->second.weight_price;
+    if (reader != sensitivities.nodes.end())
+      sensitivity += reader->second.is_static ? 1 : reader->second.weight_measured;
   }
   const bool few = (risk.fit.subnormal + risk.fit.vanishing) * kFew < risk.fit.elements;
-  return !risk.folded && ((few && price < 1) || (risk.fit.vanishing == 0 && price < kNegligible * kNegligible));
+  return !risk.folded &&
+         ((few && sensitivity < 1) || (risk.fit.vanishing == 0 && sensitivity < kNegligible * kNegligible));
 }
 
 class Weigher {
  public:
-  Weigher(Reference& reference, const Model& model, const Format& format)
-      : reference_(reference), model_(model), graph_(model.graph), format_(format) {}
+  Weigher(Session& session, const Model& model, const Format& format)
+      : session_(session), model_(model), graph_(model.graph), format_(format) {}
 
   void weigh(std::span<WeightRisk*> risks) {
     constexpr int64_t kMostCopied = 1 << 28;  // elements
@@ -96,7 +98,7 @@ class Weigher {
     Model trial = model_;
     trial.graph = replace(trial.graph);
     const double error_over_limit =
-        reference_.judge(std::move(trial), {"testing tiny weights", {}, risks.size() == 1 ? 1 : kNegligible})
+        session_.evaluate(std::move(trial), Numerics(), {"testing tiny weights", risks.size() == 1 ? 1 : kNegligible})
             .error_over_limit();
     if (error_over_limit <= kNegligible) return;
     changed.clear();
@@ -124,7 +126,7 @@ class Weigher {
                   });
   }
 
-  Reference& reference_;
+  Session& session_;
   const Model& model_;
   GraphIndex graph_;
   const Format& format_;
@@ -156,9 +158,9 @@ std::vector<WeightRisk> find_stored_weight_risks(const Retyper& retyper) {
   return risks;
 }
 
-void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format,
+void weigh_risks(std::vector<WeightRisk>& risks, Session& session, const Model& model, const Format& format,
                  const Sensitivities& sensitivities) {
-  Weigher weigher(reference, model, format);
+  Weigher weigher(session, model, format);
   const GraphIndex graph(model.graph);
   for (const bool folded : {false, true}) {
     std::vector<WeightRisk*> tiny;

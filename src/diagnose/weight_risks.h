@@ -10,7 +10,7 @@ namespace halfwise {
 
 struct WeightRisk {
   std::string name;
-  /// The census is of a convolution's weights times the constant scale that follows it. TensorRT folds the two
+  /// The fit is of a convolution's weights times the constant scale that follows it. TensorRT folds the two
   /// together, and its warnings on weights are about the result.
   bool folded = false;
   FormatFit fit;
@@ -27,7 +27,7 @@ std::vector<WeightRisk> find_stored_weight_risks(const Retyper& retyper);
 /// Sets `matters` by experiment: with just a weight's values below the normal range rounded, and all else in FP32,
 /// the error is more than a tenth of the limit. Halving the list finds the few among the many. Overflow of a folded
 /// weight always matters, and that of a stored one is left to the diagnosis.
-void weigh_risks(std::vector<WeightRisk>& risks, Reference& reference, const Model& model, const Format& format,
+void weigh_risks(std::vector<WeightRisk>& risks, Session& session, const Model& model, const Format& format,
                  const Sensitivities& sensitivities);
 
 }  // namespace halfwise

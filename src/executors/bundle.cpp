@@ -3,13 +3,14 @@
 #include <fmt/format.h>
 
 #include "base/digest.h"
+#include "base/error.h"
 #include "base/files.h"
 #include "base/shell.h"
 #include "base/text.h"
 #include "base/text_template.h"
 #include "executors/trtexec_flags.h"
 #include "graph/onnx_file.h"
-#include "measure/planned_model.h"
+#include "rewrite/widen.h"
 #include "samples/npz.h"
 #include "scripts/onnxruntime_launcher.h"
 #include "scripts/onnxruntime_runner.h"
@@ -33,19 +34,21 @@ std::string run_name(size_t sample) { return fmt::format("run-{:05}", sample); }
 
 }  // namespace
 
-Bundle::Bundle(fs::path folder, const Job& job, fs::path file, const Model& deployed, RuntimeChoice runtime)
+Bundle::Bundle(fs::path folder, const fs::path& file, const Model& deployed, const std::vector<Port>& inputs,
+               const std::vector<Sample>& samples, RuntimeChoice runtime)
     : folder_(std::move(folder)),
-      job_(job),
-      file_(std::move(file)),
+      file_(map_file(file, "the model")),
       deployed_(deployed),
+      inputs_(inputs),
+      samples_(samples),
       runtime_(std::move(runtime)) {}
 
 std::string Bundle::fingerprint() const {
-  std::string all = digest(map_file(file_, "the model").text());
+  std::string all = digest(file_.text());
   for_each_graph(deployed_.graph, [&](const Graph& graph) {
     for (const Weight& weight : graph.weights) all += digest(raw_bytes(weight.tensor));
   });
-  for (const Sample& sample : job_.samples) {
+  for (const Sample& sample : samples_) {
     for (const Tensor& input : sample.inputs) all += digest(raw_bytes(input)) + to_string(input.shape());
   }
   return fmt::format("{}{}\n", kBundleHeader, digest(all));
@@ -65,18 +68,19 @@ std::string Bundle::runtime_name() const {
 }
 
 std::string Bundle::trtexec_script() const {
-  const std::optional<Precision> weak = job_.options.precision;
+  const std::optional<Precision> weak = runtime_.weak_typing;
   const bool has_weak = weak && weak != Precision::kTf32;
   const std::string program =
       runtime_.trtexec.find('/') != std::string::npos ? fs::absolute(runtime_.trtexec).string() : runtime_.trtexec;
   std::string runs;
-  const Coverage coverage = job_.coverage(job_.samples, {});
-  for (size_t sample = 0; sample < job_.samples.size(); ++sample) {
-    std::vector<std::string> flags = trtexec_flags(sample == 0 ? coverage : job_.coverage({job_.samples[sample]}, {}),
-                                                   sample == 0 && runtime_.no_tf32);
+
+  for (size_t sample = 0; sample < samples_.size(); ++sample) {
+    std::vector<std::string> flags =
+        trtexec_flags(summarize_inputs(inputs_, sample == 0 ? samples_ : std::vector{samples_[sample]}),
+                      sample == 0 && runtime_.no_tf32);
     std::ranges::transform(flags, flags.begin(), shell_word);
     std::vector<std::string> files;
-    for (const Port& input : job_.model.graph.inputs) {
+    for (const Port& input : inputs_) {
       const DType type = std::ranges::find(deployed_.graph.inputs, input.name, &Port::name)->dtype;
       files.push_back(
           shell_word(fmt::format("{}:inputs/{}-{}.bin", trtexec_name(input.name), run_name(sample), files.size())) +
@@ -96,21 +100,20 @@ std::string Bundle::trtexec_script() const {
                         {"@NO_TF32@", runtime_.no_tf32 ? "--noTF32" : ""}});
 }
 
-void Bundle::write() const {
+void Bundle::write(const std::function<void(const fs::path&)>& check) const {
   if (fs::exists(folder_) && !fs::is_empty(folder_) && !fs::exists(folder_ / "contents"))
     throw InputError("'{}' holds other files than a bundle's; name a new folder", folder_.string());
   make_folder(folder_);
-  check_destination(job_.options, folder_ / "model.onnx");
+  check(folder_ / "model.onnx");
   write_file(folder_ / "contents", fingerprint());
   fs::remove_all(folder_ / "inputs");
   make_folder(folder_ / "inputs");
-  write_file(folder_ / "model.onnx", map_file(file_, "the model").text());
-  try {
-    load_model(folder_ / "model.onnx");
-  } catch (const InputError&) {
-    save_model(deployed_, folder_ / "model.onnx");  // its weights were in other files
+  if (deployed_.data_files.empty()) {
+    write_file(folder_ / "model.onnx", file_.text());
+  } else {
+    save_model(deployed_, folder_ / "model.onnx");
   }
-  std::vector<ArraySet> sets = as_array_sets(job_.samples, job_.model.graph.inputs);
+  std::vector<ArraySet> sets = as_array_sets(samples_, inputs_);
   for (size_t sample = 0; sample < sets.size(); ++sample) {
     const fs::path stem = folder_ / "inputs" / run_name(sample);
     for (size_t index = 0; index < sets[sample].arrays.size(); ++index) {

@@ -1,7 +1,8 @@
 // A folder with all that it takes to run a model under the user's own runtime, here or on another machine.
 #pragma once
-
-#include "measure/job.h"
+#include "base/files.h"
+#include "halfwise/precision.h"
+#include "samples/samples.h"
 
 namespace halfwise {
 
@@ -9,18 +10,20 @@ struct RuntimeChoice {
   std::string trtexec;   // the program; by default the one on the path, or in TensorRT's usual folder
   std::string provider;  // if this is set, ONNX Runtime runs the model with it
   bool no_tf32 = false;
+  std::optional<Precision> weak_typing = {};  // for trtexec to choose in
 };
 
 class Bundle {
  public:
-  /// For `deployed`, the model in `file`, on the job's samples.
-  Bundle(std::filesystem::path folder, const Job& job, std::filesystem::path file, const Model& deployed,
-         RuntimeChoice runtime);
+  /// For `deployed`, the model in `file`, on `samples` of `inputs`. They must outlive this.
+  Bundle(std::filesystem::path folder, const std::filesystem::path& file, const Model& deployed,
+         const std::vector<Port>& inputs, const std::vector<Sample>& samples, RuntimeChoice runtime);
 
   /// Whether the script has run to its end. Throws InputError if it did so for another model, samples or flags.
   [[nodiscard]] bool has_outputs() const;
-  /// Throws InputError if the folder holds something else than a bundle.
-  void write() const;
+  /// Throws InputError if the folder holds something else than a bundle. `check` is given the path of the model
+  /// before that is written.
+  void write(const std::function<void(const std::filesystem::path&)>& check) const;
 
   [[nodiscard]] std::filesystem::path script() const { return folder_ / "run.sh"; }
   [[nodiscard]] std::filesystem::path outputs() const { return folder_ / "outputs"; }
@@ -32,9 +35,10 @@ class Bundle {
   [[nodiscard]] std::string fingerprint() const;
 
   std::filesystem::path folder_;
-  const Job& job_;
-  std::filesystem::path file_;
+  MappedFile file_;
   const Model& deployed_;
+  const std::vector<Port>& inputs_;
+  const std::vector<Sample>& samples_;
   RuntimeChoice runtime_;
 };
 

@@ -2,25 +2,22 @@
 
 #include <fmt/format.h>
 
+#include <array>
+
 namespace halfwise {
 
 std::string trtexec_name(const std::string& name) {
   return name.find_first_of(":,") == std::string::npos ? name : "'" + name + "'";
 }
 
-std::vector<std::string> trtexec_flags(const Coverage& coverage, bool no_tf32) {
+std::vector<std::string> trtexec_flags(const std::vector<InputSummary>& inputs, bool no_tf32) {
   std::vector<std::string> flags;
   if (no_tf32) flags.emplace_back("--noTF32");
   std::array<std::vector<std::string>, 3> lists;  // least, first and greatest
-  for (const Coverage::Input& input : coverage.inputs) {
+  for (const InputSummary& input : inputs) {
     if (!input.dynamic || input.shapes[0].empty()) continue;
-    std::array<Dims, 3> shapes = {input.shapes[0], input.shapes[0], input.shapes[0]};
-    for (const Dims& seen : input.shapes) {
-      for (size_t axis = 0; axis < std::min(seen.size(), shapes[0].size()); ++axis) {
-        shapes[0][axis] = std::min(shapes[0][axis], seen[axis]);
-        shapes[2][axis] = std::max(shapes[2][axis], seen[axis]);
-      }
-    }
+    const auto [least, most] = input.shape_bounds();
+    const std::array shapes = {least, input.shapes[0], most};
     const std::string name = trtexec_name(input.name);
     for (size_t index = 0; index < 3; ++index)
       lists[index].push_back(fmt::format("{}:{}", name, fmt::join(shapes[index], "x")));

@@ -35,4 +35,13 @@ bool UserCheck::passes(const Model& model, const std::vector<NamedTensor>& input
   return passes(model, folder_.path() / "inputs.npz");
 }
 
+fs::path UserCheck::path_of(const Data& given, const std::vector<ArraySet>& samples) const {
+  if (given.paths.size() == 1 && given.arrays.empty()) return given.paths[0];
+  fs::path folder = folder_.path() / "inputs";
+  make_folder(folder);
+  if (command_.find("{inputs}") != std::string::npos)
+    save_array_sets(samples, folder, Side::kInputs, [](const fs::path&) {});
+  return folder;
+}
+
 }  // namespace halfwise

@@ -5,6 +5,7 @@
 
 #include "base/shell.h"
 #include "graph/graph.h"
+#include "samples/arrays.h"
 
 namespace halfwise {
 
@@ -19,6 +20,10 @@ class UserCheck {
   [[nodiscard]] bool passes(const std::filesystem::path& model, const std::filesystem::path& inputs) const;
   [[nodiscard]] bool passes(const Model& model, const std::filesystem::path& inputs) const;
   [[nodiscard]] bool passes(const Model& model, const std::vector<NamedTensor>& inputs) const;
+
+  /// What {inputs} is to stand for: the user's own path if there is one, and else a folder that the samples are saved
+  /// in.
+  [[nodiscard]] std::filesystem::path path_of(const Data& given, const std::vector<ArraySet>& samples) const;
 
  private:
   std::string command_;

@@ -22,6 +22,8 @@ constexpr size_t kMostInlineBytes = size_t{1900} << 20;
 /// Writes `model`, whole or not at all. Weights of more than `most_inline_bytes` in all go to "<path>.data".
 void save_model(const Model& model, const std::filesystem::path& path, size_t most_inline_bytes = kMostInlineBytes);
 
+bool fits_one_file(const Model& model);
+
 /// The bytes of an ONNX file with all weights inside. Throws InputError if they are too many.
 std::string serialize_model(const Model& model);
 

@@ -203,8 +203,10 @@ void save_model(const Model& model, const std::filesystem::path& path, size_t mo
   file.commit();
 }
 
+bool fits_one_file(const Model& model) { return weight_bytes(model) <= kMostInlineBytes; }
+
 std::string serialize_model(const Model& model) {
-  if (weight_bytes(model) > kMostInlineBytes) {
+  if (!fits_one_file(model)) {
     throw InputError(
         "the weights take {} MiB, and an engine holds up to {}; give the ONNX file itself to `run` and `bench`",
         weight_bytes(model) >> 20, kMostInlineBytes >> 20);

@@ -4,7 +4,8 @@
 #include <array>
 #include <vector>
 
-#include "judge/criteria.h"
+#include "halfwise/criteria.h"
+#include "tensor/tensor.h"
 
 namespace halfwise {
 

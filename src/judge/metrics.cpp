@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "base/error.h"
+#include "base/lists.h"
 #include "judge/detections.h"
 #include "judge/scores.h"
 
@@ -52,11 +53,22 @@ double turning_point(const std::function<bool(double)>& passes) {
   return at_one ? near : std::min(near, 0.99);
 }
 
+/// Throws InputError if the user's own is out of range.
+double least_of(const Metric& metric, bool has_labels) {
+  const bool in_decibels = metric.kind == Kind::kPsnr && !has_labels;
+  const double usual = metric.kind == Kind::kCosine ? 0.999 : 0.99;
+  const double least = metric.least.value_or(in_decibels ? 50 : usual);
+  if (metric.kind == Kind::kFunction || (least > 0 && std::isfinite(least) && (least <= 1 || in_decibels)))
+    return least;
+  const char* share = has_labels ? "the part of FP32's score to keep, up to 1" : "a number above 0, up to 1";
+  throw InputError("--metric {}={} is out of range; give {}", name_of(metric), least,
+                   in_decibels ? "decibels above 0" : share);
+}
+
 }  // namespace
 
-std::string Metric::name() const {
-  constexpr std::array kNames = {"cosine", "psnr", "top", "iou", "map50", "map", "your metric"};
-  return kNames[static_cast<size_t>(kind)] + (kind == Kind::kTopK ? std::to_string(k) : "");
+std::string name_of(const Metric& metric) {
+  return kMetricNames[static_cast<size_t>(metric.kind)] + (metric.kind == Kind::kTopK ? std::to_string(metric.k) : "");
 }
 
 Metrics::Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs reference, Recording labels)
@@ -68,8 +80,7 @@ Metrics::Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs refe
     if (metric.is_of_detections()) {
       Use& use = uses_.emplace_back(Use{metric, {}});
       for (const Columns* part : {&format.boxes, &format.scores, &format.classes, &format.objectness}) {
-        if (!part->output.empty() && std::ranges::count(use.outputs, place_of(part->output)) == 0)
-          use.outputs.push_back(place_of(part->output));
+        if (!part->output.empty()) append_new(use.outputs, place_of(part->output));
       }
     } else if (metric.kind == Kind::kFunction) {
       Use& use = uses_.emplace_back(Use{metric, std::vector<size_t>(ports.size())});
@@ -82,15 +93,16 @@ Metrics::Metrics(Criteria criteria, const std::vector<Port>& ports, Outputs refe
       }
     }
   }
-  for (const Use& use : uses_) {
+  for (Use& use : uses_) {
+    use.least = least_of(use.metric, !labels_.empty());
     const auto [value, items] = score(use, reference_);
-    if (use.metric.kind == Kind::kFunction && !(value >= use.metric.least))
+    if (use.metric.kind == Kind::kFunction && !(value >= use.least))
       throw InputError(
           "FP32 itself scores {} by your metric, which is below the least of {}; a higher score must be the better one",
-          value, use.metric.least);
+          value, use.least);
     if (use.metric.kind == Kind::kFunction || (items > 0 && value > 0)) continue;
     throw InputError("FP32 itself scores {} by {} on '{}', over {} items, so that metric can tell nothing; check {}",
-                     items > 0 ? value : 0, use.metric.name(), names_[use.outputs[0]], items,
+                     items > 0 ? value : 0, name_of(use.metric), names_[use.outputs[0]], items,
                      labels_.empty() ? "the samples, --score-format and --score-threshold" : "the labels");
   }
 }
@@ -114,12 +126,8 @@ bool Metrics::matches_rows(size_t output) const {
 
 Metrics Metrics::subset(const std::vector<size_t>& samples) const {
   Metrics part = *this;
-  part.reference_.clear();
-  part.labels_.clear();
-  for (const size_t sample : samples) {
-    part.reference_.push_back(reference_[sample]);
-    if (!labels_.empty()) part.labels_.push_back(labels_[sample]);
-  }
+  part.reference_ = picked(reference_, samples);
+  if (!labels_.empty()) part.labels_ = picked(labels_, samples);
   return part;
 }
 
@@ -128,7 +136,7 @@ Tensor Metrics::label(size_t sample, const std::string& name) const {
     if (const auto found = labels_[sample].find(key); found != labels_[sample].end()) return found->second;
   }
   throw InputError("the labels in '{}' have no array '{}'; save one under that name for each sample",
-                   criteria_.labels.string(), name);
+                   criteria_.labels.name(), name);
 }
 
 Metrics::Score Metrics::score_detections(const Metric& metric, const Outputs& outputs) const {
@@ -162,11 +170,14 @@ Metrics::Score Metrics::score(const Use& use, const Outputs& outputs) const {
   const Metric& metric = use.metric;
   if (metric.is_of_detections()) return score_detections(metric, outputs);
   if (metric.kind == Kind::kFunction) {
-    const auto named = [this](const Outputs& of) {
-      Metric::Runs runs(of.size());
+    std::vector<Tensor> kept;
+    const auto named = [&](const Outputs& of) {
+      Arrays runs(of.size());
       for (size_t sample = 0; sample < of.size(); ++sample) {
-        for (size_t index = 0; index < names_.size(); ++index)
-          runs[sample].push_back({names_[index], of[sample][index].converted(reference_[sample][index].dtype())});
+        for (size_t index = 0; index < names_.size(); ++index) {
+          const Tensor& typed = kept.emplace_back(of[sample][index].converted(reference_[sample][index].dtype()));
+          runs[sample].push_back(view_of(names_[index], typed));
+        }
       }
       return runs;
     };
@@ -176,7 +187,7 @@ Metrics::Score Metrics::score(const Use& use, const Outputs& outputs) const {
   const auto require = [&](size_t count, size_t labels) {
     if (count == labels) return;
     throw InputError("'{}' gives {} values to judge by {}, and its labels have {}; check the labels and --class-axis",
-                     names_[output], count, metric.name(), labels);
+                     names_[output], count, name_of(metric), labels);
   };
   double worst = kUnbounded;
   double agreeing = 0;
@@ -242,9 +253,9 @@ std::vector<MetricScore> Metrics::judge(const Outputs& outputs) const {
   std::vector<MetricScore> scores;
   for (const Use& use : uses_) {
     const auto [reference, items] = score(use, reference_);
-    const double least = labels_.empty() ? use.metric.least : use.metric.least * reference;
+    const double least = labels_.empty() ? use.least : use.least * reference;
     MetricScore& result =
-        scores.emplace_back(MetricScore{use.metric.name(), {}, NAN, reference, least, items, kUnbounded});
+        scores.emplace_back(MetricScore{name_of(use.metric), {}, NAN, reference, least, items, kUnbounded});
     constexpr double kCoarsest = 30;
     if (use.metric.kind != Kind::kCosine && use.metric.kind != Kind::kPsnr && use.metric.kind != Kind::kFunction)
       result.coarseness = std::clamp(1 / (static_cast<double>(items) * (reference - least)), 1.0, kCoarsest);

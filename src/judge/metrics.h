@@ -1,10 +1,12 @@
 #pragma once
 
+#include <array>
 #include <string>
 #include <vector>
 
-#include "judge/criteria.h"
+#include "halfwise/criteria.h"
 #include "samples/samples.h"
+#include "tensor/tensor.h"
 
 namespace halfwise {
 
@@ -28,6 +30,12 @@ struct MetricScore {
   [[nodiscard]] bool passed() const { return error_over_limit <= 1; }
 };
 
+/// By Metric::Kind.
+inline constexpr std::array kMetricNames = {"cosine", "psnr", "top", "iou", "map50", "map", "your metric"};
+
+/// As it is typed: "top5".
+std::string name_of(const Metric& metric);
+
 /// Scores outputs by the user's metrics, against FP32's outputs or against labels.
 class Metrics {
  public:
@@ -49,6 +57,7 @@ class Metrics {
   struct Use {
     Metric metric;
     std::vector<size_t> outputs;
+    double least = 0;
   };
   struct Score {
     double value = 0;

@@ -4,12 +4,11 @@
 #include <optional>
 #include <string>
 
+#include "halfwise/criteria.h"
 #include "tensor/tensor.h"
 
 namespace halfwise {
 
-/// What of one sample's errors is held against a tolerance.
-enum class Statistic : uint8_t { kElementwise, kMax, kMean, kMedian, kQuantile };
 /// As --check-error-stat takes them.
 inline constexpr std::array kStatisticNames = {"elemwise", "max", "mean", "median", "quantile"};
 
@@ -25,10 +24,10 @@ struct Tolerance {
 };
 
 /// How far one output is from the reference, over any number of samples.
-/// "Excess" is an error as a multiple of what is allowed: at most 1 passes.
+/// An error over its limit is a multiple of what is allowed: at most 1 passes.
 struct OutputError {
-  /// The upper ends of the histogram's buckets of excess. One more holds the finite rest, and the last NaN and
-  /// infinity.
+  /// The upper ends of the histogram's buckets of error over limit. One more holds the finite rest, and the last NaN
+  /// and infinity.
   static constexpr std::array kBucketEnds = {0.001, 0.01, 0.1, 1.0, 10.0, 100.0};
 
   struct Element {
@@ -65,7 +64,7 @@ struct OutputError {
   double largest_beyond_rtol = 0;
   double largest_reference = 0;
 
-  /// Returns this sample's excess, even if the tolerance is not binding.
+  /// Returns this sample's error over limit, even if the tolerance is not binding.
   double add(const std::string& sample, const Tensor& values, const Tensor& reference);
 
   [[nodiscard]] bool passed() const { return error_over_limit <= 1; }

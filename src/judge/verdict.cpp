@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "base/error.h"
-#include "rewrite/retype.h"
 
 namespace halfwise {
 
@@ -28,34 +27,10 @@ std::vector<size_t> Verdict::worst_samples() const {
   return order;
 }
 
-double Verdict::spread() const {
+double Verdict::error_norm() const {
   double squares = 0;
   for (const OutputError& output : outputs) squares += output.squares_over_limit;
   return std::sqrt(squares);
-}
-
-void Shares::add(const Lowering& lowering) {
-  std::unordered_set<std::string> dequantized;
-  for (const Visit& visit : lowering.visits()) {
-    const Node& node = *visit.node;
-    if (node.is("DequantizeLinear") || (node.is_any({"Transpose", "Reshape"}) && dequantized.contains(node.inputs[0])))
-      dequantized.insert(node.id());
-    if (node.is_any({"Cast", "DequantizeLinear"}) || !node.subgraphs().empty()) continue;
-    const auto count = static_cast<double>(lowering.builder().multiply_adds(visit.begin, visit.end));
-    multiply_adds += count;
-    const bool half_factors = has_factors(node) && is_half(visit.inputs[0].dtype()) && is_half(visit.inputs[1].dtype());
-    if (count > 0 && node.inputs.size() > 1 &&
-        (size_of(visit.inputs[0].dtype()) == 1 ||
-         (dequantized.contains(node.inputs[0]) && dequantized.contains(node.inputs[1])))) {
-      quantized_multiply_adds += count;
-    } else if (count > 0 && (half_factors || is_half(lowering.types().at(node.inputs[0])))) {
-      half_multiply_adds += count;
-    }
-    if (!visit.outputs[0]) continue;
-    const DType type = lowering.types().at(node.outputs[0]);
-    if (widened(type) == DType::kF32) elements += static_cast<double>(visit.outputs[0].size());
-    if (is_half(type)) half_elements += static_cast<double>(visit.outputs[0].size());
-  }
 }
 
 }  // namespace halfwise

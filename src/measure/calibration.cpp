@@ -1,6 +1,6 @@
 #include "measure/calibration.h"
 
-#include "measure/reference.h"
+#include "measure/ranges.h"
 #include "rewrite/quantize/smoothing.h"
 
 namespace halfwise {
@@ -12,7 +12,7 @@ std::vector<std::string> tensors_of(const std::vector<FanOut>& fans) {
   return tensors;
 }
 
-/// Shaped to broadcast along the fan's axis.
+/// Shaped to broadcast along the fan-out's axis.
 Tensor as_factors(const std::vector<double>& factors, const FanOut& fan, int64_t rank) {
   Dims shape(rank - normalize_axis(fan.axis(), rank), 1);
   shape[0] = std::ssize(factors);
@@ -35,40 +35,20 @@ Tensor times_factors(const Tensor& tensor, const Tensor& factors) {
 
 }  // namespace
 
-void watch_tensors(const Job& job, const Model& model, const std::vector<Sample>& samples,
-                   const std::vector<std::string>& tensors, const std::function<void(size_t, const Tensor&)>& visit) {
-  if (tensors.empty()) return;
-  Model watched = model;
-  NameSource names(model.graph);
-  watched.graph.outputs.clear();
-  for (const std::string& tensor : tensors) {
-    watched.graph.outputs.push_back({names.fresh("watched"), DType::kF32});
-    watched.graph.nodes.push_back({"Identity", {tensor}, {watched.graph.outputs.back().name}});
-  }
-  remove_unused(watched.graph);
-  Runner runner(std::move(watched), job.devices, job.devices.chosen());
-  for (size_t sample = 0; sample < samples.size(); ++sample) {
-    job.options.progress(fmt::format("calibrating: sample {} of {}", sample + 1, samples.size()));
-    const std::vector<Tensor> values = run_sample(runner, samples[sample]);
-    for (size_t index = 0; index < values.size(); ++index) visit(index, values[index]);
-  }
-}
-
-std::vector<ChannelStatistics> measure_channels(const Job& job, const Model& model, const std::vector<Sample>& samples,
+std::vector<ChannelStatistics> measure_channels(const Session& session, const Model& model,
                                                 const std::vector<FanOut>& fans) {
   std::vector<ChannelStatistics> channels(fans.size());
-  watch_tensors(job, model, samples, tensors_of(fans),
+  watch_tensors(session, model, tensors_of(fans),
                 [&](size_t fan, const Tensor& values) { channels[fan].add(values, fans[fan].axis()); });
   return channels;
 }
 
-Quantization calibrate(const Job& job, const Model& model, const std::vector<Sample>& samples,
-                       const CalibrationOptions& options) {
+Quantization calibrate(const Session& session, const Model& model, const CalibrationOptions& options) {
   const GraphIndex graph(model.graph);
   const std::vector<FanOut> fans =
       find_fan_outs(model.graph, options.type,
                     [&](const Node& node, const Filters& filters) { return options.allows(node, &filters); });
-  const std::vector<ChannelStatistics> channels = measure_channels(job, model, samples, fans);
+  const std::vector<ChannelStatistics> channels = measure_channels(session, model, fans);
   Quantization result{options.type, options.around, {}, {}};
   std::vector<std::vector<double>> factors(fans.size());
   for (size_t index = 0; index < fans.size(); ++index) {
@@ -95,11 +75,11 @@ Quantization calibrate(const Job& job, const Model& model, const std::vector<Sam
   }
 
   std::vector<Histogram> histograms(fans.size());
-  watch_tensors(job, model, samples, tensors_of(fans), [&](size_t fan, const Tensor& values) {
+  watch_tensors(session, model, tensors_of(fans), [&](size_t fan, const Tensor& values) {
     const Tensor even = times_factors(values, result.activations.at(fans[fan].tensor).factors);
     histograms[fan].add(even.elements<float>());
   });
-  job.options.progress("quantizing the weights");
+  session.monitor.step("quantizing the weights");
   for (size_t index = 0; index < fans.size(); ++index) {
     if (channels[index].count == 0) continue;
     auto& scales = result.activations.at(fans[index].tensor).scales;

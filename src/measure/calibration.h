@@ -1,18 +1,14 @@
 // Runs the samples to learn the scales that 8-bit products need.
 #pragma once
 
-#include "measure/job.h"
+#include "measure/session.h"
 #include "rewrite/quantize/quantization.h"
 #include "rewrite/repair/repairs.h"
 
 namespace halfwise {
 
-/// Shows `visit` each of `tensors`, by its place among them, on one sample after another. Nothing is kept.
-void watch_tensors(const Job& job, const Model& model, const std::vector<Sample>& samples,
-                   const std::vector<std::string>& tensors, const std::function<void(size_t, const Tensor&)>& visit);
-
-/// Of each fan's tensor.
-std::vector<ChannelStatistics> measure_channels(const Job& job, const Model& model, const std::vector<Sample>& samples,
+/// Of each fan-out's tensor.
+std::vector<ChannelStatistics> measure_channels(const Session& session, const Model& model,
                                                 const std::vector<FanOut>& fans);
 
 struct CalibrationOptions {
@@ -28,7 +24,6 @@ struct CalibrationOptions {
 };
 
 /// `model` is FP32.
-Quantization calibrate(const Job& job, const Model& model, const std::vector<Sample>& samples,
-                       const CalibrationOptions& options);
+Quantization calibrate(const Session& session, const Model& model, const CalibrationOptions& options);
 
 }  // namespace halfwise

@@ -11,18 +11,18 @@ double limit_at(const Tolerance& tolerance, double reference) {
 
 }  // namespace
 
-OutputWeights::OutputWeights(const Reference& reference, const Outputs& outputs)
-    : reference_(reference), weights_(outputs.size()), peaks_(outputs.size()) {
+OutputWeights::OutputWeights(const Session& session, const Outputs& outputs)
+    : session_(session), weights_(outputs.size()), peaks_(outputs.size()) {
   std::vector<std::vector<double>> errors_over_limit;
   double worst = 0;
   for (size_t sample = 0; sample < outputs.size(); ++sample) {
     for (size_t output = 0; output < outputs[sample].size(); ++output) {
-      const std::vector<double> wanted = reference.outputs(sample)[output].to_doubles();
+      const std::vector<double> wanted = session.reference()[sample][output].to_doubles();
       std::vector<double>& errors = errors_over_limit.emplace_back(outputs[sample][output].to_doubles());
       for (size_t at = 0; at < errors.size(); ++at) {
         errors[at] = errors[at] == wanted[at]
                          ? 0
-                         : std::abs(errors[at] - wanted[at]) / limit_at(reference.tolerance(output), wanted[at]);
+                         : std::abs(errors[at] - wanted[at]) / limit_at(session.judge().tolerance(output), wanted[at]);
         worst = std::max(worst, errors[at]);
       }
     }
@@ -40,7 +40,7 @@ OutputWeights::OutputWeights(const Reference& reference, const Outputs& outputs)
 }
 
 int OutputWeights::runs_of(size_t sample, size_t runs) const {
-  if (weights_.empty()) return static_cast<int>(std::max<size_t>(runs / reference_.samples().size(), 1));
+  if (weights_.empty()) return static_cast<int>(std::max<size_t>(runs / session_.samples().size(), 1));
   constexpr double kNotable = 0.1;
   size_t rank = 0;
   size_t notable = 0;
@@ -52,12 +52,12 @@ int OutputWeights::runs_of(size_t sample, size_t runs) const {
 }
 
 Tensor OutputWeights::probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const {
-  const Tensor& reference = reference_.outputs(sample)[output];
+  const Tensor& reference = session_.reference()[sample][output];
   const std::vector<double> values = reference.to_doubles();
   Tensor result(DType::kF32, reference.shape());
   for (size_t at = 0; at < values.size(); ++at) {
     const double weight = weights_.empty() ? 1.0 : weights_[sample][output][at];
-    const double size = std::sqrt(weight / runs) / limit_at(reference_.tolerance(output), values[at]);
+    const double size = std::sqrt(weight / runs) / limit_at(session_.judge().tolerance(output), values[at]);
     result.elements<float>()[at] = static_cast<float>((random() & 1U) != 0 ? size : -size);
   }
   return result;

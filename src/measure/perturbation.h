@@ -1,4 +1,4 @@
-// The price, as profile.h defines it, of any change to an operand.
+// The sensitivity, as backward_pass.h defines it, of any change to an operand.
 #pragma once
 
 #include "measure/output_weights.h"
@@ -11,12 +11,13 @@ struct Perturbation {
   size_t input = 0;
   std::function<Value(Value)> change;  // what the node would see in place of that operand
   Tensor shift = {};                   // if any, it is added to each channel of a product's result
-  double price = 0;
+  double sensitivity = 0;
+  bool seen = false;  // as in Sensitivity
 };
 
-/// Sets the prices, from about `runs` backward passes over the FP32 `model`. A price is NaN if the operand reaches the
-/// outputs only through indices or decisions.
-void measure_perturbations(const Reference& reference, const Model& model, std::vector<Perturbation>& perturbations,
+/// Sets the sensitivities, from about `runs` backward passes over the FP32 `model`. A sensitivity is NaN if the operand
+/// reaches the outputs only through indices or decisions.
+void measure_perturbations(const Session& session, const Model& model, std::vector<Perturbation>& perturbations,
                            const OutputWeights& emphasis, size_t runs);
 
 /// What is left of `x` after QuantizeLinear and DequantizeLinear. With `clips` off, what lies beyond the codes stays as

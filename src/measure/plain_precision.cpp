@@ -2,55 +2,76 @@
 
 #include "measure/calibration.h"
 #include "ops/upgrade.h"
+#include "tensor/quantization_grid.h"
 
 namespace halfwise {
 
-PlainTyping plain_typing(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices) {
-  Graph ports{.name = {},
-              .inputs = model.graph.inputs,
-              .outputs = model.graph.outputs,
-              .weights = {},
-              .nodes = {},
-              .extras = {}};
-  const std::vector<bool>& halves = choices.half_inputs;
+std::string_view name_of(Precision precision) {
+  if (is_quantized(precision)) return quantized_name(quantized_type_of(precision));
+  return precision == Precision::kTf32 ? kTf32.name : format_of(dtype_of(precision)).name;
+}
+
+std::optional<Precision> main_precision(const Options& options) {
+  if (options.precision.empty()) return std::nullopt;
+  const auto [first, last] = std::ranges::minmax(options.precision);
+  return is_quantized(last) ? last : first;
+}
+
+Numerics numerics_of(const Options& options) {
+  return {.tf32 = main_precision(options) == Precision::kTf32, .half_sums = options.accumulate == Accumulate::kFp16};
+}
+
+std::string PlainPrecision::name() const {
+  const std::string format = fmt::format("{}{}", name_of(precision), beside_fp16 ? " and FP16" : "");
+  if (is_changed()) return format + " with the types that you set";
+  return precision == Precision::kTf32 ? format : "plain " + format;
+}
+
+PlainPrecision plain_precision(const Options& options) {
+  PlainPrecision plain{main_precision(options).value_or(Precision::kFp16),
+                       {options.keep_fp32, options.force_low},
+                       {},
+                       options.precision.size() > 1,
+                       options.calibrator};
+  const std::string half = plain.precision == Precision::kBf16 ? "bf16" : "fp16";
+  for (const std::string& type : options.input_types) {
+    if (type != half && type != "fp32" && type != "bool" && type.find("int") == std::string::npos)
+      throw InputError("--input-types has '{}'; use fp32, {} as --precision has it, or the input's own integer type",
+                       type, half);
+    plain.half_inputs.push_back(type == half);
+  }
+  return plain;
+}
+
+PlainTyping plain_typing(const Model& model, const Model& wide, const PlainPrecision& plain) {
+  const DType half = dtype_of(plain.precision);
+  Graph ports{"", model.graph.inputs, model.graph.outputs, {}, {}, ""};
+  const std::vector<bool>& halves = plain.half_inputs;
   if (halves.size() > 1 && halves.size() != ports.inputs.size())
     throw InputError("--input-types has {} entries for {} inputs; give one for each, or one for all", halves.size(),
                      ports.inputs.size());
   for (size_t index = 0; index < ports.inputs.size() && !halves.empty(); ++index) {
-    if (halves[index % halves.size()] && ports.inputs[index].dtype == DType::kF32)
-      ports.inputs[index].dtype = dtype_of(precision);
+    if (halves[index % halves.size()] && ports.inputs[index].dtype == DType::kF32) ports.inputs[index].dtype = half;
   }
-  PlainTyping typing{Retyper(wide, ports, dtype_of(precision)), {}};
-  if (precision != Precision::kTf32) typing.plan = typing.retyper.plain_plan();
-  std::ignore = choices.overrides.forced_in(typing.retyper);  // they are 16-bit anyway, but must match
+  PlainTyping typing{Retyper(wide, ports, half), {}};
+  if (plain.precision != Precision::kTf32) typing.plan = typing.retyper.plain_plan();
+  std::ignore = plain.overrides.forced_in(typing.retyper);  // they are 16-bit anyway, but must match
   for_each_node(typing.retyper.model().graph, [&](const Node& node) {
-    if (choices.overrides.keeps(node)) typing.plan.erase(node.id());
+    if (plain.overrides.keeps(node)) typing.plan.erase(node.id());
   });
   return typing;
 }
 
-Model in_precision(const Model& model, const Model& wide, Precision precision, const PlainChoices& choices) {
-  if (precision == Precision::kTf32 && choices.empty()) return model;
-  PlainTyping typing = plain_typing(model, wide, precision, choices);
-  return typing.retyper.apply(typing.plan);
-}
-
-Model in_precision(const Job& job, const Model& model, const Model& wide, Precision precision) {
-  const PlainChoices& choices = job.options.choices;
-  if (!is_quantized(precision)) return in_precision(model, wide, precision, choices);
-  PlainTyping typing = plain_typing(model, upgrade(wide, kQdqOpset), precision, choices);
+Model in_precision(const Session& session, const Model& model, const Model& wide, const PlainPrecision& plain) {
+  if (plain.precision == Precision::kTf32 && !plain.is_changed()) return model;
+  PlainTyping typing = plain_typing(model, is_quantized(plain.precision) ? upgrade(wide, kQdqOpset) : wide, plain);
+  if (!is_quantized(plain.precision)) return typing.retyper.apply(typing.plan);
   const auto allows = [&](const Node& node, const Filters*) { return typing.plan.contains(node.id()); };
   typing.retyper.set_quantization(
-      calibrate(job, typing.retyper.model(), job.samples,
-                {quantized_type_of(precision), choices.beside_fp16 ? DType::kF16 : DType::kF32,
-                 choices.calibrator.value_or(Calibrator::kMax), allows}));
-  return typing.retyper.apply(typing.retyper.with_quantized(choices.beside_fp16 ? typing.plan : Plan()));
-}
-
-std::string plain(Precision precision, const PlainChoices& choices) {
-  const std::string name = fmt::format("{}{}", name_of(precision), choices.beside_fp16 ? " and FP16" : "");
-  if (!choices.empty()) return name + " with the types that you set";
-  return precision == Precision::kTf32 ? name : "plain " + name;
+      calibrate(session, typing.retyper.model(),
+                {quantized_type_of(plain.precision), plain.beside_fp16 ? DType::kF16 : DType::kF32,
+                 plain.calibrator.value_or(Calibrator::kMax), allows}));
+  return typing.retyper.apply(typing.retyper.with_quantized(plain.beside_fp16 ? typing.plan : Plan()));
 }
 
 }  // namespace halfwise

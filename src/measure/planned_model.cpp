@@ -1,6 +1,5 @@
 #include "measure/planned_model.h"
 
-#include "commands/compare.h"
 #include "graph/index.h"
 #include "rewrite/widen.h"
 
@@ -33,17 +32,9 @@ bool PlannedModel::writes_half(const Plan& of, const Node& node, size_t output) 
   return of.contains(node.id()) && retyper.narrowings().at(node.id()).outputs[output];
 }
 
-bool has_half_types(const Model& model) {
-  return std::ranges::any_of(infer_types(model), [](const auto& entry) { return is_half(entry.second); });
-}
-
-PlannedModel plain_planned(const Model& model, const Model& wide, Precision precision, bool half_sums,
-                           const PlainChoices& choices) {
-  PlainTyping typing = plain_typing(model, wide, precision, choices);
-  return {plain(precision, choices),
-          std::move(typing.retyper),
-          std::move(typing.plan),
-          {precision == Precision::kTf32, half_sums}};
+PlannedModel plain_planned(const Model& model, const Model& wide, const PlainPrecision& plain, Numerics numerics) {
+  PlainTyping typing = plain_typing(model, wide, plain);
+  return {plain.name(), std::move(typing.retyper), std::move(typing.plan), numerics};
 }
 
 PlannedModel typed_planned(std::string label, const Model& typed, const Model& original, Numerics numerics) {

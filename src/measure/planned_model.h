@@ -3,8 +3,7 @@
 #include <set>
 #include <string>
 
-#include "measure/job.h"
-#include "rewrite/retype.h"
+#include "measure/plain_precision.h"
 
 namespace halfwise {
 
@@ -27,11 +26,8 @@ struct PlannedModel {
   [[nodiscard]] bool writes_half(const Plan& of, const Node& node, size_t output) const;
 };
 
-bool has_half_types(const Model& model);
-
-/// `model`, of which `wide` is the widened form, in plain `precision`.
-PlannedModel plain_planned(const Model& model, const Model& wide, Precision precision, bool half_sums,
-                           const PlainChoices& choices = {});
+/// `model`, of which `wide` is the widened form,  in plain precision.
+PlannedModel plain_planned(const Model& model, const Model& wide, const PlainPrecision& plain, Numerics numerics);
 
 /// A model in its own types. Its weights get their digits back from the same-named ones of `original`, wherever
 /// rounding those gives its own.

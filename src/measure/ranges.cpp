@@ -1,13 +1,12 @@
 #include "measure/ranges.h"
 
-#include "measure/readback.h"
+#include "graph/index.h"
 #include "measure/recompute_node.h"
-#include "measure/reference.h"
 
 namespace halfwise {
 namespace {
 
-bool is_tiny_constant(Value value) {
+bool is_subnormal_guard(Value value) {
   const auto* constant = value ? value.instruction().as<prim::Constant>() : nullptr;
   if (constant == nullptr || value.size() != 1 || value.dtype() != DType::kF32) return false;
   const float number = constant->tensor.elements<float>()[0];
@@ -16,46 +15,63 @@ bool is_tiny_constant(Value value) {
 
 }  // namespace
 
-Ranges measure_ranges(const Job& job, const Model& model, const std::vector<Sample>& samples) {
-  Ranges ranges;
-  std::unordered_map<std::string, double> inverse_lowest;  // as a gauge keeps the largest
-  Readback readback;
-  Runner runner(model, job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
-    lowering.lower_model();
-    std::unordered_map<ValueId, Value> largest;
-    const auto watch = [&](const std::string& name, Value value) {
-      if (!value) return;
-      TensorRange& range = ranges[name];
-      range.shape = value.shape();
-      range.is_fp32 = value.dtype() == DType::kF32;
-      if (!range.is_fp32 || value.size() == 0) return;
-      Value& reading = largest[unviewed(value).id()];
-      if (!reading) reading = largest_finite(unviewed(value));
-      readback.keep_largest(range.largest, reading);
-    };
-    for (size_t index = 0; index < model.graph.inputs.size(); ++index)
-      watch(model.graph.inputs[index].name, lowering.builder().inputs()[index]);
-    for (const Visit& visit : lowering.visits()) {
-      for (size_t index = 0; index < visit.outputs.size(); ++index)
-        watch(visit.node->outputs[index], visit.outputs[index]);
-      if (std::ranges::none_of(visit.inputs, is_tiny_constant)) continue;
-      for (size_t index = 0; index < visit.inputs.size(); ++index) {
-        const Value input = visit.inputs[index];
-        if (!input || input.dtype() != DType::kF32 || input.size() == 0) continue;
-        readback.keep_largest(inverse_lowest[visit.node->inputs[index]],
-                              1.0 / maximum(reduce_all(Scalar::kMin, input), 0.0));
-      }
+void record_ranges(const Lowering& lowering, Readback& readback, Ranges& ranges, const TensorObserver& observer) {
+  std::unordered_map<ValueId, Value> largest;
+  for_each_tensor(lowering, [&](const std::string& name, Value value, const Node*) {
+    if (!value) return;
+    TensorRange& range = ranges[name];
+    range.shape = value.shape();
+    range.is_fp32 = value.dtype() == DType::kF32;
+
+    if (observer) observer(name, value, readback);
+    if (!range.is_fp32 || value.size() == 0) return;
+    readback.add(range.elements, static_cast<double>(value.size()));
+    Value& reading = largest[unviewed(value).id()];
+    if (!reading) reading = largest_finite(unviewed(value));
+    readback.keep_largest(range.largest, reading);
+  });
+
+  for (const Visit& visit : lowering.visits()) {
+    if (std::ranges::none_of(visit.inputs, is_subnormal_guard)) continue;
+    for (size_t index = 0; index < visit.inputs.size(); ++index) {
+      const Value input = visit.inputs[index];
+      const auto range = ranges.find(visit.node->inputs[index]);
+      if (range == ranges.end() || !range->second.is_fp32 || input.size() == 0) continue;
+      readback.keep_largest(range->second.inverse_floor, 1.0 / maximum(reduce_all(Scalar::kMin, input), 0.0));
     }
-    return readback.outputs(lowering.builder());
+  }
+}
+
+Ranges measure_ranges(const Session& session, const Model& model, const std::vector<Sample>& samples,
+                      const TensorObserver& observer) {
+  Ranges ranges;
+  InstrumentedRunner runner(model, session.devices(), [&](Lowering& lowering, Readback& readback) {
+    lowering.lower_model();
+    record_ranges(lowering, readback, ranges, observer);
+    return std::vector<Value>();
   });
   for (size_t index = 0; index < samples.size(); ++index) {
-    job.options.progress(fmt::format("measuring ranges: sample {} of {}", index + 1, samples.size()));
-    readback.gather(run_sample(runner, samples[index]));
-  }
-  for (auto& [name, range] : ranges) {
-    if (const auto found = inverse_lowest.find(name); found != inverse_lowest.end()) range.floor = 1 / found->second;
+    session.monitor.step(fmt::format("measuring ranges: sample {} of {}", index + 1, samples.size()));
+    runner.run(samples[index]);
   }
   return ranges;
+}
+
+void watch_tensors(const Session& session, const Model& model, const std::vector<std::string>& tensors,
+                   const std::function<void(size_t, const Tensor&)>& visit) {
+  if (tensors.empty()) return;
+  const GraphIndex graph(model.graph);
+  std::multimap<std::string, size_t> places;
+  for (size_t place = 0; place < tensors.size(); ++place) {
+    places.emplace(tensors[place], place);
+    const Weight* weight = graph.weight(tensors[place]);
+    for (size_t sample = 0; weight != nullptr && sample < session.samples().size(); ++sample)
+      visit(place, weight->tensor);
+  }
+  measure_ranges(session, model, session.samples(), [&](const std::string& name, Value value, Readback& readback) {
+    for (auto [entry, end] = places.equal_range(name); entry != end; ++entry)
+      readback.show(value, std::bind_front(std::cref(visit), entry->second));
+  });
 }
 
 }  // namespace halfwise

@@ -1,42 +1,72 @@
+// Carries measurements out of a program to the host, each time that the program runs.
 #pragma once
 
-#include <vector>
+#include <functional>
 
-#include "program/builder.h"
+#include "executors/backend_executor.h"
 
 namespace halfwise {
 
-/// Carries single numbers out of a program into totals on the host, each time that the program runs.
-///
-/// The program returns, beside its readings, which total each is for. So it does not matter which of the programs
+/// The program returns, beside its readings, which receiver each is for. So it does not matter which of the programs
 /// that a Runner has cached is the one that ran.
 class Readback {
  public:
   /// Each `total` must outlive this. A reading of NaN counts as infinity.
-  void add(double& total, Value reading);
-  void add(double& total, double count);
-  void keep_largest(double& total, Value reading);
-  void keep_largest(double& total, double count);
+  void add(double& total, Value reading) { take({&total, false}, reading); }
+  void add(double& total, double count) { take({&total, false}, count); }
+  void keep_largest(double& total, Value reading) { take({&total, true}, reading); }
+  void keep_largest(double& total, double count) { take({&total, true}, count); }
+  /// For a whole tensor.
+  void show(Value value, std::function<void(const Tensor&)> receiver);
 
-  /// The outputs for the program under construction, holding all that was asked for since the last call.
-  std::vector<Value> outputs(Builder& builder);
-  /// Takes in those outputs' values.
-  void gather(const std::vector<Tensor>& results);
   /// Sets every total to 0.
   void reset();
 
  private:
-  struct Gauge {
-    double* total;
+  friend class InstrumentedRunner;
+
+  struct Total {
+    double* value;
     bool keeps_largest;
   };
-  int64_t open(double& total, bool keeps_largest);
 
-  std::vector<Gauge> readback_;
-  std::vector<Value> readings_;
-  Dims reading_gauges_;
-  std::vector<double> counts_;
-  Dims count_gauges_;
+  /// What has been asked of the program under construction.
+  struct Pending {
+    std::vector<Value> readings;
+    Dims reading_totals;
+    std::vector<double> counts;
+    Dims count_totals;
+    std::vector<Value> tensors;
+    Dims tensor_receivers;
+  };
+
+  void take(Total total, Value reading);
+  void take(Total total, double count);
+  void append_outputs(Builder& builder, std::vector<Value>& outputs);
+  /// Takes those outputs' values off the end of `results`.
+  void gather(std::vector<Tensor>& results);
+
+  std::vector<Total> totals_;
+  std::vector<std::function<void(const Tensor&)>> receivers_;
+  Pending pending_;
+};
+
+/// Runs a model on the chosen device, with measurements appended to each lowering of it.
+class InstrumentedRunner {
+ public:
+  /// Lowers the model, asks the readback for what it wants, and returns what `run` is to return.
+  using Instrument = std::function<std::vector<Value>(Lowering&, Readback&)>;
+
+  InstrumentedRunner(Model model, const Devices& devices, Instrument instrument);
+  InstrumentedRunner(const InstrumentedRunner&) = delete;
+  InstrumentedRunner& operator=(const InstrumentedRunner&) = delete;
+
+  std::vector<Tensor> run(const Sample& sample);
+  void reset() { readback_.reset(); }
+
+ private:
+  Readback readback_;
+  Runner runner_;
 };
 
 }  // namespace halfwise

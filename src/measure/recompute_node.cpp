@@ -6,6 +6,25 @@
 
 namespace halfwise {
 
+void for_each_tensor(const Lowering& lowering,
+                     const std::function<void(const std::string&, Value, const Node*)>& visit) {
+  const Graph& graph = lowering.model().graph;
+  for (size_t index = 0; index < graph.inputs.size(); ++index)
+    visit(graph.inputs[index].name, lowering.builder().inputs()[index], nullptr);
+  std::unordered_set<std::string> body_inputs;
+  for_each_graph(graph, [&](const Graph& body) {
+    for (size_t index = 0; &body != &graph && index < body.inputs.size(); ++index)
+      body_inputs.insert(body.inputs[index].name);
+  });
+  for (const Visit& run : lowering.visits()) {
+    for (size_t index = 0; index < run.inputs.size(); ++index) {
+      if (body_inputs.contains(run.node->inputs[index])) visit(run.node->inputs[index], run.inputs[index], nullptr);
+    }
+    for (size_t index = 0; index < run.outputs.size(); ++index)
+      visit(run.node->outputs[index], run.outputs[index], run.node);
+  }
+}
+
 Value unviewed(Value value) {
   while (value.instruction().as<prim::Reshape>() != nullptr || value.instruction().as<prim::Transpose>() != nullptr) {
     value = Value(&value.builder(), value.instruction().args[0]);

@@ -17,10 +17,15 @@ inline Value difference(Value changed, Value original) {
   return select(equal(changed, original), 0.0, changed - original);
 }
 
+/// Calls `visit` for the model's inputs, for those of loop bodies as they are read, and for the outputs of each node,
+/// which is then given too. An omitted output is a default Value.
+void for_each_tensor(const Lowering& lowering,
+                     const std::function<void(const std::string&, Value, const Node*)>& visit);
+
 /// The value that `value` only reshapes or transposes.
 Value unviewed(Value value);
 
-/// A weight, or a view of one. It has no adjoint, so its rounding is priced at the node that reads it.
+/// A weight, or a view of one. It has no adjoint, so its rounding is measured at the node that reads it.
 bool is_weight(Value value);
 /// Such a value in 16 bits. The rounded weight is shared with the retyper's graphs.
 Value rounded_weight(Value weight, Retyper& retyper, DType half);

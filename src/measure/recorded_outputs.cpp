@@ -6,8 +6,8 @@
 
 namespace halfwise {
 
-Outputs outputs_in(const Recording& recording, const Reference& reference, const std::filesystem::path& path) {
-  const std::vector<Port>& ports = reference.model().graph.outputs;
+Outputs outputs_in(const Recording& recording, const Session& session, const std::string& source) {
+  const std::vector<Port>& ports = session.fp32_model().graph.outputs;
   Outputs outputs(recording.size(), std::vector<Tensor>(ports.size()));
   for (size_t sample = 0; sample < recording.size(); ++sample) {
     bool any = false;
@@ -15,25 +15,25 @@ Outputs outputs_in(const Recording& recording, const Reference& reference, const
       auto found = recording[sample].find(ports[index].name);
       if (found == recording[sample].end() && ports.size() == 1) found = recording[sample].find("arr_0");
       if (found == recording[sample].end()) continue;
-      const Tensor& wanted = reference.outputs(sample)[index];
+      const Tensor& wanted = session.reference()[sample][index];
       outputs[sample][index] =
           found->second.size() == wanted.size() ? found->second.reshaped(wanted.shape()) : found->second;
       any = true;
     }
     if (!any) {
       throw InputError("'{}' has none of the model's outputs, such as '{}'; save each array under its output's name",
-                       path.string(), ports[0].name);
+                       source, ports[0].name);
     }
   }
   return outputs;
 }
 
-std::vector<double> scaled_errors(const Outputs& outputs, const Outputs& known, const Reference& reference) {
+std::vector<double> scaled_errors(const Outputs& outputs, const Outputs& known, const Session& session) {
   std::vector<double> errors;
   for (size_t sample = 0; sample < outputs.size(); ++sample) {
     for (size_t index = 0; index < outputs[sample].size(); ++index) {
       if (known[sample][index].dtype() == DType::kUndefined) continue;
-      const std::vector<double> wanted = reference.outputs(sample)[index].to_doubles();
+      const std::vector<double> wanted = session.reference()[sample][index].to_doubles();
       std::vector<double> got = outputs[sample][index].to_doubles();
       if (got.size() != wanted.size()) got.assign(wanted.size(), NAN);
       double squares = 0;

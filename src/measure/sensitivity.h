@@ -1,16 +1,10 @@
-// What each rounding would cost, for all nodes at once, from the FP32 run and a few backward passes.
-//
-// An error e in a tensor moves the outputs by about J e, where J is their derivative by the tensor. For random signs
-// r, the mean of (r J e)^2 is |J e|^2, and one backward pass gives r J for every tensor. So a "price" here is the
-// squared error that a rounding adds to the outputs, summed over their elements and the samples, with each element
-// measured in its tolerance. Prices of different roundings add, since their errors are independent.
+// The squared error that each 16-bit rounding would add to the outputs; see backward_pass.h.
 #pragma once
 
 #include <string>
 #include <unordered_map>
 
-#include "measure/output_weights.h"
-#include "measure/readback.h"
+#include "measure/backward_pass.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {
@@ -26,62 +20,56 @@ struct Sensitivity {
   [[nodiscard]] double amount() const { return measured > 4 * independent ? measured : independent; }
 };
 
-/// An FP32 tensor that a node computes or the caller gives. Counts are summed over the samples.
+/// An FP32 tensor that a node computes or the caller gives.
 struct TensorSensitivity {
-  double elements = 0;
-  double largest = 0;          // finite magnitude
-  double underflow_price = 0;  // the part of `stored.independent` that is due to values below the normal range
-  Sensitivity stored;          // of rounding it for all its readers
+  double underflow = 0;  // the part of `stored.independent` that is due to values below the normal range
+  Sensitivity stored;    // of rounding it for all its readers
 };
 
-/// A node that ran.
+/// A node that ran. Counts are summed over the samples.
 struct NodeSensitivity {
   double multiply_adds = 0;
-  double filters = 0;         // of a product: the channels or columns of its result
-  double elements_moved = 0;  // read and written, of the operands that would narrow
-  double weight_price = 0;    // of rounding its weights
-  /// The mean of that price over roundings of the same size for each channel. It is far steadier, and holds as well for
-  /// other inputs.
+  double filters = 0;          // of a matmul or convolution: the channels or columns of its result
+  double elements_moved = 0;   // read and written, of the operands that would narrow
+  double weight_measured = 0;  // of rounding its weights
+  /// The mean of that sensitivity over roundings of the same size for each channel. It is far steadier, and holds as
+  /// well for other inputs.
   double weight_forecast = 0;
   double weight_squares = 0;       // the summed squares of what that does to its own outputs
-  double arithmetic_price = 0;     // of TF32 or FP16 sums, where the numerics have them
+  double arithmetic = 0;           // of TF32 or FP16 sums, where the numerics have them
   std::string main_weight = {};    // the largest of its inputs that is a weight, or a view of one, and is rounded
   std::vector<Sensitivity> reads;  // of rounding each computed input for this node alone
   bool is_exact = true;            // it only moves or picks values
   bool is_pointwise = true;        // each element follows from those at the same place
   bool is_static = true;           // it depends on weights and shapes alone
   /// Of reading 8-bit operands, if it can; NaN if a derivative says nothing of that.
-  std::optional<double> byte_price = {};
+  std::optional<double> quantized = {};
 };
 
 struct Sensitivities {
+  Ranges ranges;
   std::unordered_map<std::string, TensorSensitivity> tensors;
   std::unordered_map<std::string, NodeSensitivity> nodes;  // by id
 };
 
-/// Profiles the retyper's model, for its nodes' 16-bit types. Each run of a sample has `passes` backward passes.
-/// The results are the same every time.
+/// Measures the retyper's model, for its nodes' 16-bit types. Each run of a sample has `passes` backward passes.
+
 class SensitivityMeter {
  public:
-  SensitivityMeter(const Reference& reference, Retyper& retyper, Numerics numerics, size_t passes);
+  SensitivityMeter(const Session& session, Retyper& retyper, Numerics numerics, size_t passes);
 
-  /// From about `runs` runs, shared among the samples as the focus has it.
+  /// From about `runs` runs, shared among the samples as the weights have it.
   Sensitivities measure(const OutputWeights& emphasis, size_t runs);
 
  private:
-  const Reference& reference_;
-  size_t passes_;
-  Sensitivities sensitivities_;  // which the gauges write to
-  Readback readback_;
-  Runner runner_;
-  std::mt19937_64 random_{0};  // NOLINT(cert-msc51-cpp): the same inputs must give the same plan
+  Sensitivities sensitivities_;  // which the runner writes to
+  BackwardRunner runner_;
 };
 
 /// For all output elements alike, from about `passes` backward passes. Each sample has at least one.
-Sensitivities measure_sensitivities(const Reference& reference, Retyper& retyper, Numerics numerics,
-                                    size_t passes = 12);
+Sensitivities measure_sensitivities(const Session& session, Retyper& retyper, Numerics numerics, size_t passes = 12);
 
-/// Adds to the prices of `sensitivities` those of `more`, times `weight`.
-void add_prices(Sensitivities& sensitivities, const Sensitivities& more, double weight);
+/// Adds to the sensitivities of `sensitivities` those of `more`, times `weight`.
+void add_sensitivities(Sensitivities& sensitivities, const Sensitivities& more, double weight);
 
 }  // namespace halfwise

@@ -15,16 +15,17 @@ bool gives_whole_numbers(const Node& node) {
   return node.is("Floor") || node.is("Ceil") || node.is("Round") || node.is("Sign");
 }
 
-/// Walks an FP32 lowering, and lowers each node again as the subject has it.
+/// Walks an FP32 lowering, and lowers each node again as the planned model has it.
 class Follower {
  public:
-  /// Is given a node's output in the reference, and in the subject before and after rounding. Returns what is to go on.
+  /// Is given a node's output in the reference, and in the planned model before and after rounding. Returns what is to
+  /// go on.
   using Observer = std::function<Value(const Visit&, const std::string&, Value wanted, Value unrounded, Value stored)>;
 
   Follower(Lowering& lowering, PlannedModel& planned, bool heals)
       : lowering_(lowering), planned_(planned), heals_(heals) {}
 
-  /// Returns the subject's outputs.
+  /// Returns the planned model's outputs.
   std::vector<Value> follow(const Observer& observe) {
     std::vector<Value> outputs = lowering_.lower_model();
     const Graph& graph = planned_.retyper.model().graph;
@@ -107,10 +108,10 @@ class Follower {
 
 double Drift::relative(double squares) const { return value_squares > 0 ? std::sqrt(squares / value_squares) : 0; }
 
-ShadowRun run_shadow(const Reference& reference, PlannedModel& planned) {
+ShadowRun run_shadow(const Session& session, PlannedModel& planned) {
   ShadowRun shadow;
-  Readback readback;
-  const auto observe = [&](const Visit& visit, const std::string& name, Value wanted, Value unrounded, Value stored) {
+  const auto observe = [&](Readback& readback, const Visit& visit, const std::string& name, Value wanted,
+                           Value unrounded, Value stored) {
     Drift& drift = shadow.tensors[name];
     if (!is_float(wanted.dtype()) || gives_whole_numbers(*visit.node)) {
       readback.add(drift.flipped, total(logical_not(equal(unrounded, wanted))));
@@ -124,24 +125,20 @@ ShadowRun run_shadow(const Reference& reference, PlannedModel& planned) {
     readback.add(drift.vanished, total(equal(wanted, 0.0) < equal(stored, 0.0)));
     return select(is_finite(stored), stored, wanted);
   };
-  const Job& job = reference.job();
-  Runner runner(planned.retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
-    std::vector<Value> outputs = Follower(lowering, planned, true).follow(observe);
-    std::ranges::copy(readback.outputs(lowering.builder()), std::back_inserter(outputs));
-    return outputs;
+  InstrumentedRunner runner(planned.retyper.model(), session.devices(), [&](Lowering& lowering, Readback& readback) {
+    return Follower(lowering, planned, true).follow(std::bind_front(observe, std::ref(readback)));
   });
-  std::vector<std::vector<Tensor>> outputs;
-  for (const Sample& sample : reference.samples()) {
-    job.options.progress(
-        fmt::format("following the error: sample {} of {}", outputs.size() + 1, reference.samples().size()));
-    std::vector<Tensor>& results = outputs.emplace_back(run_sample(runner, sample));
-    readback.gather({results.begin() + std::ssize(runner.model().graph.outputs), results.end()});
+  Outputs outputs;
+  for (const Sample& sample : session.samples()) {
+    session.monitor.step(
+        fmt::format("following the error: sample {} of {}", outputs.size() + 1, session.samples().size()));
+    outputs.push_back(runner.run(sample));
   }
-  shadow.healed = reference.judge(outputs);
+  shadow.healed = session.evaluate(outputs);
   return shadow;
 }
 
-FirstSigns find_first_signs(const Reference& reference, PlannedModel& planned, const Sample& sample,
+FirstSigns find_first_signs(const Session& session, PlannedModel& planned, const Sample& sample,
                             const KeptFp32& guilty) {
   struct Count {
     std::string node;
@@ -149,21 +146,18 @@ FirstSigns find_first_signs(const Reference& reference, PlannedModel& planned, c
     double nans = 0;
   };
   std::deque<Count> counts;
-  Readback readback;
-  const auto observe = [&](const Visit& visit, const std::string& /*name*/, Value wanted, Value /*unrounded*/,
-                           Value stored) {
+  const auto observe = [&](Readback& readback, const Visit& visit, const std::string& /*name*/, Value wanted,
+                           Value /*unrounded*/, Value stored) {
     if (!is_float(wanted.dtype())) return wanted;
     Count& count = counts.emplace_back(Count{visit.node->id()});
     readback.add(count.infinities, total(is_finite(stored) < is_finite(wanted)));
     readback.add(count.nans, total(is_nan(wanted) < is_nan(stored)));
     return stored;
   };
-  const Devices& devices = reference.job().devices;
-  Runner runner(planned.retyper.model(), devices, devices.chosen(), {}, [&](Lowering& lowering) {
-    Follower(lowering, planned, false).follow(observe);
-    return readback.outputs(lowering.builder());
-  });
-  readback.gather(run_sample(runner, sample));
+  InstrumentedRunner(planned.retyper.model(), session.devices(), [&](Lowering& lowering, Readback& readback) {
+    Follower(lowering, planned, false).follow(std::bind_front(observe, std::ref(readback)));
+    return std::vector<Value>();
+  }).run(sample);
   FirstSigns signs;
   for (const Count& count : counts) {
     if (count.infinities > count.nans && signs.infinity.empty() && (guilty.empty() || guilty.contains(count.node)))

@@ -149,6 +149,8 @@ struct Numerics {
   bool tf32 = false;       // FP32 products round their operands to TF32
   bool half_sums = false;  // FP16 nodes sum in FP16; see half_sums.h
   bool exact = true;       // otherwise a GPU fuses nodes, and skips the roundings between them
+
+  bool operator==(const Numerics&) const = default;
 };
 
 }  // namespace halfwise

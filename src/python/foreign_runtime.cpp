@@ -25,7 +25,7 @@ void in_python(const std::function<void()>& work) {
 class PythonSession : public ForeignSession {
  public:
   explicit PythonSession(nb::object session) : session_(session.release()) {
-    for (const int64_t code : nb::cast<Dims>(session_.attr("output_types")())) types_.push_back(dtype_from_onnx(code));
+    for (const nb::handle name : session_.attr("output_types")()) types_.push_back(dtype_named(nb::str(name).c_str()));
   }
 
   [[nodiscard]] std::vector<DType> output_types() const override { return types_; }
@@ -34,8 +34,8 @@ class PythonSession : public ForeignSession {
     std::vector<Tensor> outputs;
     in_python([&] {
       nb::list given;
-      for (const Tensor& input : inputs) given.append(to_python(input));
-      for (const nb::handle output : session_.attr("run")(given)) outputs.push_back(from_python(output));
+      for (const Tensor& input : inputs) given.append(to_numpy(input));
+      for (const nb::handle output : session_.attr("run")(given)) outputs.push_back(from_numpy(output));
     });
     return outputs;
   }

@@ -19,10 +19,10 @@ std::string times_the_limit(double error_over_limit) {
 }
 
 /// "folded 3 scales and shifts into weights", for each kind of repair.
-std::vector<std::string> repair_lines(const std::vector<Repair>& edits) {
+std::vector<std::string> repair_lines(const std::vector<Repair>& repairs) {
   std::map<std::pair<Repair::Kind, std::string>, std::vector<const Repair*>> groups;
-  for (const Repair& edit : edits)
-    groups[{edit.kind, edit.kind == Repair::Kind::kFuse ? edit.detail : ""}].push_back(&edit);
+  for (const Repair& repair : repairs)
+    groups[{repair.kind, repair.kind == Repair::Kind::kFuse ? repair.detail : ""}].push_back(&repair);
   std::vector<std::string> lines;
   for (const auto& [key, group] : groups) {
     constexpr std::array kTexts = {"fused {3} in {0}",
@@ -55,15 +55,15 @@ std::string failure_text(const FixResult& result) {
   if (result.outcome == FixResult::Outcome::kPlansFailCheck) {
     return fmt::format(
         "FAILED: the --check command passes on the model in FP32, and fails on {}.\nNothing was written. {}\n",
-        result.options.plan ? "the plan" : "every plan",
-        result.options.plan ? "Search again without --plan." : "Force fewer nodes with --force-low.");
+        result.request.saved ? "the plan" : "every plan",
+        result.request.saved ? "Search again without --plan." : "Force fewer nodes with --force-low.");
   }
   std::string subject = "even the model with every node in FP32";
   std::string advice = "The tolerance is finer than FP32's own noise or than the model's output type; loosen it.";
-  if (result.options.plan) {
+  if (result.request.saved) {
     subject = "the given plan";
     advice = "Edit the plan, or search again without --plan.";
-  } else if (!result.options.overrides.force_low.empty()) {
+  } else if (!result.request.overrides.force_low.empty()) {
     subject = "even the model with only the forced nodes in 16 bits";
     advice = "Force fewer nodes with --force-low, or loosen the tolerance.";
   }
@@ -73,18 +73,19 @@ std::string failure_text(const FixResult& result) {
 
 std::string margin_text(const FixResult& result) {
   std::string text =
-      fmt::format("the error {} {} times the limit", result.options.plan ? "should stay within" : "was kept within",
+      fmt::format("the error {} {} times the limit", result.request.saved ? "should stay within" : "was kept within",
                   number(1 / result.margin));
-  if (!result.options.margin) text += ", for the spread between samples and for another runtime";
-  if (result.observed_ratio)
-    text += fmt::format("; the deployment has {} times the emulated error", number(*result.observed_ratio));
+  if (!result.margin_basis.given) text += ", for the spread between samples and for another runtime";
+  if (result.margin_basis.observed_ratio)
+    text +=
+        fmt::format("; the deployment has {} times the emulated error", number(*result.margin_basis.observed_ratio));
   return text;
 }
 
 std::string ranges_text(const Coverage& coverage) {
   constexpr size_t kMostShown = 3;
   std::vector<std::string> parts;
-  for (const Coverage::Input& input : coverage.inputs) {
+  for (const InputSummary& input : coverage.inputs) {
     if (parts.size() < kMostShown)
       parts.push_back(fmt::format("{} from {} to {}", input.name, number(input.lowest), number(input.highest)));
   }
@@ -114,8 +115,8 @@ std::string trade_off_text(const std::vector<TradeOff>& offers) {
 /// From trtexec's documented flags. Strong typing makes it obey the file's types; it is opt-in in 10 and always on
 /// in 11.
 std::string next_step(const FixResult& result) {
-  const Runtime& runtime = result.options.target.runtime();
-  const std::string path = result.options.output.string();
+  const Runtime& runtime = result.request.target.runtime();
+  const std::string path = result.file_name();
   if (runtime.name == "halfwise") return "";
   if (runtime.name == "onnxruntime") {
     return fmt::format("\nNext, run it with ONNX Runtime's CUDA provider{}. Its CPU provider hides 16-bit error.\n",
@@ -125,7 +126,7 @@ std::string next_step(const FixResult& result) {
   if (runtime.typing != Runtime::Typing::kWeak) {
     text = fmt::format("\nNext, build it with TensorRT 10 or later:\n  trtexec {} --stronglyTyped",
                        shell_word("--onnx=" + path));
-    for (const std::string& flag : trtexec_flags(result.verdict.coverage, result.needs_no_tf32()))
+    for (const std::string& flag : trtexec_flags(result.verdict.coverage.inputs, result.needs_no_tf32()))
       text += " " + shell_word(flag);
     text += "\n";
   }
@@ -142,30 +143,30 @@ std::string plan_rows(const FixResult& result) {
   const auto row = [&](std::string_view label, const std::string& value) {
     text += fmt::format("  {:<11}{}\n", label, value);
   };
-  const std::vector<std::string> repairs = repair_lines(result.plan.repairs);
+  const std::vector<std::string> repairs = repair_lines(result.saved.repairs);
   for (const std::string& line : repairs) row(&line == repairs.data() ? "Repairs" : "", line);
   if (!result.rejected_repairs.empty())
     row("Dropped", fmt::format("{} that changed the FP32 result", count(result.rejected_repairs.size(), "repair")));
-  if (result.plan.opset != result.original_opset)
-    row("Opset", fmt::format("raised from {} to {}; --opset pins it", result.original_opset, result.plan.opset));
+  if (result.saved.opset != result.original_opset)
+    row("Opset", fmt::format("raised from {} to {}; --opset pins it", result.original_opset, result.saved.opset));
   if (const auto& rounding = result.rounding) {
     row("Weights",
         rounding->layers == 0
             ? "rounded to nearest, since fitting them to the data measured no better"
             : fmt::format("fitted to the data in {} of {}, which leaves {} of their error on held-out samples",
-                          rounding->layers, count(rounding->candidates, "layer"), percent(rounding->error_left)));
+                          rounding->layers, count(rounding->eligible, "layer"), percent(rounding->error_left)));
   }
-  const auto in_bf16 = std::ranges::count(result.plan.nodes, DType::kBF16, &SavedPlan::Entry::type);
-  const bool mixed = result.precision == Precision::kFp16 && in_bf16 > 0;
-  const std::string format(mixed ? "16 bits" : format_of(dtype_of(result.precision)).name);
-  if (is_quantized(result.precision)) {
-    row(fmt::format("In {}", name_of(result.precision)),
+  const auto in_bf16 = std::ranges::count(result.saved.nodes, DType::kBF16, &SavedPlan::Entry::type);
+  const bool mixed = result.request.precision == Precision::kFp16 && in_bf16 > 0;
+  const std::string format(mixed ? "16 bits" : format_of(dtype_of(result.request.precision)).name);
+  if (is_quantized(result.request.precision)) {
+    row(fmt::format("In {}", name_of(result.request.precision)),
         fmt::format("{} of the multiply-adds; {} of the {} that could be", percent(result.verdict.shares.quantized()),
-                    result.byte_nodes, count(result.quantizable_nodes, "node")));
-    if (result.byte_nodes > 0) row("Ranges", calibrators_text(result.calibrators));
+                    result.quantized_nodes, count(result.quantizable_nodes, "node")));
+    if (result.quantized_nodes > 0) row("Ranges", calibrators_text(result.calibrators));
   }
   row("In " + format, shares_text(result.verdict.shares));
-  row("Nodes", fmt::format("{} of {} in {}{}, with {}", result.half_nodes, result.nodes, format,
+  row("Nodes", fmt::format("{} of {} in {}{}, with {}", result.plan.size(), result.nodes, format,
                            mixed ? fmt::format(" ({} in BF16)", in_bf16) : "", count(result.casts, "Cast")));
   if (result.unreached_nodes > 0)
     row("Untested",
@@ -178,7 +179,7 @@ std::string plan_rows(const FixResult& result) {
                     : "may stay on");
   }
   if (const auto& error_over_limit = result.with_half_sums) {
-    row("FP16 sums", result.verdict.coverage.numerics.half_sums
+    row("FP16 sums", result.verdict.coverage.executor.numerics.half_sums
                          ? "planned for"
                          : fmt::format("{}: {} on the worst sample{}",
                                        *error_over_limit <= 1 ? "it survives them" : "it does not survive them",
@@ -191,11 +192,11 @@ std::string plan_rows(const FixResult& result) {
     row("Time", fmt::format("{} ms, and {} ms in FP32, with halfwise's own GPU back end", number(timing->plan * 1000),
                             number(timing->fp32 * 1000)));
   }
-  if (result.half_nodes > 0 && result.estimated_speedup) {
+  if (result.plan.size() > 0 && result.estimated_speedup) {
     row("Speed", fmt::format("about {:.1f} times FP32's without TF32, estimated {}", *result.estimated_speedup,
                              result.timing ? "from the products' measured times"
                                            : fmt::format("for the {} from bytes and multiply-adds",
-                                                         result.options.target.gpu().name)));
+                                                         result.request.target.gpu().name)));
   }
   if (!result.trade_offs.empty()) row("Trade-off", trade_off_text(result.trade_offs));
   return text;
@@ -206,16 +207,16 @@ std::string plan_rows(const FixResult& result) {
 std::string to_text(const FixResult& result) {
   if (!result.passed()) return failure_text(result);
   const Verdict& verdict = result.verdict;
-  std::string text = headline(result.options.output.string(), verdict) + coverage_line("Checked on", verdict.coverage) +
+  std::string text = headline(result.file_name(), verdict) + coverage_line("Checked on", verdict.coverage) +
                      default_tolerance_lines(verdict) + metric_lines(verdict);
   for (const std::string& warning : result.warnings) text += warning + "\n";
   text += "\n";
   if (!result.findings.empty())
-    text +=
-        fmt::format("Plain {} fails, because:\n{}\n", name_of(result.precision), findings_text(result.findings, false));
+    text += fmt::format("Plain {} fails, because:\n{}\n", name_of(result.request.precision),
+                        findings_text(result.findings, false));
   text += plan_rows(result);
-  if (result.half_nodes > 0 || result.options.plan) return text + next_step(result);
-  if (result.stopped) return text;
+  if (result.plan.size() > 0 || result.request.saved) return text + next_step(result);
+  if (result.cancelled) return text;
   return text +
          fmt::format(
              "\nThere is nothing to gain: no plan with 16-bit nodes is both faster and {}, so every node is FP32.\n",

@@ -20,21 +20,21 @@ std::string dump(const Json& json) { return json.dump(2, ' ', false, Json::error
 Json describe(const Coverage& coverage) {
   Json shapes = Json::object();
   Json ranges = Json::object();
-  for (const Coverage::Input& input : coverage.inputs) {
+  for (const InputSummary& input : coverage.inputs) {
     shapes[input.name] = input.shapes;
     ranges[input.name] = {input.lowest, input.highest};
   }
   return {{"samples", coverage.samples},
           {"generated", coverage.generated},
           {"cautions", coverage.cautions},
-          {"elsewhere", coverage.elsewhere.empty() ? Json(nullptr) : Json(coverage.elsewhere)},
+          {"elsewhere", coverage.executor.elsewhere.empty() ? Json(nullptr) : Json(coverage.executor.elsewhere)},
           {"shapes", shapes},
           {"ranges", ranges},
-          {"device", coverage.device},
-          {"device_name", coverage.device_name},
-          {"tf32", coverage.numerics.tf32},
-          {"exact", coverage.numerics.exact || coverage.device == "cpu"},
-          {"accumulate", coverage.numerics.half_sums ? "fp16" : "fp32"}};
+          {"device", coverage.executor.device},
+          {"device_name", coverage.executor.device_name},
+          {"tf32", coverage.executor.numerics.tf32},
+          {"exact", coverage.executor.numerics.exact || coverage.executor.device == "cpu"},
+          {"accumulate", coverage.executor.numerics.half_sums ? "fp16" : "fp32"}};
 }
 
 Json describe(const OutputError& output) {
@@ -137,8 +137,8 @@ Json describe(const MetricScore& metric) {
           {"items", metric.items},     {"error_over_limit", metric.error_over_limit}};
 }
 
-Json describe(const Repair& edit) {
-  return {{"kind", edit.name()}, {"tensor", edit.tensor}, {"op", edit.detail}, {"value", edit.value}};
+Json describe(const Repair& repair) {
+  return {{"kind", repair.name()}, {"tensor", repair.tensor}, {"op", repair.detail}, {"value", repair.value}};
 }
 
 Json describe(const Timings& times) {
@@ -149,7 +149,7 @@ Json describe(const Timings& times) {
   return json;
 }
 
-Json describe(const Execution::Notes& notes) {
+Json describe(const InferenceNotes& notes) {
   return {
       {"cpu_nodes", notes.cpu_nodes}, {"compiled_kernels", notes.compiled_kernels}, {"tuned_again", notes.tuned_again}};
 }
@@ -321,23 +321,23 @@ std::string to_json(const FixResult& result) {
   Json json = document("fix", result.verdict);
   json["causes"] = describe(result.findings);
   json["passed"] = result.passed();
-  json["written"] = result.passed() ? Json(result.options.output.string()) : Json(nullptr);
-  json["plan"] = {{"precision", name_of(result.precision)},
+  json["written"] = text_or_null(result.passed() ? result.output.string() : "");
+  json["plan"] = {{"precision", name_of(result.request.precision)},
                   {"nodes", result.nodes},
-                  {"half_nodes", result.half_nodes},
-                  {"byte_nodes", result.byte_nodes},
+                  {"half_nodes", result.plan.size()},
+                  {"byte_nodes", result.quantized_nodes},
                   {"unreached_nodes", result.unreached_nodes},
                   {"casts", result.casts},
                   {"trials", result.trials},
                   {"aim", 1 / result.margin},
                   {"estimated_speedup", number_or_null(result.estimated_speedup)},
                   {"margin", result.margin},
-                  {"headroom", result.options.headroom},
-                  {"observed_ratio", number_or_null(result.observed_ratio)},
-                  {"opset", result.plan.opset},
-                  {"target", result.options.target.name()},
-                  {"gpu", result.options.target.gpu().name}};
-  json["repairs"] = describe_each(result.plan.repairs);
+                  {"headroom", result.request.headroom},
+                  {"observed_ratio", number_or_null(result.margin_basis.observed_ratio)},
+                  {"opset", result.saved.opset},
+                  {"target", result.request.target.name()},
+                  {"gpu", result.request.target.gpu().name}};
+  json["repairs"] = describe_each(result.saved.repairs);
   json["rejected_repairs"] = describe_each(result.rejected_repairs);
   json["calibrators"] = Json::object();
   for (const auto& [tensor, calibrator] : result.calibrators)
@@ -345,14 +345,14 @@ std::string to_json(const FixResult& result) {
   json["trade_offs"] = describe_each(result.trade_offs);
   json["warnings"] = result.warnings;
   for (const char* name : {"tf32", "fp16_sums", "rounded_weights", "measured", "check"}) json[name] = nullptr;
-  json["timed_out"] = result.stopped == Cancelled::By::kTimeLimit;
+  json["timed_out"] = result.cancelled == Cancelled::By::kTimeLimit;
   if (result.with_tf32)
     json["tf32"] = {{"must_be_off", result.needs_no_tf32()}, {"error_over_limit", *result.with_tf32}};
   if (const auto& error_over_limit = result.with_half_sums)
     json["fp16_sums"] = {{"survives", *error_over_limit <= 1}, {"error_over_limit", *error_over_limit}};
   if (const auto& rounding = result.rounding)
     json["rounded_weights"] = {
-        {"layers", rounding->layers}, {"candidates", rounding->candidates}, {"error_left", rounding->error_left}};
+        {"layers", rounding->layers}, {"candidates", rounding->eligible}, {"error_left", rounding->error_left}};
   if (const auto& timing = result.timing)
     json["measured"] = {{"fp32_ms", timing->fp32 * 1000}, {"plan_ms", timing->plan * 1000}};
   if (result.checks > 0)

@@ -12,7 +12,7 @@ std::string to_text(const Comparison& comparison) {
   std::string text = headline(comparison.subject, verdict) + coverage_line("Checked on", verdict.coverage);
   if (verdict.shares.quantized_multiply_adds > 0)
     text += fmt::format("In 8 bits: {} of the multiply-adds.\n", percent(verdict.shares.quantized()));
-  if (comparison.has_shares && !verdict.coverage.numerics.tf32)
+  if (comparison.has_shares && !verdict.coverage.executor.numerics.tf32)
     text += fmt::format("In 16 bits: {}.\n", shares_text(verdict.shares));
   text += default_tolerance_lines(verdict) + metric_lines(verdict);
   for (const OutputError& output : verdict.outputs) text += "\n" + output_details(output);

@@ -9,6 +9,7 @@
 #include "commands/explain.h"
 #include "commands/fix.h"
 #include "commands/inspect.h"
+#include "commands/run.h"
 #include "commands/verify.h"
 
 namespace halfwise {

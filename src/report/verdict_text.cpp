@@ -96,16 +96,17 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   const std::string shown = inputs.empty() ? "no inputs" : fmt::to_string(fmt::join(inputs, "; "));
   std::string cautions;
   for (const std::string& caution : coverage.cautions) cautions += caution + "\n";
-  if (!coverage.elsewhere.empty())
-    return fmt::format("{} {} ({}), {}.\n{}", verb, samples, shown, coverage.elsewhere, cautions);
-  const bool emulated = coverage.device == "cpu";
+  if (!coverage.executor.elsewhere.empty())
+    return fmt::format("{} {} ({}), {}.\n{}", verb, samples, shown, coverage.executor.elsewhere, cautions);
+  const bool emulated = coverage.executor.device == "cpu";
   const std::string foreign = fmt::format("Computed by ONNX Runtime on the CPU, and never narrowed: {}.\n",
                                           fmt::join(coverage.fallback_ops, ", "));
   return fmt::format("{} {} ({}), {} {}{}{}{}; not run on TensorRT.\n{}{}", verb, samples, shown,
-                     emulated ? "emulated on" : "run by halfwise on", coverage.device_name,
-                     coverage.numerics.tf32 ? " with TF32" : "", coverage.numerics.half_sums ? " with FP16 sums" : "",
-                     emulated || coverage.numerics.exact ? "" : ", fused", coverage.fallback_ops.empty() ? "" : foreign,
-                     cautions);
+                     emulated ? "emulated on" : "run by halfwise on", coverage.executor.device_name,
+                     coverage.executor.numerics.tf32 ? " with TF32" : "",
+                     coverage.executor.numerics.half_sums ? " with FP16 sums" : "",
+                     emulated || coverage.executor.numerics.exact ? "" : ", fused",
+                     coverage.fallback_ops.empty() ? "" : foreign, cautions);
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {
@@ -131,7 +132,7 @@ std::string metric_lines(const Verdict& verdict) {
   return text;
 }
 
-std::string shares_text(const Shares& shares) {
+std::string shares_text(const PrecisionShares& shares) {
   const std::string elements = fmt::format("{} of the elements written", percent(shares.of_elements()));
   return shares.multiply_adds == 0
              ? elements

@@ -16,7 +16,7 @@ std::string default_tolerance_lines(const Verdict& verdict);
 /// A line for each metric, with its score and what it must reach.
 std::string metric_lines(const Verdict& verdict);
 /// "99% of the multiply-adds and 80% of the elements written".
-std::string shares_text(const Shares& shares);
+std::string shares_text(const PrecisionShares& shares);
 /// One output's statistics, worst element, histogram and passing tolerance.
 std::string output_details(const OutputError& output);
 

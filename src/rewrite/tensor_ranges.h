@@ -12,11 +12,15 @@ namespace halfwise {
 struct TensorRange {
   Dims shape;  // on one of them
   bool is_fp32 = false;
-  double largest = 0;  // finite magnitude
-  /// Its lowest value, if that is positive and the tensor meets a constant too small for FP16; otherwise 0.
-  double floor = 0;
+  double elements = 0;  // over all of them, if it is FP32
+  double largest = 0;   // finite magnitude
+  /// One over its lowest value, where it meets a constant too small for FP16.
+  double inverse_floor = 0;
   /// Only where it has been measured for a product that may read 8 bits.
   ChannelStatistics channels = {};
+
+  /// That lowest value, if it is known and positive; otherwise 0.
+  [[nodiscard]] double floor() const { return inverse_floor > 0 ? 1 / inverse_floor : 0; }
 };
 
 /// By name. A tensor in a branch that no sample took has none.

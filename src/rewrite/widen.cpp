@@ -30,4 +30,8 @@ Model widen(Model model) {
   return model;
 }
 
+bool has_half_types(const Model& model) {
+  return std::ranges::any_of(infer_types(model), [](const auto& entry) { return is_half(entry.second); });
+}
+
 }  // namespace halfwise

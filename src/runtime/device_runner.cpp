@@ -75,15 +75,18 @@ std::vector<DeviceTensor> DeviceRunner::run_on_device(const Runner::Compiled& pr
   return {tensors.begin() + std::ssize(inputs), tensors.end()};
 }
 
+DeviceTensor DeviceRunner::upload(const Tensor& tensor) {
+  DeviceTensor copy{tensor.dtype(), tensor.shape(), gpu_.allocate(tensor.byte_size())};
+  gpu_.copy(copy.memory.get(), tensor.bytes(), tensor.byte_size());
+  return copy;
+}
+
 std::vector<DeviceTensor> DeviceRunner::run_through_host(std::span<const DeviceTensor> inputs) {
   std::vector<Tensor> copies;
   for (const DeviceTensor& input : inputs)
     gpu_.copy(copies.emplace_back(input.dtype, input.shape).bytes(), input.memory.get(), input.byte_size());
   std::vector<DeviceTensor> outputs;
-  for (const Tensor& result : runner_.run(copies)) {
-    outputs.push_back({result.dtype(), result.shape(), gpu_.allocate(result.byte_size())});
-    gpu_.copy(outputs.back().memory.get(), result.bytes(), result.byte_size());
-  }
+  for (const Tensor& result : runner_.run(copies)) outputs.push_back(upload(result));
   if (!context_) context_ = gpu_.create_context();
   context_->synchronize(nullptr);
   return outputs;

@@ -28,6 +28,9 @@ class DeviceRunner {
   /// One thread may call this at a time.
   std::vector<DeviceTensor> run(std::span<const DeviceTensor> inputs);
 
+  /// A copy on the GPU, for `run`.
+  DeviceTensor upload(const Tensor& tensor);
+
   /// For an ExecutionContext. Any thread may call this. Throws InputError if no program serves all such inputs.
   Runner::Compiled program_for(const std::vector<Dims>& shapes);
 

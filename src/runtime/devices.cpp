@@ -38,9 +38,6 @@ Devices::Devices(std::string_view device, int threads) : cpu_(make_cpu_backend(t
   }
 }
 
-Devices::Devices(DeviceChoice choice, int threads)
-    : Devices(std::array{"auto", "cpu", "cuda"}.at(static_cast<size_t>(choice)), threads) {}
-
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
   builder->allow_flexible_products(backend.kind() == "cpu");

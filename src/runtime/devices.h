@@ -7,15 +7,12 @@
 
 namespace halfwise {
 
-enum class DeviceChoice : uint8_t { kAuto, kCpu, kCuda };
-
 /// The back ends of one job: the CPU, which computes every reference, and the one that runs the trials.
 class Devices {
  public:
   /// `device` is "auto", "cpu", "cuda", "cuda:N" or "N", of which a bare "0" means auto. `threads` of 0 means all
   /// cores. Throws InputError for any other name, and, saying what is missing, if CUDA is asked for in vain.
   explicit Devices(std::string_view device, int threads = 0);
-  explicit Devices(DeviceChoice choice, int threads = 0);
 
   [[nodiscard]] Backend& cpu() const { return *cpu_; }
   [[nodiscard]] Backend& chosen() const { return gpu_ ? *gpu_ : *cpu_; }

@@ -97,6 +97,30 @@ std::vector<ArraySet> load_array_sets(const fs::path& path, Side side) {
   return sets;
 }
 
+std::vector<ArraySet> load_array_sets(const Data& data, Side side) {
+  std::vector<ArraySet> sets;
+  for (const fs::path& path : data.paths) std::ranges::move(load_array_sets(path, side), std::back_inserter(sets));
+  for (const std::vector<Array>& arrays : data.arrays) {
+    const std::string name = fmt::format("sample-{:05}", sets.size());
+    ArraySet& set = sets.emplace_back(ArraySet{name, name, {}});
+    for (const Array& array : arrays) set.arrays.push_back({array.name.empty() ? "arr_0" : array.name, copy_of(array)});
+  }
+  return sets;
+}
+
+Tensor copy_of(const Array& array) {
+  const DType dtype = dtype_named(array.type);
+  if (dtype == DType::kUndefined)
+    throw InputError("the array '{}' has the type '{}'; give floats, integers or booleans", array.name, array.type);
+  Tensor tensor(dtype, array.shape);
+  std::copy_n(static_cast<const std::byte*>(array.data), tensor.byte_size(), tensor.bytes());
+  return tensor;
+}
+
+Array view_of(const std::string& name, const Tensor& tensor) {
+  return {name, std::string(name_of(tensor.dtype())), tensor.shape(), tensor.bytes()};
+}
+
 void save_array_sets(const std::vector<ArraySet>& sets, const fs::path& path, Side side,
                      const std::function<void(const fs::path&)>& check) {
   const bool as_json = has_extension(path, {".json"});

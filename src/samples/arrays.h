@@ -6,6 +6,7 @@
 #include <string>
 #include <vector>
 
+#include "halfwise/data.h"
 #include "tensor/tensor.h"
 
 namespace halfwise {
@@ -22,6 +23,14 @@ enum class Side : uint8_t { kInputs, kOutputs };
 /// Reads an .npz or .npy file, Polygraphy's or trtexec's JSON, or an ONNX test_data_set folder; or else all of one of
 /// these kinds in a folder, in name order. `side` chooses among the files of a test data set.
 std::vector<ArraySet> load_array_sets(const std::filesystem::path& path, Side side);
+
+/// Likewise for each of the paths, and then copies of the arrays in memory.
+std::vector<ArraySet> load_array_sets(const Data& data, Side side);
+
+/// Throws InputError if halfwise lacks the array's type.
+Tensor copy_of(const Array& array);
+/// Valid while the tensor's storage is.
+Array view_of(const std::string& name, const Tensor& tensor);
 
 /// Whether the folder is a test data set, or holds some.
 bool has_test_sets(const std::filesystem::path& folder);

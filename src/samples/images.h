@@ -9,20 +9,6 @@
 
 namespace halfwise {
 
-struct ImageOptions {
-  enum class Resize : uint8_t { kStretch, kCrop, kLetterbox };
-  /// One value, or one for each channel in the model's order.
-  std::vector<double> mean;
-  std::vector<double> deviation;
-  /// What white is, before the mean is taken off. By default 255 for integers or if a mean or deviation is above 1;
-  /// else 1.
-  std::optional<double> white;
-  bool bgr = false;
-  std::optional<Resize> resize;
-
-  [[nodiscard]] bool are_given() const { return !mean.empty() || !deviation.empty() || white || bgr || resize; }
-};
-
 /// The image at `path`, or those in that folder unless it has .npz files.
 std::vector<std::filesystem::path> image_files(const std::filesystem::path& path);
 

@@ -150,7 +150,7 @@ std::vector<ArraySet> load_source(const fs::path& path, const SampleSource& sour
 }  // namespace
 
 bool SampleSource::takes_shapes() const {
-  return std::ranges::any_of(paths,
+  return std::ranges::any_of(data.paths,
                              [](const fs::path& path) { return names_raw_files(path) || !image_files(path).empty(); });
 }
 
@@ -160,17 +160,19 @@ std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const st
 }
 
 std::vector<Sample> load_samples(const SampleSource& source, const std::vector<Port>& inputs) {
+  std::vector<ArraySet> sets;
+  for (const fs::path& path : source.data.paths)
+    std::ranges::move(load_source(path, source, inputs), std::back_inserter(sets));
+  std::ranges::move(load_array_sets(Data{{}, source.data.arrays}, Side::kInputs), std::back_inserter(sets));
   std::vector<Sample> samples;
-  for (const fs::path& path : source.paths) {
-    for (const ArraySet& set : load_source(path, source, inputs)) {
-      const auto stack = read_as_samples(pick_inputs(set.arrays, inputs, set.source), inputs, set.source);
-      const fs::path file = set.name;
-      for (size_t index = 0; index < stack.size(); ++index) {
-        samples.push_back({stack.size() == 1
-                               ? set.name
-                               : fmt::format("{}-{:04}{}", file.stem().string(), index, file.extension().string()),
-                           fitted_inputs(stack[index], inputs, set.source)});
-      }
+  for (const ArraySet& set : sets) {
+    const auto stack = read_as_samples(pick_inputs(set.arrays, inputs, set.source), inputs, set.source);
+    const fs::path file = set.name;
+    for (size_t index = 0; index < stack.size(); ++index) {
+      samples.push_back({stack.size() == 1
+                             ? set.name
+                             : fmt::format("{}-{:04}{}", file.stem().string(), index, file.extension().string()),
+                         fitted_inputs(stack[index], inputs, set.source)});
     }
   }
   return samples;
@@ -186,8 +188,8 @@ std::vector<ArraySet> as_array_sets(const std::vector<Sample>& samples, const st
   return sets;
 }
 
-Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples, Side side) {
-  const std::vector<ArraySet> sets = load_array_sets(path, side);
+Recording load_recording(const Data& data, const std::vector<Sample>& samples, Side side) {
+  const std::vector<ArraySet> sets = load_array_sets(data, side);
   const auto namesake = [&](const Sample& sample) {
     return std::ranges::find(sets, fs::path(sample.name).stem(),
                              [](const ArraySet& set) { return fs::path(set.name).stem(); });
@@ -199,7 +201,7 @@ Recording load_recording(const std::filesystem::path& path, const std::vector<Sa
   if (!by_name && sets.size() != samples.size()) {
     throw InputError(
         "'{}' has {} for {}; give one .npz for each sample, and as --inputs only the samples that were run",
-        path.string(), counted(std::ssize(sets), is_directory(path) ? "file" : "run"),
+        data.name(), counted(std::ssize(sets), fs::is_directory(data.name()) ? "file" : "run"),
         counted(std::ssize(samples), "sample"));
   }
   Recording recording(samples.size());

@@ -17,8 +17,8 @@ struct Sample {
 
 /// Where samples come from.
 struct SampleSource {
-  /// Each is what load_array_sets reads, or images, or raw files as trtexec names them: "x:x.bin,y:y.bin".
-  std::vector<std::filesystem::path> paths;
+  /// Each path is what load_array_sets reads, or images, or raw files as trtexec names them: "x:x.bin,y:y.bin".
+  Data data;
   std::string shapes = {};  // of images and raw files
   ImageOptions images = {};
 
@@ -35,8 +35,7 @@ std::vector<ArraySet> as_array_sets(const std::vector<Sample>& samples, const st
 using Recording = std::vector<std::map<std::string, Tensor>>;
 
 /// Reads a set of arrays for each sample. They are matched to samples by name, or else in order.
-Recording load_recording(const std::filesystem::path& path, const std::vector<Sample>& samples,
-                         Side side = Side::kOutputs);
+Recording load_recording(const Data& data, const std::vector<Sample>& samples, Side side = Side::kOutputs);
 
 /// Picks each of `inputs` out of `arrays`, and checks its shape and type. `source` names the arrays in errors.
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,

@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/index.h"
+#include "measure/readback.h"
 #include "program/arithmetic.h"
 #include "program/matmul_conv.h"
 #include "program/movement.h"
@@ -84,13 +85,10 @@ Value rows_of(const FittedLayer& layer, const Visit& visit) {
   return {};
 }
 
-void measure_moments(const Reference& reference, const Retyper& retyper, std::vector<FittedLayer>& layers) {
-  const Job& job = reference.job();
-  // The first output says which layer and block each of the others is for.
-  Runner runner(retyper.model(), job.devices, job.devices.chosen(), {}, [&](Lowering& lowering) {
+void measure_moments(const Session& session, const Retyper& retyper, std::vector<FittedLayer>& layers) {
+  size_t sample = 0;
+  InstrumentedRunner runner(retyper.model(), session.devices(), [&](Lowering& lowering, Readback& readback) {
     lowering.lower_model();
-    std::vector<Value> outputs(1);
-    Dims owners;
     for (const Visit& visit : lowering.visits()) {
       const auto layer =
           std::ranges::find(layers, visit.node->id(), [](const FittedLayer& each) { return each.node->id(); });
@@ -98,25 +96,20 @@ void measure_moments(const Reference& reference, const Retyper& retyper, std::ve
       for (int64_t block = 0; rows && block < layer->blocks(); ++block) {
         const Value part = pad(slice(rows, 2, block * kBlock, std::min(kBlock, layer->depth - block * kBlock)), 2, 0, 1,
                                filled(lowering.builder(), 1, DType::kF32));
-        outputs.push_back(matmul(matrix_transpose(part), part));
-        owners.insert(owners.end(), {layer - layers.begin(), block});
+        readback.show(matmul(matrix_transpose(part), part), [&sample, layer, block](const Tensor& moments) {
+          layer->moments[sample % 2].resize(layer->blocks());
+          std::vector<float>& total = layer->moments[sample % 2][block];
+          total.resize(moments.size());
+          std::ranges::transform(total, moments.elements<float>(), total.begin(), std::plus{});
+        });
       }
     }
-    outputs[0] = int_vector(lowering.builder(), owners);
-    return outputs;
+    return std::vector<Value>();
   });
-  for (size_t sample = 0; sample < reference.samples().size(); ++sample) {
-    job.options.progress(
-        fmt::format("measuring the layers' inputs: sample {} of {}", sample + 1, reference.samples().size()));
-    const std::vector<Tensor> results = run_sample(runner, reference.samples()[sample]);
-    const Dims owners = results[0].to_ints();
-    for (size_t index = 1; index < results.size(); ++index) {
-      FittedLayer& layer = layers[owners[2 * index - 2]];
-      layer.moments[sample % 2].resize(layer.blocks());
-      std::vector<float>& total = layer.moments[sample % 2][owners[2 * index - 1]];
-      total.resize(results[index].size());
-      std::ranges::transform(total, results[index].elements<float>(), total.begin(), std::plus{});
-    }
+  for (; sample < session.samples().size(); ++sample) {
+    session.monitor.step(
+        fmt::format("measuring the layers' inputs: sample {} of {}", sample + 1, session.samples().size()));
+    runner.run(session.samples()[sample]);
   }
 }
 
@@ -202,26 +195,27 @@ Model with_rounded_weights(Retyper& retyper, const std::vector<FittedLayer>& lay
 
 }  // namespace
 
-FittedRounding fit_rounding(Reference& reference, Retyper& retyper) {
-  if (reference.samples().size() < 2)
+FittedRounding fit_rounding(Session& session, Retyper& retyper) {
+  if (session.samples().size() < 2)
     throw InputError("--round-weights checks its result on samples that it was not fitted to; give at least two");
   std::vector<FittedLayer> layers = find_layers(retyper);
-  measure_moments(reference, retyper, layers);
-  FittedRounding result{.roundings = {}, .candidates = layers.size()};
-  reference.job().options.progress("rounding the weights");
-  std::erase_if(layers, [&](const FittedLayer& layer) {
-    return !fit_layer(layer, retyper.half_of(*layer.node), result.roundings);
-  });
+  measure_moments(session, retyper, layers);
+  FittedRounding result{.eligible = layers.size()};
+  Retyper::Roundings roundings;
+  session.monitor.step("rounding the weights");
+  std::erase_if(layers,
+                [&](const FittedLayer& layer) { return !fit_layer(layer, retyper.half_of(*layer.node), roundings); });
   if (layers.empty()) return result;
 
   std::vector<size_t> odd;
-  for (size_t sample = 1; sample < reference.samples().size(); sample += 2) odd.push_back(sample);
-  Reference held_out = reference.subset(odd);
+  for (size_t sample = 1; sample < session.samples().size(); sample += 2) odd.push_back(sample);
+  Session held_out = session.subset(odd);
   const auto error = [&] {
-    return held_out.judge(with_rounded_weights(retyper, layers), {"testing the rounded weights"}).spread();
+    return held_out.evaluate(with_rounded_weights(retyper, layers), Numerics(), {"testing the rounded weights"})
+        .error_norm();
   };
   const double nearest = error();
-  retyper.set_roundings(result.roundings);
+  retyper.set_roundings(roundings);
   result.error_left = error() / nearest;
   result.layers = result.error_left < 1 ? layers.size() : 0;
   if (result.layers == 0) retyper.set_roundings({});

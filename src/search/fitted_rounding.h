@@ -6,21 +6,20 @@
 // large ones.
 #pragma once
 
-#include "measure/reference.h"
+#include "measure/session.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {
 
 struct FittedRounding {
-  Retyper::Roundings roundings;
   size_t layers = 0;  // that have them
-  size_t candidates = 0;
+  size_t eligible = 0;
   /// The RMS error of the outputs with them, over that with the nearest values, on the samples that were held out.
   double error_left = 1;
 };
 
 /// Fits the weights of Conv, MatMul and Gemm nodes to every second sample, and keeps the result only for layers, and
 /// only in a model, where it measures better on the others. Throws InputError if there is only one sample.
-FittedRounding fit_rounding(Reference& reference, Retyper& retyper);
+FittedRounding fit_rounding(Session& session, Retyper& retyper);
 
 }  // namespace halfwise

@@ -41,8 +41,8 @@ bool LatencyModel::is_matmul_or_conv(const Node* node) const {
 }
 
 double LatencyModel::elements(const std::string& tensor) const {
-  const auto found = sensitivities_.tensors.find(tensor);
-  return found == sensitivities_.tensors.end() ? 0 : found->second.elements;
+  const auto found = sensitivities_.ranges.find(tensor);
+  return found == sensitivities_.ranges.end() ? 0 : found->second.elements;
 }
 
 LatencyModel::Place LatencyModel::place_of(const std::string& tensor) const {
@@ -123,7 +123,7 @@ double LatencyModel::estimated_seconds(const Node& node, bool half) const {
 double LatencyModel::quantized_saving(const Node& node, size_t input) const {
   const NodeSensitivity& work = sensitivities_.nodes.at(node.id());
   if (!is_matmul_or_conv(&node)) return byte_seconds(elements(node.inputs[input]));
-  if (const auto rate = rates_.byte.find(node.label()); rate != rates_.byte.end())
+  if (const auto rate = rates_.quantized.find(node.label()); rate != rates_.quantized.end())
     return node_seconds(node, true) - rate->second * work.multiply_adds;
   const double arithmetic = work.multiply_adds / efficiency(work.filters) / gpu_.half_multiply_adds_per_second;
   const double saving =

@@ -17,7 +17,7 @@ struct MeasuredRates {
   std::map<std::string, double> half;
   /// Those times include the start of a kernel, so a kernel that a plan adds costs this much, over all samples.
   double launch = 0;
-  std::map<std::string, double> byte = {};
+  std::map<std::string, double> quantized = {};
 };
 
 /// GPU time for the samples. A node takes the time to move its bytes and to do its multiply-adds, unless it has

@@ -24,13 +24,16 @@ double tail_of(std::vector<double> by_sample) {
   return total / static_cast<double>(count + 1);
 }
 
-double margin_for(double tail, size_t samples) {
+double Margin::for_tail(double tail) const {
+  constexpr double kForFitting = 1.3;
+  const double in_use = std::max(observed_ratio.value_or(1), 1.0) * (is_fitted && !given ? kForFitting : 1);
+  if (given) return *given * in_use;
   // A further input is the worst with a chance of 1 in samples + 1, and beyond that its squared error is exponential.
   constexpr double kOneIn = 50;
-  const double for_data = std::sqrt(1 + tail * std::max(std::log(kOneIn / static_cast<double>(samples + 1)), 0.0));
-  // Another runtime's luck in its worst element is partly the luck that sets the samples apart. This is for the rest.
-  constexpr double kForRuntime = 1.35;
-  return 1 + std::hypot(for_data - 1, kForRuntime - 1);
+  const double for_data =
+      std::sqrt(1 + tail * std::max(std::log(kOneIn / static_cast<double>(distinct_samples + 1)), 0.0));
+  // Another runtime's luck in its worst element is partly the luck that sets the samples apart. So the two do not add.
+  return (1 + std::hypot(for_data - 1, kRuntimeMargin - 1)) * in_use;
 }
 
 }  // namespace halfwise

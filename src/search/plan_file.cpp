@@ -54,17 +54,24 @@ SavedPlan::Entry read_entry(const Json& json, DType& bytes) {
   throw InputError("{} has an unknown precision; use fp32, fp16 or bf16, or one that docs/fix.md lists", line(json));
 }
 
-Repair read_edit(const Json& json) {
+Calibrator calibrator_named(std::string_view name) {
+  const auto* found = std::ranges::find(kCalibratorNames, name);
+  if (found == kCalibratorNames.end())
+    throw InputError("there is no calibrator '{}'; use one of {}", name, fmt::join(kCalibratorNames, ", "));
+  return static_cast<Calibrator>(found - kCalibratorNames.begin());
+}
+
+Repair read_repair(const Json& json) {
   const auto* kind = std::ranges::find(Repair::kNames, json.at("kind").get<std::string>());
   if (kind == Repair::kNames.end())
     throw InputError("{} is of an unknown kind; use one of {}", line(json), fmt::join(Repair::kNames, ", "));
-  Repair edit{static_cast<Repair::Kind>(kind - Repair::kNames.begin()), json.at("tensor").get<std::string>(),
-              json.value("value", 0.0)};
-  const bool has_value =
-      edit.kind == Repair::Kind::kMask || edit.kind == Repair::Kind::kEpsilon || edit.kind == Repair::Kind::kRescale;
-  if (has_value && !(edit.value > 0))
+  Repair repair{static_cast<Repair::Kind>(kind - Repair::kNames.begin()), json.at("tensor").get<std::string>(),
+                json.value("value", 0.0)};
+  const bool has_value = repair.kind == Repair::Kind::kMask || repair.kind == Repair::Kind::kEpsilon ||
+                         repair.kind == Repair::Kind::kRescale;
+  if (has_value && !(repair.value > 0))
     throw InputError("{} needs a value above 0; give one, or remove the repair", line(json));
-  return edit;
+  return repair;
 }
 
 SavedPlan read_plan(const Json& json) {
@@ -77,7 +84,7 @@ SavedPlan read_plan(const Json& json) {
   for (const DType type : {DType::kI8, DType::kF8E4M3}) {
     if (json.value("bytes", "") == quantized_word(type)) plan.bytes = type;
   }
-  for (const Json& edit : json.value("repairs", Json::array())) plan.repairs.push_back(read_edit(edit));
+  for (const Json& repair : json.value("repairs", Json::array())) plan.repairs.push_back(read_repair(repair));
   for (const Json& entry : json.at("nodes")) plan.nodes.push_back(read_entry(entry, plan.bytes));
   if (plan.bytes != DType::kUndefined && std::ranges::count(plan.nodes, DType::kBF16, &SavedPlan::Entry::type) > 0)
     throw InputError("it has 8 bits beside bf16, and they go only with fp16; change one of them");
@@ -89,10 +96,10 @@ SavedPlan read_plan(const Json& json) {
 
 std::string plan_text(const SavedPlan& plan) {
   std::vector<std::string> repairs;
-  for (const Repair& edit : plan.repairs) {
-    Json json = {{"kind", edit.name()}, {"tensor", edit.tensor}};
-    if (edit.value != 0) json["value"] = edit.value;
-    if (!edit.detail.empty()) json["op"] = edit.detail;
+  for (const Repair& repair : plan.repairs) {
+    Json json = {{"kind", repair.name()}, {"tensor", repair.tensor}};
+    if (repair.value != 0) json["value"] = repair.value;
+    if (!repair.detail.empty()) json["op"] = repair.detail;
     repairs.push_back(line(json));
   }
   std::vector<std::string> nodes;

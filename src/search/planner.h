@@ -5,29 +5,20 @@
 #include <unordered_map>
 #include <vector>
 
+#include "search/constraints.h"
 #include "search/latency_model.h"
 #include "search/min_cut.h"
 
 namespace halfwise {
 
-struct Constraints {
-  /// How many times a tensor must be able to grow before it overflows.
-  double headroom = 2;
-  /// Nodes whose results are to stay FP32.
-  std::set<std::string> keep_wide = {};
-  /// Nodes that are to be 8-bit if they can, and else 16-bit, whatever that costs.
-  std::set<std::string> force_narrow = {};
-  /// Whether a 16-bit MatMul may have an FP32 result.
-  bool wide_results = true;
-};
-
 struct Candidate {
   std::vector<bool> narrow;  // by vertex
   double seconds = 0;
-  double price = 0;  // predicted squared error; see profile.h
+  double error = 0;  // predicted squared error; see backward_pass.h
 };
 
-/// Chooses the fastest plan for a price. For any rate of exchange, one minimum cut minimizes time + rate * price.
+/// Chooses the fastest plan for a predicted error. For any rate of exchange, one minimum cut minimizes time + rate *
+/// predicted error.
 ///
 /// Nodes that did not run stay FP32, as does arithmetic on shapes and weights alone, and whatever touches a tensor
 /// that comes within the headroom of overflow. Planners for one model and constraints have the same vertices.
@@ -39,8 +30,8 @@ class Planner {
   [[nodiscard]] Candidate fastest() const;
   /// Everything in FP32 that may be.
   [[nodiscard]] Candidate safest() const;
-  /// The fastest that it finds to cost at most `price`; failing that, the safest. `effort` bounds the work.
-  [[nodiscard]] Candidate within(double price, int effort = 24) const;
+  /// The fastest that it finds to cost at most `predicted error`; failing that, the safest. `effort` bounds the work.
+  [[nodiscard]] Candidate within(double error, int effort = 24) const;
 
   [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;
   [[nodiscard]] Plan plan_of(const Candidate& candidate) const;
@@ -49,7 +40,7 @@ class Planner {
   struct Charge {
     MinCut::Edge when;
     double seconds;
-    double price;
+    double error;
   };
   /// The vertices of a node. They differ only for a matrix product, where the result being narrow implies that both
   /// factors are, and either of those that the arithmetic is. A factor that is wide in narrow arithmetic is split.
@@ -58,13 +49,13 @@ class Planner {
     int arithmetic;
     std::array<int, 2> factors;
     int result;
-    int byte = MinCut::kWide;
+    int quantized = MinCut::kWide;
   };
   struct Reader {
     int vertex;
-    Sensitivity price = {};
+    Sensitivity error = {};
     DType half = DType::kUndefined;
-    int byte = MinCut::kWide;
+    int quantized = MinCut::kWide;
   };
 
   /// The vertices that write and read a tensor.
@@ -75,13 +66,13 @@ class Planner {
     bool is_static = false;
     std::vector<Reader> readers;
   };
-  /// Neighbours on the convex hull of time against price, on either side of a price.
+  /// Neighbours on the convex hull of time against predicted error, on either side of a predicted error.
   struct Bracket {
     Candidate over;
     Candidate under;
   };
 
-  void charge(int narrow, int wide, double seconds, double price = 0);
+  void charge(int narrow, int wide, double seconds, double error = 0);
   void reward(int narrow, double seconds);
   [[nodiscard]] bool overflows(const std::string& tensor, DType half) const;
   Choice choose_vertices(const Node& node);
@@ -92,13 +83,13 @@ class Planner {
   void add_codes(const std::string& name, const Flow& flow);
   void narrow_weight_views(Plan& plan) const;
   [[nodiscard]] Candidate cut(double rate, const std::vector<bool>& pinned) const;
-  [[nodiscard]] Bracket bracket(double price, const std::vector<bool>& pinned) const;
+  [[nodiscard]] Bracket bracket(double error, const std::vector<bool>& pinned) const;
 
   const Retyper& retyper_;
   const Sensitivities& sensitivities_;
   const LatencyModel& latency_;
   Constraints constraints_;
-  double typical_price_ = 1;
+  double typical_error_ = 1;
   double rewards_ = 0;
   int vertices_ = 2;
   std::map<std::string, Choice> nodes_;

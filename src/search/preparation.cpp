@@ -2,7 +2,6 @@
 
 #include "graph/index.h"
 #include "measure/calibration.h"
-#include "measure/ranges.h"
 #include "ops/upgrade.h"
 #include "program/quantized_matmul_conv.h"
 #include "search/weak_typing.h"
@@ -12,11 +11,11 @@ namespace halfwise {
 namespace {
 
 /// Whether a repaired model gives the reference's outputs, up to FP32's own noise and far within the tolerance.
-bool keeps_result(Reference& reference, const Model& model) {
+bool keeps_result(Session& session, const Model& model) {
   constexpr double kOfLimit = 0.1;
   constexpr double kOfRange = 2e-3;
   try {
-    const Verdict verdict = reference.judge(model, {"checking the repairs", {}, kOfLimit});
+    const Verdict verdict = session.evaluate(model, Numerics(), {"checking the repairs", kOfLimit});
     return verdict.error_over_limit() <= kOfLimit &&
            std::ranges::all_of(verdict.outputs, [&](const OutputError& output) {
              return !output.tolerance.binding || output.largest <= kOfRange * output.largest_reference;
@@ -27,15 +26,16 @@ bool keeps_result(Reference& reference, const Model& model) {
 }
 
 /// Makes the repairs that keep the FP32 result. Where all together do not, they are taken in ever smaller runs.
-Repaired checked_repair(Reference& reference, decltype(repair) pass, const Repaired& from, RepairOptions options,
+Repaired checked_repair(Session& session, decltype(repair) pass, const Repaired& from, RepairOptions options,
                         std::vector<Repair>& rejected) {
-  const auto make = [&] { return pass(from.model, from.ranges, options, reference.job().devices); };
+  const auto make = [&] { return pass(from.model, from.ranges, options, session.devices()); };
   Repaired all = make();
-  if (all.edits.empty() || options.script || keeps_result(reference, all.model)) return all;
+  if (all.edits.empty() || options.script || keeps_result(session, all.model)) return all;
 
   // A kind at a time first: a fault is most often in all of one kind, as with a tolerance near FP32's noise.
   std::vector<std::vector<Repair>> pending(Repair::kNames.size());
-  for (const Repair& edit : all.edits) pending[pending.size() - 1 - static_cast<size_t>(edit.kind)].push_back(edit);
+  for (const Repair& repair : all.edits)
+    pending[pending.size() - 1 - static_cast<size_t>(repair.kind)].push_back(repair);
   all = {};
   std::vector<Repair> kept;
   constexpr int kMostChecks = 16;
@@ -46,7 +46,7 @@ Repaired checked_repair(Reference& reference, decltype(repair) pass, const Repai
     options.script = kept;
     options.script->insert(options.script->end(), run.begin(), run.end());
     const auto middle = run.begin() + std::ssize(run) / 2;
-    if (checks < kMostChecks + std::ssize(Repair::kNames) && (++checks, keeps_result(reference, make().model))) {
+    if (checks < kMostChecks + std::ssize(Repair::kNames) && (++checks, keeps_result(session, make().model))) {
       kept = *options.script;
     } else if (run.size() > 1 && checks < kMostChecks) {
       pending.insert(pending.end(), {{middle, run.end()}, {run.begin(), middle}});
@@ -82,50 +82,38 @@ bool has_quantized_kernel(const Target& target, const Node& node, const Filters*
          shape[1 - filters->weight_axis()] % kCodeWord == 0;
 }
 
-void equalize_fans(Reference& reference, Repaired& repaired, const RepairOptions& how, std::vector<Repair>& rejected) {
+void equalize_fans(Session& session, Repaired& repaired, const RepairOptions& how, std::vector<Repair>& rejected) {
   const std::vector<FanOut> fans = find_fan_outs(
       repaired.model.graph, DType::kI8,
       [&](const Node& node, const Filters& filters) { return has_quantized_kernel(how.target, node, &filters); });
-  std::vector<ChannelStatistics> channels =
-      measure_channels(reference.job(), repaired.model, reference.samples(), fans);
+  std::vector<ChannelStatistics> channels = measure_channels(session, repaired.model, fans);
   for (size_t index = 0; index < fans.size(); ++index)
     repaired.ranges[fans[index].tensor].channels = std::move(channels[index]);
-  Repaired even = checked_repair(reference, equalize, repaired, how, rejected);
+  Repaired even = checked_repair(session, equalize, repaired, how, rejected);
   repaired.model = std::move(even.model);
   repaired.edits.insert(repaired.edits.end(), even.edits.begin(), even.edits.end());
 }
 
-void add_quantization(Reference& reference, const FixOptions& options, DType type, bool repairs, Prepared& prepared) {
+void add_quantization(Session& session, const FixRequest& request, Prepared& prepared) {
   constexpr size_t kRuns = 6;
   Retyper& retyper = prepared.retyper;
-  const std::optional<Calibrator> forced =
-      options.plan ? options.plan->calibrator : reference.job().options.choices.calibrator;
+  const DType type = quantized_type_of(request.precision);
+  const std::optional<Calibrator> forced = request.calibrator;
   const auto allows = [&](const Node& node, const Filters* filters) {
-    return retyper.narrowings().contains(node.id()) && has_quantized_kernel(options.target, node, filters);
+    return retyper.narrowings().contains(node.id()) && has_quantized_kernel(request.target, node, filters);
   };
-  const auto decide = [&](const Repair& edit, bool helps) {
-    if (options.plan)
-      helps = std::ranges::any_of(options.plan->repairs, [&](const Repair& listed) {
-        return listed.kind == edit.kind && listed.tensor == edit.tensor;
+  const auto decide = [&](const Repair& repair, bool helps) {
+    if (request.saved)
+      helps = std::ranges::any_of(request.saved->repairs, [&](const Repair& listed) {
+        return listed.kind == repair.kind && listed.tensor == repair.tensor;
       });
-    if (helps && repairs) prepared.repairs.push_back(edit);
-    return helps && repairs;
+    if (helps && request.repairs) prepared.repairs.push_back(repair);
+    return helps && request.repairs;
   };
-  retyper.set_quantization(calibrate(reference.job(), retyper.model(), reference.samples(),
+  retyper.set_quantization(calibrate(session, retyper.model(),
                                      {type, DType::kF16, forced.value_or(Calibrator::kMax), allows, true, decide}));
-  prepared.byte_prices = forced ? price_bytes(reference, retyper, OutputWeights(reference), kRuns)
-                                : choose_ranges(reference, retyper, kRuns);
-}
-
-void check_quantized_target(const FixOptions& options, DType type) {
-  const Target& target = options.target;
-  if (!target.has(type)) throw InputError("the {} has no FP8; use --precision int8", target.gpu().name);
-  if (target.runtime().newest_opset < kQdqOpset || target.runtime().typing == Runtime::Typing::kWeak)
-    throw InputError(
-        "8-bit files have opset {} and need strong typing, which {} lacks; use --precision fp16, or a newer --target",
-        kQdqOpset, target.name());
-  if (options.opset.value_or(kQdqOpset) < kQdqOpset)
-    throw InputError("8 bits beside FP16 need opset {}; give a higher --opset, or leave it out", kQdqOpset);
+  prepared.quantization = forced ? measure_quantization(session, retyper, OutputWeights(session), kRuns)
+                                 : choose_ranges(session, retyper, kRuns);
 }
 
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,
@@ -150,63 +138,36 @@ Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Ret
 
 }  // namespace
 
-void check_target(const Job& job, const FixOptions& options, Precision precision) {
+Prepared prepare(Session& session, const FixRequest& request, bool digits, const std::set<std::string>& underflowing) {
+  const Precision precision = request.precision;
   const DType half = dtype_of(precision);
-  if (is_quantized(precision)) check_quantized_target(options, quantized_type_of(precision));
-  const Target& target = options.target;
-  const int64_t own = job.model.opset();
-  const int64_t newest = target.runtime().newest_opset;
-  if (!target.has(half) || (options.mixes_types && !target.has(DType::kBF16)))
-    throw InputError("{} on the {} has no BF16; use --precision fp16", target.name(), target.gpu().name);
-  if (own > newest && target.names_version())
-    throw InputError("the model has opset {}, and {} reads up to {}; export it again at that opset", own, target.name(),
-                     newest);
-  const int64_t wanted = options.opset.value_or(options.plan ? std::max(own, options.plan->opset) : own);
-  if (wanted < own)
-    throw InputError(
-        "the model has opset {}, and halfwise does not lower an opset; give --opset {} or more, or export it again",
-        own, own);
-  if (wanted > std::max(own, newest))
-    throw InputError("{} reads opsets up to {}, and not {}; give a lower --opset, or search again without --plan",
-                     target.name(), newest, wanted);
-  for_each_node(job.model.graph, [&](const Node& node) {
-    if (!target.has(node.op))
-      throw InputError("{} does not have the operator of {}; export the model at an opset before that operator's",
-                       target.name(), node.label());
-  });
-}
-
-Prepared prepare(Reference& reference, const FixOptions& options, Precision precision, bool repairs, bool digits,
-                 const std::set<std::string>& underflowing) {
-  const DType half = dtype_of(precision);
-  const Job& job = reference.job();
-  const Target& target = options.target;
-  const std::optional<SavedPlan>& saved = options.plan;
-  Repaired repaired{reference.model(), {}, {}};
+  const Target& target = request.target;
+  const std::optional<SavedPlan>& saved = request.saved;
+  Repaired repaired{session.fp32_model(), {}, {}};
   std::vector<Repair> rejected;
-  if (repairs || options.mixes_types) repaired.ranges = measure_ranges(job, reference.model(), reference.samples());
-  if (repairs) {
+  if (request.repairs || request.mixes_types) repaired.ranges = session.ranges();
+  if (request.repairs) {
     RepairOptions how{format_of(half),
-                      options.headroom,
+                      request.headroom,
                       digits || saved,
                       target,
-                      options.opset.value_or(saved ? saved->opset : target.runtime().repair_opset),
-                      options.overrides.named_in(reference.model().graph)};
+                      request.opset.value_or(saved ? saved->opset : target.runtime().repair_opset),
+                      request.overrides.named_in(session.fp32_model().graph)};
     if (saved) how.script = saved->repairs;
     how.for_quantization = is_quantized(precision);
     if (how.for_quantization) how.newest_opset = std::max(how.newest_opset, kQdqOpset);
-    repaired = checked_repair(reference, repair, repaired, how, rejected);
-    if (precision == Precision::kInt8) equalize_fans(reference, repaired, how, rejected);
+    repaired = checked_repair(session, repair, repaired, how, rejected);
+    if (precision == Precision::kInt8) equalize_fans(session, repaired, how, rejected);
   }
 
   std::set<std::string> in_bf16;
-  if (options.mixes_types) {
-    in_bf16 = beyond_fp16(repaired.model, repaired.ranges, options.headroom);
+  if (request.mixes_types) {
+    in_bf16 = beyond_fp16(repaired.model, repaired.ranges, request.headroom);
     in_bf16.insert(underflowing.begin(), underflowing.end());
   }
   const int64_t for_bf16 =
       half == DType::kBF16 || !in_bf16.empty() ? std::min(kBf16Opset, target.runtime().newest_opset) : 0;
-  const int64_t opset = options.opset.value_or(saved ? saved->opset : for_bf16);
+  const int64_t opset = request.opset.value_or(saved ? saved->opset : for_bf16);
   Model model = upgrade(std::move(repaired.model), std::max(opset, is_quantized(precision) ? kQdqOpset : 0));
   if (target.runtime().typing != Runtime::Typing::kStrong) model = with_layer_names(std::move(model));
 
@@ -215,14 +176,14 @@ Prepared prepare(Reference& reference, const FixOptions& options, Precision prec
     const auto entry = entries.find(node.id());
     DType type = in_bf16.contains(node.id()) ? DType::kBF16 : half;
     if (entry != entries.end() && entry->second.type != DType::kF32) type = entry->second.type;
-    return target.has(node.op, type) && !options.overrides.keeps(node) ? type : DType::kUndefined;
+    return target.has(node.op, type) && !request.overrides.keeps(node) ? type : DType::kUndefined;
   };
   Prepared prepared{
-      {std::move(model), job.model.graph, half, choose}, std::move(repaired.edits), std::move(rejected), {}, {}};
-  prepared.forced = options.overrides.forced_in(prepared.retyper);
-  if (is_quantized(precision)) add_quantization(reference, options, quantized_type_of(precision), repairs, prepared);
+      {std::move(model), session.model().graph, half, choose}, std::move(repaired.edits), std::move(rejected), {}, {}};
+  prepared.forced = request.overrides.forced_in(prepared.retyper);
+  if (is_quantized(precision)) add_quantization(session, request, prepared);
   if (!saved) return prepared;
-  prepared.given = plan_from(entries, prepared.retyper, options.overrides);
+  prepared.given = plan_from(entries, prepared.retyper, request.overrides);
   const auto& sites = prepared.retyper.quantization().sites;
   for (const std::string& id : prepared.forced)
     (*prepared.given)[id] = sites.contains(id) && sites.at(id).is_matmul_or_conv() ? Width::kQuantized : Width::kHalf;

@@ -1,9 +1,9 @@
 // From the user's model to the one that plans are made for.
 #pragma once
 
-#include "commands/fix.h"
-#include "measure/reference.h"
-#include "search/quantization_sensitivity.h"
+#include "measure/quantization_sensitivity.h"
+#include "measure/session.h"
+#include "search/request.h"
 
 namespace halfwise {
 
@@ -15,16 +15,12 @@ struct Prepared {
   std::set<std::string> forced;
   /// The saved plan, if one was given, with the user's overrides.
   std::optional<Plan> given;
-  BytePrices byte_prices = {};
+  QuantizationSensitivities quantization = {};
 };
 
-/// Throws InputError if the target cannot have what is asked for.
-void check_target(const Job& job, const FixOptions& options, Precision precision);
-
 /// Repairs the model, raises its opset and gives each node its 16-bit type and any 8-bit form. `digits` is as in
-/// RepairOptions. With `repairs` off, the graph stays the user's. Nodes in `underflowing` are given BF16 if both types
+/// RepairOptions.  Nodes in `underflowing` are given BF16 if both types
 /// are allowed.
-Prepared prepare(Reference& reference, const FixOptions& options, Precision precision, bool repairs, bool digits,
-                 const std::set<std::string>& underflowing);
+Prepared prepare(Session& session, const FixRequest& request, bool digits, const std::set<std::string>& underflowing);
 
 }  // namespace halfwise

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "search/margin.h"
-
 namespace halfwise {
 namespace {
 
@@ -13,25 +11,26 @@ constexpr double kAnyError = std::numeric_limits<double>::max();
 /// Plans whose times are this near are not worth a trial to tell apart.
 constexpr double kSameTime = 1.002;
 
-/// Backward passes for the first prices, if the samples are fewer, and for each lesson.
+/// Backward passes for the first sensitivities, if the samples are fewer, and for each lesson.
 constexpr size_t kRuns = 6;
 constexpr size_t kLessonRuns = 3;
 
-/// How much a trial at one price says of another.
+/// How much a trial at one predicted error says of another.
 double nearness(double first, double second) {
   return first == second ? 1 : std::min(first, second) / std::max(first, second);
 }
 
 }  // namespace
 
-Search::Search(Reference& reference, Retyper& retyper, SearchOptions options)
-    : reference_(reference),
+Search::Search(Session& session, const Executor& executor, Retyper& retyper, SearchOptions options)
+    : session_(session),
+      executor_(executor),
       retyper_(retyper),
       options_(std::move(options)),
-      meter_(reference, retyper, options_.numerics, 1),
-      sensitivities_(meter_.measure(OutputWeights(reference), kRuns)),
+      meter_(session, retyper, options_.numerics, 1),
+      sensitivities_(meter_.measure(OutputWeights(session), kRuns)),
       latency_(retyper.model().graph, sensitivities_, options_.target, options_.rates) {
-  set_byte_prices(sensitivities_, options_.byte_prices);
+  set_quantization_sensitivities(sensitivities_, options_.quantization);
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
 }
 
@@ -40,16 +39,15 @@ Search::Trial& Search::attempt(const Candidate& candidate, double give_up_above,
   const auto known = std::ranges::find(trials_, plan, &Trial::plan);
   if (known != trials_.end() && (known->whole || known->verdict.error_over_limit() > give_up_above)) return *known;
   const std::string label = fmt::format("trial {} ({} nodes in 16 bits{})", trials_.size() + 1, plan.size(),
-                                        options_.byte_prices.empty() ? "" : " or 8");
-  Verdict verdict = reference_.judge(retyper_.apply(plan), {label, options_.numerics, give_up_above, 0, keep});
-  const bool whole = verdict.coverage.samples == reference_.samples().size();
-  const double error_over_limit = options_.margin ? verdict.error_over_limit() : error_on_many_inputs(verdict);
+                                        options_.quantization.empty() ? "" : " or 8");
+  Verdict verdict = session_.evaluate(retyper_.apply(plan), executor_, {label, give_up_above, 0, keep});
+  const bool whole = verdict.coverage.samples == session_.samples().size();
+  const double error_over_limit = options_.margin.given ? verdict.error_over_limit() : error_on_many_inputs(verdict);
   trials_.push_back({candidate, std::move(plan), std::move(verdict), error_over_limit, false, whole});
   return trials_.back();
 }
 
 double Search::margin() const {
-  if (options_.margin) return *options_.margin * options_.deployment_factor;
   double total = 0;
   double weights = 0;
   for (const Trial& trial : trials_) {
@@ -58,18 +56,18 @@ double Search::margin() const {
     total += weight * tail_of(trial.verdict.by_sample);
     weights += weight;
   }
-  return margin_for(weights > 0 ? total / weights : tail_of({}), options_.distinct_samples) *
-         options_.deployment_factor;
+  return options_.margin.for_tail(weights > 0 ? total / weights : tail_of({}));
 }
 
-/// The error goes with the root of the price. This is their ratio in the trials near `price`; NaN if none says.
-double Search::slope_near(double price) const {
+/// The error goes with the root of the predicted error. This is their ratio in the trials near `predicted error`; NaN
+/// if none says.
+double Search::slope_near(double error) const {
   double total = 0;
   double weights = 0;
   for (const Trial& trial : trials_) {
-    if (!std::isfinite(trial.error_over_limit) || trial.candidate.price == 0) continue;
-    const double weight = nearness(trial.candidate.price, price);
-    total += weight * trial.error_over_limit / std::sqrt(trial.candidate.price);
+    if (!std::isfinite(trial.error_over_limit) || trial.candidate.error == 0) continue;
+    const double weight = nearness(trial.candidate.error, error);
+    total += weight * trial.error_over_limit / std::sqrt(trial.candidate.error);
     weights += weight;
   }
   return total / weights;
@@ -79,7 +77,7 @@ double Search::slope_near(double price) const {
 /// when it is run, and nearly so by the trials around it.
 bool Search::holds(const Trial& trial) const {
   // Where they say far more, they met a fault that this plan does not have.
-  const double expected = slope_near(trial.candidate.price) * std::sqrt(trial.candidate.price);
+  const double expected = slope_near(trial.candidate.error) * std::sqrt(trial.candidate.error);
   const bool lucky = expected * margin() > 1.1 && expected < 2 * trial.error_over_limit;
   return trial.whole && trial.error_over_limit * margin() <= 1 && !lucky;
 }
@@ -92,78 +90,79 @@ const Search::Trial* Search::best() const {
   return found;
 }
 
-/// The price that the trials predict to just keep the margin.
-double Search::next_price(size_t steps) const {
-  const double low = best() != nullptr ? best()->candidate.price : 0;
+/// The predicted error that the trials predict to just keep the margin.
+double Search::next_error(size_t steps) const {
+  const double low = best() != nullptr ? best()->candidate.error : 0;
   // A lesson changes the make of the next plan, so its trial is no bound while the best plan has room to spare.
   const bool is_hopeful = low > 0 && best()->error_over_limit * margin() < 0.8;
   double high = kInfinity;  // the least of a failure
   bool foreseen = true;
   for (const Trial& trial : trials_) {
-    if (holds(trial) || (trial.taught && low > 0 && is_hopeful) || trial.candidate.price <= low ||
-        trial.candidate.price >= high)
+    if (holds(trial) || (trial.taught && low > 0 && is_hopeful) || trial.candidate.error <= low ||
+        trial.candidate.error >= high)
       continue;
-    high = trial.candidate.price;
+    high = trial.candidate.error;
     foreseen = std::isfinite(trial.error_over_limit);
   }
-  double price = trials_.back().candidate.price;
-  for (int round = 0; round < 3; ++round) price = std::pow(margin() * slope_near(price), -2);
-  // Failures that the prices do not foresee, such as a flipped decision, leave only bisection.
+  double error = trials_.back().candidate.error;
+  for (int round = 0; round < 3; ++round) error = std::pow(margin() * slope_near(error), -2);
+  // Failures that the sensitivities do not foresee, such as a flipped decision, leave only bisection.
   constexpr size_t kPatience = 4;
   const double middle = low > 0 && std::isfinite(high) ? std::sqrt(low * high) : high / 64;
-  if (!foreseen || std::isnan(price)) return std::fmin(price > low ? price : kInfinity, middle);
-  if (best() == nullptr && steps >= kPatience) return std::min(price, high / std::exp2(steps - kPatience) / 1.5);
-  if (low == 0) return std::min(price, 0.85 * high);
+  if (!foreseen || std::isnan(error)) return std::fmin(error > low ? error : kInfinity, middle);
+  if (best() == nullptr && steps >= kPatience) return std::min(error, high / std::exp2(steps - kPatience) / 1.5);
+  if (low == 0) return std::min(error, 0.85 * high);
   // The best plan's own slope counts most: others may have failed by a fault that it does not have.
   const double own = low * std::min(std::pow(margin() * best()->error_over_limit, -2), 16.0);
-  return std::min(std::max(std::sqrt(price * own), 0.8 * own), (low + high) / 2);
+  return std::min(std::max(std::sqrt(error * own), 0.8 * own), (low + high) / 2);
 }
 
 Candidate Search::next_candidate(size_t steps) const {
-  double price = next_price(steps);
+  double error = next_error(steps);
   while (true) {
-    Candidate next = planner_->within(price);
+    Candidate next = planner_->within(error);
     const auto known = std::ranges::find(trials_, planner_->plan_of(next), &Trial::plan);
-    if (known == trials_.end() || holds(*known) || next.price <= planner_->safest().price) return next;
-    price = 0.8 * std::min(price, next.price);
+    if (known == trials_.end() || holds(*known) || next.error <= planner_->safest().error) return next;
+    error = 0.8 * std::min(error, next.error);
   }
 }
 
-/// A plan that has not been tried, is clearly faster than the best, and has at most twice its price.
+/// A plan that has not been tried, is clearly faster than the best, and has at most twice its predicted error.
 std::optional<Candidate> Search::bolder_candidate() const {
   constexpr double kClearly = 1.1;
-  for (double price = 2 * best()->candidate.price; price > best()->candidate.price;) {
-    Candidate next = planner_->within(price);
+  for (double error = 2 * best()->candidate.error; error > best()->candidate.error;) {
+    Candidate next = planner_->within(error);
     if (next.seconds * kClearly > best()->candidate.seconds) break;
     if (std::ranges::count(trials_, planner_->plan_of(next), &Trial::plan) == 0) return next;
-    price = 0.85 * next.price;
+    error = 0.85 * next.error;
   }
   return std::nullopt;
 }
 
-/// Prices the elements that a failed trial got most wrong, and adds those prices to the others: enough to account for
-/// the failure, and at least as much as the plan cost before.
+/// Sensitivities the elements that a failed trial got most wrong, and adds those sensitivities to the others: enough to
+/// account for the failure, and at least as much as the plan cost before.
 void Search::learn_from(Trial& trial, const Outputs& outputs) {
-  const double before = trial.candidate.price;
+  const double before = trial.candidate.error;
   double slope = kInfinity;  // of the other trials
   for (const Trial& other : trials_) {
-    if (&other != &trial && other.candidate.price > 0 && nearness(other.candidate.price, before) > 0.05)
-      slope = std::min(slope, other.error_over_limit / std::sqrt(other.candidate.price));
+    if (&other != &trial && other.candidate.error > 0 && nearness(other.candidate.error, before) > 0.05)
+      slope = std::min(slope, other.error_over_limit / std::sqrt(other.candidate.error));
   }
   const double wanted = std::clamp(std::pow(trial.error_over_limit / slope, 2), 2 * before, 100 * before);
-  Sensitivities lesson = meter_.measure(OutputWeights(reference_, outputs), kLessonRuns);
-  if (!options_.byte_prices.empty())
-    set_byte_prices(lesson, price_bytes(reference_, retyper_, OutputWeights(reference_, outputs), kLessonRuns));
+  Sensitivities lesson = meter_.measure(OutputWeights(session_, outputs), kLessonRuns);
+  if (!options_.quantization.empty())
+    set_quantization_sensitivities(
+        lesson, measure_quantization(session_, retyper_, OutputWeights(session_, outputs), kLessonRuns));
   // For these few elements, what the weights' rounding does is known, and no forecast is needed.
-  for (auto& [id, work] : lesson.nodes) work.weight_forecast = work.weight_price;
+  for (auto& [id, work] : lesson.nodes) work.weight_forecast = work.weight_measured;
   Sensitivities probe = sensitivities_;
-  add_prices(probe, lesson, before);  // a weight that is not lost in the sum
+  add_sensitivities(probe, lesson, before);  // a weight that is not lost in the sum
   const double added =
-      Planner(retyper_, probe, latency_, options_.constraints).evaluate(trial.candidate.narrow).price - before;
+      Planner(retyper_, probe, latency_, options_.constraints).evaluate(trial.candidate.narrow).error - before;
   ++lessons_;
   trial.taught = true;
   if (!(added > 0 && std::isfinite(added))) return;
-  add_prices(sensitivities_, lesson, (wanted - before) / added * before);
+  add_sensitivities(sensitivities_, lesson, (wanted - before) / added * before);
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
   for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
 }
@@ -193,7 +192,7 @@ Found Search::run() {
     const bool is_near = best() != nullptr && best()->error_over_limit * margin() > 0.7;
     if (is_near && step >= kUsualSteps) break;
     if (best() != nullptr && best()->candidate.seconds <= kSameTime * std::max(next.seconds, least_seconds)) {
-      // The prices say that this is the best. If that was quick, a bolder plan shows whether they are wrong.
+      // The sensitivities say that this is the best. If that was quick, a bolder plan shows whether they are wrong.
       const std::optional<Candidate> bold = step < kUsualSteps ? bolder_candidate() : std::nullopt;
       if (!bold) break;
       next = *bold;
@@ -204,7 +203,7 @@ Found Search::run() {
 
     if (trials_.size() == before) break;
     if (trial.error_over_limit * margin() > 1.1 && std::isfinite(trial.error_over_limit) &&
-        reference_.is_elementwise() && lessons_ < kMostLessons)
+        session_.judge().is_elementwise() && lessons_ < kMostLessons)
       learn_from(trial, outputs);
   }
   const Candidate safest = planner_->safest();
@@ -214,23 +213,23 @@ Found Search::run() {
 std::optional<Found> Search::safer() {
   const Candidate safest = planner_->safest();
   while (accepted_.narrow != safest.narrow) {
-    const Candidate next = planner_->within(accepted_.price / 4);
-    Found found = accept(next.price < accepted_.price ? next : safest);
+    const Candidate next = planner_->within(accepted_.error / 4);
+    Found found = accept(next.error < accepted_.error ? next : safest);
     if (found.verdict.passed()) return found;
   }
   return std::nullopt;
 }
 
 std::vector<TradeOff> Search::trade_offs() const {
-  const double slope = slope_near(accepted_.price > 0 ? accepted_.price : planner_->fastest().price);
-  const double affordable = std::fmax(accepted_.price, std::pow(margin() * slope, -2));
+  const double slope = slope_near(accepted_.error > 0 ? accepted_.error : planner_->fastest().error);
+  const double affordable = std::fmax(accepted_.error, std::pow(margin() * slope, -2));
   std::vector<TradeOff> offers;
   for (const double factor : {0.1, 0.5, 2.0, 10.0}) {
     Candidate candidate = planner_->within(affordable * factor * factor, 4);
     if (factor > 1 ? candidate.seconds > accepted_.seconds : candidate.seconds < accepted_.seconds)
       candidate = accepted_;
     const Plan plan = planner_->plan_of(candidate);
-    Shares shares;
+    PrecisionShares shares;
     for (const auto& [id, work] : sensitivities_.nodes) {
       const auto planned = plan.find(id);
       const int products =

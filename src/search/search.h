@@ -3,32 +3,29 @@
 #include <deque>
 #include <optional>
 
+#include "measure/quantization_sensitivity.h"
+#include "search/margin.h"
 #include "search/planner.h"
-#include "search/quantization_sensitivity.h"
 
 namespace halfwise {
 
 struct SearchOptions {
   Constraints constraints = {};
-  Numerics numerics = {};
+  Numerics numerics = {};  // that the sensitivities are measured for
   Target target = {};
   MeasuredRates rates = {};
-  /// The factor by which the error must stay below the limit. By default it follows from the samples.
-  std::optional<double> margin = {};
-  /// How many times the emulated error the deployment is known to have.
-  double deployment_factor = 1;
-  size_t distinct_samples = 1;
-  BytePrices byte_prices = {};
+  Margin margin = {};
+  QuantizationSensitivities quantization = {};
 };
 
 /// A plan that has been run on every sample.
 struct Found {
   Plan plan;
   Verdict verdict;
-  double speedup = 1;  // over FP32, by the costs
+  double speedup = 1;  // over FP32, by the latency model
 };
 
-/// What the prices predict for another tolerance.
+/// What the sensitivities predict for another tolerance.
 struct TradeOff {
   double tolerance = 1;  // times the user's
   double speedup = 1;
@@ -36,10 +33,10 @@ struct TradeOff {
   double quantized_multiply_adds = 0;
 };
 
-/// Prices say which plans are worth trying; only running them says which pass.
+/// Sensitivities say which plans are worth trying; only running them on the executor says which pass.
 class Search {
  public:
-  Search(Reference& reference, Retyper& retyper, SearchOptions options);
+  Search(Session& session, const Executor& executor, Retyper& retyper, SearchOptions options);
 
   /// The fastest plan that it finds to keep the margin; failing that, the safest, which may not pass.
   Found run();
@@ -60,22 +57,23 @@ class Search {
     Plan plan;
     Verdict verdict;
     double error_over_limit = 0;  // that the margin is kept on
-    bool taught = false;          // the prices have been corrected by it
+    bool taught = false;          // the sensitivities have been corrected by it
     bool whole = false;           // every sample ran
   };
 
   Trial& attempt(const Candidate& candidate, double give_up_above, Outputs* keep = nullptr);
   [[nodiscard]] bool holds(const Trial& trial) const;
   [[nodiscard]] const Trial* best() const;
-  [[nodiscard]] double slope_near(double price) const;
-  [[nodiscard]] double next_price(size_t steps) const;
+  [[nodiscard]] double slope_near(double error) const;
+  [[nodiscard]] double next_error(size_t steps) const;
   void learn_from(Trial& trial, const Outputs& outputs);
   [[nodiscard]] Candidate next_candidate(size_t steps) const;
   [[nodiscard]] std::optional<Candidate> bolder_candidate() const;
   Found accept(const Candidate& candidate);
   [[nodiscard]] Found found_in(const Trial& trial) const;
 
-  Reference& reference_;
+  Session& session_;
+  const Executor& executor_;
   Retyper& retyper_;
   SearchOptions options_;
   SensitivityMeter meter_;
@@ -83,7 +81,7 @@ class Search {
   LatencyModel latency_;
   std::optional<Planner> planner_;
   std::deque<Trial> trials_;
-  size_t lessons_ = 0;  // how many trials the prices have been corrected by
+  size_t lessons_ = 0;  // how many trials the sensitivities have been corrected by
   Candidate accepted_;
 };
 

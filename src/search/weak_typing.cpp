@@ -100,7 +100,7 @@ Model with_layer_names(Model model) {
 void write_weak_files(const WeakFiles& files, Retyper& retyper, const Plan& plan, const Coverage& coverage,
                       bool no_tf32) {
   const std::vector<Layer> layers = plan.empty() ? std::vector<Layer>() : constrained_layers(retyper, plan);
-  std::vector<std::string> flags = trtexec_flags(coverage, no_tf32);
+  std::vector<std::string> flags = trtexec_flags(coverage.inputs, no_tf32);
   std::vector<std::string> builder_flags;
   for (const DType half : {DType::kBF16, DType::kF16}) {
     if (!uses(retyper, plan, half)) continue;

@@ -1,10 +1,8 @@
 #include "tensor/calibration_histogram.h"
 
-#include <fmt/ranges.h>
-
+#include <limits>
 #include <numeric>
 
-#include "base/error.h"
 #include "tensor/quantization_grid.h"
 
 namespace halfwise {
@@ -41,13 +39,6 @@ double divergence(const std::vector<double>& counts, size_t kept) {
 }
 
 }  // namespace
-
-Calibrator calibrator_named(std::string_view name) {
-  const auto* found = std::ranges::find(kCalibratorNames, name);
-  if (found == kCalibratorNames.end())
-    throw InputError("there is no calibrator '{}'; use one of {}", name, fmt::join(kCalibratorNames, ", "));
-  return static_cast<Calibrator>(found - kCalibratorNames.begin());
-}
 
 void Histogram::add(std::span<const float> values) {
   for (const float value : values) {

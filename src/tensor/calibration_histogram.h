@@ -4,16 +4,13 @@
 #include <span>
 #include <vector>
 
+#include "halfwise/precision.h"
 #include "tensor/dtype.h"
 
 namespace halfwise {
 
-/// The ways to choose the largest magnitude that a tensor's codes cover. docs/quantization.md describes each.
-enum class Calibrator : uint8_t { kMax, kPercentile, kEntropy, kMse };
+/// By Calibrator.
 constexpr std::array<std::string_view, 4> kCalibratorNames = {"max", "percentile", "entropy", "mse"};
-
-/// Throws InputError if there is none of that name.
-Calibrator calibrator_named(std::string_view name);
 
 /// Counts finite magnitudes above 0. Each power of two has its own bins, so one pass needs no range in advance, and
 /// an outlier costs the other values no resolution.

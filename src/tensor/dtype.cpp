@@ -1,5 +1,6 @@
 #include "tensor/dtype.h"
 
+#include <algorithm>
 #include <array>
 
 namespace halfwise {
@@ -52,6 +53,10 @@ DType dtype_from_onnx(int64_t code) {
 }
 
 std::string_view name_of(DType type) { return kTypeFacts[static_cast<size_t>(type)].name; }
+
+DType dtype_named(std::string_view name) {
+  return dtype_from_onnx(std::ranges::find(kTypeFacts, name, &TypeFacts::name) - kTypeFacts.begin());
+}
 
 int bits_of(DType type) { return kTypeFacts[static_cast<size_t>(type)].bits; }
 

@@ -44,6 +44,9 @@ DType dtype_from_onnx(int64_t code);
 
 /// NumPy's name: "float16", "int64", "bool".
 std::string_view name_of(DType type);
+/// The inverse; kUndefined if there is none of that name.
+DType dtype_named(std::string_view name);
+
 size_t size_of(DType type);
 /// The bits that an element takes in an ONNX file.
 int bits_of(DType type);

@@ -1,6 +1,6 @@
 if(HALFWISE_FUZZ)
   # Kernels are checked too, but their coverage would only slow the search down.
-  foreach(layer tensor graph samples program ops runtime explain report cli)
+  foreach(layer base tensor graph samples program ops runtime diagnose search driver cli)
     target_compile_options(halfwise_${layer} PRIVATE -fsanitize=fuzzer-no-link)
   endforeach()
   add_executable(halfwise_fuzz targets.cpp model_mutator.cpp)

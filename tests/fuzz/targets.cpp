@@ -9,6 +9,7 @@
 #include "cli/arguments.h"
 #include "cli/peer_flags.h"
 #include "diagnose/layer_info.h"
+#include "driver/check_options.h"
 #include "graph/onnx_file.h"
 #include "runtime/runner.h"
 #include "samples/batching.h"
@@ -127,8 +128,11 @@ void read_flags(std::string_view bytes) {
     may_refuse([&] { generate_samples(graph, shapes_of(sample.inputs), {word}, 1); });
   }
   if (words.size() == 1) return;  // the parser is slow to set up
-  if (const auto arguments = parse_arguments(translate_peer_flags(words).words))
-    resolve_shapes(graph.inputs, arguments->job.shapes, {}, true);
+  Options options;
+  const std::optional<Command> command = parse_arguments(translate_peer_flags(words).words, options);
+  if (!command) return;
+  check_options(*command, options);
+  resolve_shapes(graph.inputs, options.shapes, {}, true);
 }
 
 }  // namespace

@@ -6,8 +6,8 @@ The same jobs are the `halfwise` command, which is also `python -m halfwise`. Na
 """
 
 from halfwise import _core, _foreign
+from halfwise._commands import Session, compare, explain, fix
 from halfwise._engine import Engine, Port
-from halfwise._jobs import compare, explain, fix
 from halfwise._results import Cause, InputError, InternalError, Result
 
 __version__: str = _core.version
@@ -18,6 +18,7 @@ __all__ = [
     "InternalError",
     "Port",
     "Result",
+    "Session",
     "__version__",
     "compare",
     "explain",

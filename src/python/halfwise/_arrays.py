@@ -1,16 +1,21 @@
-"""Arrays as the extension takes and gives them: ONNX's number for the type, the shape, and the bytes."""
+"""Tensors of any library, on the host or on a GPU."""
 
+import sys
 from typing import Any
 
 from halfwise._results import InputError
 
-Packed = tuple[int, Any, Any]
+# DLPack's numbers.
+HOST, CUDA = 1, 2
+LEGACY_DEFAULT_STREAM = 1
 
-DTYPES = {
-    1: "float32", 2: "uint8", 3: "int8", 4: "uint16", 5: "int16", 6: "int32", 7: "int64", 9: "bool", 10: "float16",
-    11: "float64", 12: "uint32", 13: "uint64",
-}  # fmt: skip
-CODES = {name: code for code, name in DTYPES.items()}
+
+def is_tensor(value: object) -> bool:
+    return hasattr(value, "__dlpack__") or hasattr(value, "__array__")
+
+
+def is_on_gpu(value: Any) -> bool:
+    return hasattr(value, "__dlpack_device__") and value.__dlpack_device__()[0] == CUDA
 
 
 def as_numpy(value: Any) -> Any:
@@ -21,21 +26,23 @@ def as_numpy(value: Any) -> Any:
         value = value.detach().cpu()
         value = value.float() if "bfloat16" in str(value.dtype) else value
     if hasattr(value, "__dlpack__") and not isinstance(value, numpy.ndarray):
-        on_host = value.__dlpack_device__()[0] == 1
+        on_host = value.__dlpack_device__()[0] == HOST
         value = numpy.from_dlpack(value) if on_host else numpy.from_dlpack(value, device="cpu")
     array = numpy.asarray(value)
-    name = "float32" if array.dtype.name == "bfloat16" else array.dtype.name
-    if name not in CODES:
+    if array.dtype.name == "bfloat16":
+        array = array.astype("float32")
+    if array.dtype.kind not in "fiub":
         raise InputError(f"an input has the NumPy type {array.dtype}; give floats, integers or booleans")
-    return array.astype(name, copy=False)
+    return array.astype(array.dtype.name, order="C", copy=False)
 
 
-def pack(value: Any) -> Packed:
-    array = as_numpy(value)
-    return CODES[array.dtype.name], array.shape, array.ravel().view("uint8")
+def capsule_of(tensor: Any) -> object:
+    """The library makes the legacy default stream wait for whatever is still computing the tensor."""
+    return (tensor.detach() if hasattr(tensor, "detach") else tensor).__dlpack__(stream=LEGACY_DEFAULT_STREAM)
 
 
-def unpack(packed: Packed) -> Any:
-    """A view that cannot be written to."""
-    code, shape, data = packed
-    return data.view(DTYPES[code]).reshape(shape)
+def in_library_of(example: object, tensor: object) -> Any:
+    """A DLPack tensor, as one of the same library as `example` if that has `from_dlpack`."""
+    namespace = getattr(example, "__array_namespace__", None)
+    library = namespace() if namespace else sys.modules[type(example).__module__.partition(".")[0]]
+    return library.from_dlpack(tensor) if hasattr(library, "from_dlpack") else tensor

@@ -1,13 +1,13 @@
 """A model or an engine file, kept ready to run."""
 
-import tempfile
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 from halfwise import _core
-from halfwise._arrays import pack, unpack
-from halfwise._words import Feed, Model, encoded, flag_words, model_word
+from halfwise._arguments import keywords
+from halfwise._arrays import as_numpy, capsule_of, in_library_of, is_on_gpu
+from halfwise._options import Feed, Model
+from halfwise._results import InputError
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,31 @@ class Engine:
         *,
         precision: str | None = None,
         accumulate: str | None = None,
-        device: str = "auto",
+        device: str | int = "auto",
+        threads: int | None = None,
         exact: bool = False,
     ) -> None:
-        flags = flag_words(precision=precision, accumulate=accumulate, device=device) + (["--exact"] if exact else [])
-        with tempfile.TemporaryDirectory() as folder:
-            self._session = _core.Session(encoded(["run", model_word(model, Path(folder, "model.onnx")), *flags]))
-        self.device: str = self._session.device()
-        self.inputs: list[Port] = [Port(*port) for port in self._session.ports(True)]
-        self.outputs: list[Port] = [Port(*port) for port in self._session.ports(False)]
+        settings = {"precision": precision, "accumulate": accumulate, "device": device, "threads": threads}
+        self._engine = _core.Engine(keywords({"model": model, "exact": exact, **settings}))
+        self.device: str = "cpu" if self._engine.gpu() is None else "cuda"
+        self.inputs: list[Port] = [Port(*port) for port in self._engine.ports(True)]
+        self.outputs: list[Port] = [Port(*port) for port in self._engine.ports(False)]
 
     def run(self, inputs: Feed) -> dict[str, Any]:
-        """Takes NumPy or DLPack tensors by name, and gives NumPy arrays. BF16 comes as float32."""
-        results = self._session.run({name: pack(value) for name, value in inputs.items()})
-        return {port.name: unpack(result).copy() for port, result in zip(self.outputs, results, strict=True)}
+        """Takes NumPy or DLPack tensors by name, and gives NumPy arrays, with BF16 as float32.
+
+        If the engine and an input are on a GPU, the outputs stay there, as tensors of that input's library.
+        """
+        resident = {name: value for name, value in inputs.items() if self.device == "cuda" and is_on_gpu(value)}
+        if resident:
+            if missing := [port.name for port in self.inputs if port.name not in inputs]:
+                raise InputError(f"the inputs lack the model's input '{missing[0]}'; give each under its name")
+            capsules = {name: capsule_of(value) for name, value in resident.items()}
+            tensors = self._engine.run_on_gpu(capsules, lambda name: as_numpy(inputs[name]))
+            results = [in_library_of(next(iter(resident.values())), tensor) for tensor in tensors]
+        else:
+            results = self._engine.run({name: as_numpy(value) for name, value in inputs.items()})
+        return {port.name: result for port, result in zip(self.outputs, results, strict=True)}
 
     def __repr__(self) -> str:
         inputs, outputs = (", ".join(port.name for port in ports) for ports in (self.inputs, self.outputs))

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any
 
 from halfwise import _core
-from halfwise._arrays import DTYPES, Packed, pack, unpack
+from halfwise._arrays import as_numpy
 
-RUNTIME_NAMES = {"float32": "float", "float64": "double"}
-CODES = {f"tensor({RUNTIME_NAMES.get(name, name)})": code for code, name in DTYPES.items()}
+SAME_NAMES = ("bool", "float16", *(f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)))
+TYPES = {"tensor(float)": "float32", "tensor(double)": "float64"} | {f"tensor({name})": name for name in SAME_NAMES}
 FATAL_ONLY = 4  # errors are raised, and would otherwise be printed as well
 
 
@@ -17,15 +17,15 @@ class Session:
     def __init__(self, session: Any) -> None:
         self.session = session
         for port in (*session.get_inputs(), *session.get_outputs()):
-            if port.type not in CODES:
+            if port.type not in TYPES:
                 raise TypeError(f"halfwise cannot exchange a {port.type} with it")
 
-    def output_types(self) -> list[int]:
-        return [CODES[port.type] for port in self.session.get_outputs()]
+    def output_types(self) -> list[str]:
+        return [TYPES[port.type] for port in self.session.get_outputs()]
 
-    def run(self, inputs: list[Packed]) -> list[Packed]:
-        feed = {str(place): unpack(packed) for place, packed in enumerate(inputs)}
-        return [pack(output) for output in self.session.run(None, feed)]
+    def run(self, inputs: list[Any]) -> list[Any]:
+        feed = {str(place): array for place, array in enumerate(inputs)}
+        return [as_numpy(output) for output in self.session.run(None, feed)]
 
 
 class Runtime:

@@ -9,7 +9,7 @@ from polygraphy.backend.base import BaseRunner
 from polygraphy.common import TensorMetadata
 
 from halfwise._engine import Engine
-from halfwise._words import Feed, Model
+from halfwise._options import Feed, Model
 
 __all__ = ["HalfwiseRunner"]
 

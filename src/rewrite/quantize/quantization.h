@@ -59,7 +59,7 @@ struct FanOut {
 std::vector<FanOut> find_fan_outs(const Graph& graph, DType type,
                                   const std::function<bool(const Node&, const Filters&)>& allowed);
 
-/// The Adds of a Conv's result and the tensor of a fan, with the place of that among their inputs.
+/// The Adds of a Conv's result and the tensor of a fan-out, with the place of that among their inputs.
 std::vector<GraphIndex::Read> find_residuals(const GraphIndex& graph, const FanOut& fan);
 
 /// The scale, as a value of `around`, whose codes cover `range`.

@@ -14,7 +14,7 @@ namespace halfwise {
 namespace {
 
 /// Where a product's channels are in some later tensor.
-struct Lane {
+struct ChannelLayout {
   std::string tensor;
   int64_t axis;
   int64_t offset;
@@ -23,34 +23,34 @@ struct Lane {
 /// The products that read the channels, and where among their own input channels those start.
 using Reach = std::vector<std::pair<Node*, int64_t>>;
 
-bool follow(const Editor& editor, const Lane& lane, Reach& reach) {
-  return !editor.escapes(lane.tensor) && std::ranges::all_of(editor.readers(lane.tensor), [&](Node* reader) {
+bool follow(const Editor& editor, const ChannelLayout& layout, Reach& reach) {
+  return !editor.escapes(layout.tensor) && std::ranges::all_of(editor.readers(layout.tensor), [&](Node* reader) {
     if (!editor.is_open(*reader)) return false;
     if (const std::optional<Filters> filters = Filters::of(editor, reader)) {
-      reach.emplace_back(reader, lane.offset);
-      return filters->input_axis() == lane.axis && reader->inputs[0] == lane.tensor &&
-             std::ranges::count(reader->inputs, lane.tensor) == 1 &&
+      reach.emplace_back(reader, layout.offset);
+      return filters->input_axis() == layout.axis && reader->inputs[0] == layout.tensor &&
+             std::ranges::count(reader->inputs, layout.tensor) == 1 &&
              !measure_fit(filters->weights(), editor.context().options.format).is_exact();
     }
-    if (keeps_channels(editor, *reader, lane.tensor, lane.axis))
-      return follow(editor, {reader->id(), lane.axis, lane.offset}, reach);
-    const int64_t rank = rank_of(editor.range(lane.tensor).shape);
+    if (keeps_channels(editor, *reader, layout.tensor, layout.axis))
+      return follow(editor, {reader->id(), layout.axis, layout.offset}, reach);
+    const int64_t rank = rank_of(editor.range(layout.tensor).shape);
     if (reader->is("Transpose")) {
       Dims order = sequence(0, rank);
       std::ranges::reverse(order);
-      return follow(editor, {reader->id(), inverse_permutation(reader->get("perm", order))[lane.axis], lane.offset},
+      return follow(editor, {reader->id(), inverse_permutation(reader->get("perm", order))[layout.axis], layout.offset},
                     reach);
     }
-    if (!reader->is("Concat") || normalize_axis(reader->get<int64_t>("axis", 0), rank) != lane.axis ||
-        std::ranges::count(reader->inputs, lane.tensor) != 1)
+    if (!reader->is("Concat") || normalize_axis(reader->get<int64_t>("axis", 0), rank) != layout.axis ||
+        std::ranges::count(reader->inputs, layout.tensor) != 1)
       return false;
-    int64_t offset = lane.offset;
-    for (auto input = reader->inputs.begin(); *input != lane.tensor; ++input) {
+    int64_t offset = layout.offset;
+    for (auto input = reader->inputs.begin(); *input != layout.tensor; ++input) {
       const Dims shape = editor.range(*input).shape;
       if (rank_of(shape) != rank) return false;
-      offset += shape[lane.axis];
+      offset += shape[layout.axis];
     }
-    return follow(editor, {reader->id(), lane.axis, offset}, reach);
+    return follow(editor, {reader->id(), layout.axis, offset}, reach);
   });
 }
 

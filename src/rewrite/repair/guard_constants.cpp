@@ -89,7 +89,7 @@ void raise_epsilons(Editor& editor) {
     const size_t index = editor.scalar(node->inputs[1]) || node->is("Clip") ? 1 : 0;
     const double epsilon = editor.scalar(node->inputs[index]).value_or(0);
     if (epsilon <= 0 || epsilon >= format.smallest_normal) continue;
-    const double negligible = editor.range(node->inputs[1 - index]).floor * (node->is("Add") ? 0x1p-14 : 0x1p-4);
+    const double negligible = editor.range(node->inputs[1 - index]).floor() * (node->is("Add") ? 0x1p-14 : 0x1p-4);
     const double raised =
         negligible > 0 ? std::min<double>(std::exp2(std::floor(std::log2(negligible))), format.smallest_normal) : 0;
     const bool helps = epsilon < format.smallest() && raised >= format.smallest();

@@ -67,7 +67,7 @@ struct Repaired {
 /// that change nothing. The result has yet to be checked against the reference.
 Repaired repair(Model model, Ranges ranges, const RepairOptions& options, const Devices& devices);
 
-/// Evens out the channels of those tensors of the main graph whose facts have them.
+/// Evens out the channels of those tensors of the main graph whose ranges have them.
 Repaired equalize(Model model, Ranges ranges, const RepairOptions& options, const Devices& devices);
 
 }  // namespace halfwise

@@ -1,0 +1,30 @@
+// A model as `run`, `bench` and `build` take it: an engine, the file's own types, or plain precision.
+#pragma once
+
+#include "commands/loading.h"
+
+namespace halfwise {
+
+/// What there is to tell, once the samples have run.
+struct InferenceNotes {
+  std::vector<std::string> cpu_nodes;  // that a GPU left to the CPU
+  size_t compiled_kernels = 0;
+  bool tuned_again = false;
+};
+
+struct Inference {
+  /// The tensors that the options save become further outputs, and then every rounding is made.
+  Inference(const Options& options, SampleUse use);
+
+  [[nodiscard]] InferenceNotes notes() const;
+  [[nodiscard]] Coverage coverage() const { return session.coverage(session.executor(numerics).info()); }
+
+  LoadedFile file;
+  Session session;
+  std::string subject;
+  Numerics numerics;
+  Runner runner;
+  bool tuned_again = false;
+};
+
+}  // namespace halfwise

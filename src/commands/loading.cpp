@@ -1,0 +1,95 @@
+#include "commands/loading.h"
+
+#include "base/shell.h"
+#include "commands/destinations.h"
+#include "graph/onnx_file.h"
+#include "rewrite/quantize/qdq_pairs.h"
+#include "samples/input_shapes.h"
+#include "samples/loader_script.h"
+#include "samples/random_samples.h"
+#include "samples/tiled_sample.h"
+
+namespace halfwise {
+namespace {
+
+/// Enough to tell how far the error varies from one to the next.
+constexpr size_t kGeneratedSamples = 5;
+
+std::vector<Sample> generated_samples(const LoadedFile& file, const Options& options, SampleUse use) {
+  const std::vector<Port>& inputs = file.model.graph.inputs;
+  const std::vector<Dims> shapes = resolve_shapes(
+      inputs, options.shapes, file.engine ? file.engine->range.usual : std::vector<Dims>(), use != SampleUse::kShapes);
+  if (file.engine) file.engine->range.check(inputs, shapes);
+  if (!inputs.empty() && use != SampleUse::kShapes) {
+    monitor_of(options).warn(
+        "there are no --inputs, so the samples are random. Real data has other ranges and errors, so a verdict or a "
+        "plan from these proves little");
+  }
+  return generate_samples(file.model.graph, shapes, options.val_range,
+                          use == SampleUse::kJudge && !inputs.empty() ? kGeneratedSamples : 1);
+}
+
+std::vector<Sample> given_samples(const LoadedFile& file, const Options& options, SampleUse use) {
+  const std::vector<Port>& inputs = file.model.graph.inputs;
+  SampleSource source{options.inputs, options.shapes, options.images};
+  std::optional<TemporaryFolder> yielded;
+  if (!options.data_loader_script.empty()) {
+    source.data.paths = {yielded.emplace().path()};
+    run_loader_script(options.data_loader_script, yielded->path());
+  }
+  const bool stretches = !options.shapes.empty() && !source.takes_shapes();
+  if (stretches && use != SampleUse::kShapes)
+    throw InputError(
+        "--shapes describe generated samples, images and raw files, and these --inputs have their own; leave it out");
+  std::vector<Sample> samples = load_samples(source, inputs);
+  if (stretches) samples.insert(samples.begin(), stretched(samples[0], inputs, options.shapes));
+  for (size_t index = 0; file.engine && index < (use == SampleUse::kShapes ? 1 : samples.size()); ++index)
+    file.engine->range.check(inputs, shapes_of(samples[index].inputs));
+  return samples;
+}
+
+}  // namespace
+
+LoadedFile load_file(const ModelFile& file, const Options& options, bool may_be_engine) {
+  const std::string name = name_of(file);
+  if (may_be_engine && file.bytes.empty() && is_engine_file(file.path)) {
+    if (!options.precision.empty() || options.accumulate != Accumulate::kFp32 || plain_precision(options).is_changed())
+      throw InputError("an engine has its own types; leave out --precision and --accumulate, or build another");
+    EngineFile engine = load_engine(file.path);
+    return {name, engine.model, std::move(engine)};
+  }
+  Model model = file.bytes.empty() ? load_model(file.path) : parse_model(file.bytes, name);
+  if (model.graph.outputs.empty()) throw InputError("'{}' has no outputs; export the model again", name);
+  remove_unused(model.graph);
+  check_operators(model);
+  infer_types(model);
+  protect_data(options, model);
+  return {name, std::move(model)};
+}
+
+Monitor monitor_of(const Options& options) { return {options.progress, options.warn, options.cancellation}; }
+
+Session open_session(const LoadedFile& file, const Options& options, SampleUse use) {
+  const Monitor monitor = monitor_of(options);
+  auto devices = std::make_shared<const Devices>(options.device, options.threads);
+  const std::vector<Port>& inputs = file.model.graph.inputs;
+  const bool generates = options.inputs.empty() && options.data_loader_script.empty();
+  std::vector<Sample> samples;
+  if (use != SampleUse::kNone) samples = (generates ? generated_samples : given_samples)(file, options, use);
+  if (!options.save_inputs.empty())
+    save_array_sets(as_array_sets(samples, inputs), options.save_inputs, Side::kInputs,
+                    std::bind_front(check_destination, std::cref(options)));
+  Session session(file.model, std::move(samples), options.criteria, std::move(devices), generates && !inputs.empty());
+  session.monitor = monitor;
+  return session;
+}
+
+Session for_precision(const Session& session, std::optional<Precision> precision) {
+  if (!is_quantized(precision) || !has_qdq_pairs(session.model())) return session;
+  session.monitor.warn(
+      "the model is quantized already. Its QuantizeLinear and DequantizeLinear are taken out, and the rest is the "
+      "reference");
+  return session.dequantized();
+}
+
+}  // namespace halfwise

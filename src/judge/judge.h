@@ -1,0 +1,46 @@
+#pragma once
+
+#include "judge/verdict.h"
+
+namespace halfwise {
+
+/// Holds outputs against the reference's, by the user's tolerances and metrics.
+class Judge {
+ public:
+  /// `reference` has the outputs `ports` for each of the samples `names`. `labels` is as Metrics takes it.
+  /// Throws InputError if the criteria do not fit the outputs.
+  Judge(const Criteria& criteria, std::vector<Port> ports, std::vector<std::string> names, Outputs reference,
+        Recording labels);
+
+  /// With the same tolerances, on some of the samples.
+  [[nodiscard]] Judge subset(const std::vector<size_t>& samples) const;
+
+  [[nodiscard]] const Tolerance& tolerance(size_t output) const { return tolerances_[output]; }
+  [[nodiscard]] bool has_metrics() const { return !metrics_.empty(); }
+  /// Whether single elements decide a verdict, and no mean or metric has a say.
+  [[nodiscard]] bool is_elementwise() const;
+  /// Throws InputError if the reference has NaN, against which nothing can pass.
+  void require_no_nan() const;
+
+  /// `outputs` are by sample, and in the reference's order. Those without a type are left out.
+  [[nodiscard]] Verdict verdict(Coverage coverage, Outputs outputs) const;
+
+  /// The same in steps, for a caller that may stop early. Metrics need every sample.
+  [[nodiscard]] Verdict begin(Coverage coverage) const;
+  void add_sample(Verdict& verdict, size_t sample, const std::vector<Tensor>& outputs) const;
+  void add_metrics(Verdict& verdict, const Outputs& outputs) const;
+
+ private:
+  void choose_tolerances(const Criteria& criteria);
+  void find_blank_outputs();
+
+  std::vector<Port> ports_;
+  std::vector<std::string> names_;
+  Outputs reference_;
+  Metrics metrics_;
+  std::vector<Tolerance> tolerances_;
+  std::vector<std::string> defaulted_;  // the outputs with a default tolerance that binds
+  std::vector<std::string> blank_;      // the outputs that are all zeros or empty
+};
+
+}  // namespace halfwise

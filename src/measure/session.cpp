@@ -1,0 +1,210 @@
+#include "measure/session.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/lists.h"
+#include "base/text.h"
+#include "measure/ranges.h"
+#include "measure/sensitivity.h"
+#include "ops/foreign.h"
+#include "rewrite/last_bit_noise.h"
+#include "rewrite/quantize/qdq_pairs.h"
+#include "rewrite/widen.h"
+
+namespace halfwise {
+namespace {
+
+/// Where each of `wanted` is among `ports`.
+std::vector<size_t> places_of(const std::vector<Port>& wanted, const std::vector<Port>& ports, const char* complaint) {
+  std::vector<size_t> places;
+  for (const Port& port : wanted) {
+    const auto found = std::ranges::find(ports, port.name, &Port::name);
+    if (found == ports.end())
+      throw InputError("{} '{}'; compare two models with the same inputs and outputs", complaint, port.name);
+    places.push_back(found - ports.begin());
+  }
+  return places;
+}
+
+template <class T, class Compute>
+T& once(std::optional<T>& kept, Compute compute) {
+  return kept ? *kept : kept.emplace(compute());
+}
+
+}  // namespace
+
+struct Session::State {
+  Model model;
+  std::vector<Sample> samples;
+  Criteria criteria;
+  std::shared_ptr<const Devices> devices;
+  bool are_generated = false;
+  Recording labels;
+
+  std::optional<Model> fp32_model = {};
+  Outputs reference = {};  // of the first samples, until all have run
+  std::optional<std::vector<std::string>> noise_cautions = {};
+  std::optional<Judge> judge = {};
+  std::optional<std::vector<InputSummary>> inputs = {};
+  std::optional<Ranges> ranges = {};
+  std::vector<std::tuple<DType, Numerics, std::unique_ptr<const Sensitivities>>> sensitivities = {};
+  std::shared_ptr<State> dequantized = {};
+
+  /// With nothing computed.
+  [[nodiscard]] std::shared_ptr<State> with(Model other, std::vector<Sample> others) const {
+    return std::make_shared<State>(
+        State{std::move(other), std::move(others), criteria, devices, are_generated, labels});
+  }
+};
+
+Session::Session(std::shared_ptr<State> state, Monitor given)
+    : monitor(std::move(given)), state_(std::move(state)), order_(state_->samples.size()) {
+  std::iota(order_.begin(), order_.end(), 0);
+}
+
+Session::Session(Model model, std::vector<Sample> samples, Criteria criteria, std::shared_ptr<const Devices> devices,
+                 bool are_generated)
+    : Session(std::make_shared<State>(State{
+                  std::move(model), std::move(samples), std::move(criteria), std::move(devices), are_generated, {}}),
+              {}) {
+  if (!state_->criteria.labels.empty()) state_->labels = load_recording(state_->criteria.labels, state_->samples);
+}
+
+Session Session::subset(const std::vector<size_t>& samples) const {
+  const std::shared_ptr<State> part = state_->with(model(), picked(state_->samples, samples));
+  part->fp32_model = fp32_model();
+  part->reference = picked(reference(), samples);
+  part->judge = judge().subset(samples);
+  part->noise_cautions = state_->noise_cautions;
+  return {part, monitor};
+}
+
+Session Session::with_samples(const std::vector<Sample>& more) const {
+  const std::shared_ptr<State> whole = state_->with(model(), samples());
+  whole->samples.insert(whole->samples.end(), more.begin(), more.end());
+  if (!whole->labels.empty()) whole->labels.resize(whole->samples.size());
+  whole->fp32_model = fp32_model();
+  whole->reference = reference();
+  return {whole, monitor};
+}
+
+Session Session::dequantized() const {
+  if (!state_->dequantized)
+    state_->dequantized = state_->with(without_qdq_pairs(model(), find_qdq_pairs(model(), nullptr)), samples());
+  return {state_->dequantized, monitor};
+}
+
+const Model& Session::model() const { return state_->model; }
+const std::vector<Sample>& Session::samples() const { return state_->samples; }
+bool Session::has_generated_samples() const { return state_->are_generated; }
+const Criteria& Session::criteria() const { return state_->criteria; }
+const Devices& Session::devices() const { return *state_->devices; }
+BackendExecutor Session::executor(Numerics numerics) const { return {devices(), devices().chosen(), numerics}; }
+
+const Model& Session::fp32_model() const {
+  return once(state_->fp32_model, [this] { return widen(model()); });
+}
+
+Coverage Session::coverage(ExecutorInfo executor) const {
+  return {samples().size(),
+          once(state_->inputs, [this] { return summarize_inputs(model().graph.inputs, samples()); }),
+          std::move(executor),
+          has_generated_samples(),
+          foreign_operators(model()),
+          state_->noise_cautions.value_or(std::vector<std::string>())};
+}
+
+const Outputs& Session::reference() const {
+  Outputs& outputs = state_->reference;
+  if (outputs.size() == samples().size()) return outputs;
+  Runner runner(fp32_model(), devices(), devices().cpu());
+  while (outputs.size() < samples().size()) {
+    monitor.step(fmt::format("FP32 reference: sample {} of {}", outputs.size() + 1, samples().size()));
+    outputs.push_back(run_sample(runner, samples()[outputs.size()]));
+  }
+  return outputs;
+}
+
+const Judge& Session::judge() const {
+  return once(state_->judge, [this] {
+    std::vector<std::string> names;
+    std::ranges::transform(samples(), std::back_inserter(names), &Sample::name);
+    return Judge(criteria(), fp32_model().graph.outputs, std::move(names), reference(), state_->labels);
+  });
+}
+
+const Ranges& Session::ranges() const {
+  return once(state_->ranges, [this] { return measure_ranges(*this, fp32_model(), samples()); });
+}
+
+const Sensitivities& Session::sensitivity(Retyper& retyper, Numerics numerics) const {
+  for (const auto& [half, arithmetic, known] : state_->sensitivities) {
+    if (half == retyper.half() && arithmetic == numerics) return *known;
+  }
+  auto measured = std::make_unique<const Sensitivities>(measure_sensitivities(*this, retyper, numerics));
+  return *std::get<2>(state_->sensitivities.emplace_back(retyper.half(), numerics, std::move(measured)));
+}
+
+void Session::check_noise() const {
+  constexpr size_t kMostSamples = 8;
+  constexpr double kOfLimit = 0.5;
+  once(state_->noise_cautions, [this]() -> std::vector<std::string> {
+    Verdict verdict = judge().begin({});
+    std::optional<Model> noisy = with_last_bit_noise(fp32_model());
+    if (!noisy) return {};
+    Runner runner(std::move(*noisy), devices(), devices().cpu());
+    const size_t count = std::min(samples().size(), size_t{kMostSamples});
+    for (size_t done = 0; done < count; ++done) {
+      monitor.step(fmt::format("FP32's own noise: sample {} of {}", done + 1, count));
+      const size_t sample = done * samples().size() / count;
+      try {
+        judge().add_sample(verdict, sample, runner.run(samples()[sample].inputs));
+      } catch (const InputError&) {
+        continue;  // a changed bit may make an index wrong, which says nothing of the outputs
+      }
+    }
+    const OutputError& worst = verdict.worst();
+    if (worst.error_over_limit <= kOfLimit || worst.reference_nans > 0) return {};
+    return {fmt::format(
+        "FP32 itself is too noisy for this tolerance: changes in the last bit inside the model move '{}' {}. Another "
+        "runtime may miss it even in FP32; loosen it, or use a metric.",
+        worst.name,
+        std::isfinite(worst.error_over_limit) ? fmt::format("by {} times the limit", number(worst.error_over_limit))
+                                              : "beyond any limit")};
+  });
+}
+
+Verdict Session::evaluate(Outputs outputs) const {
+  return judge().verdict(coverage(executor().info()), std::move(outputs));
+}
+
+Verdict Session::evaluate(Model typed, const Executor& executor, const Trial& trial) {
+  const Graph& graph = model().graph;
+  const std::vector<size_t> sources =
+      places_of(typed.graph.inputs, graph.inputs, "only the second model has the input");
+  const std::vector<size_t> results =
+      places_of(graph.outputs, typed.graph.outputs, "the second model lacks the output");
+  Verdict verdict = judge().begin(coverage(executor.info()));
+  const std::unique_ptr<LoadedModel> loaded = executor.load(std::move(typed));
+  Outputs outputs(order_.size());
+  for (auto next = order_.begin(); next != order_.end(); ++next) {
+    verdict.coverage.samples = next - order_.begin() + 1;
+    monitor.step(fmt::format("{}: sample {} of {}", trial.label, verdict.coverage.samples, order_.size()));
+    const Sample& sample = samples()[*next];
+    outputs[*next] = picked(loaded->run({sample.name, picked(sample.inputs, sources)}), results);
+    judge().add_sample(verdict, *next, outputs[*next]);
+    if (trial.keep == nullptr && !judge().has_metrics()) outputs[*next].clear();
+    const double worst = verdict.error_over_limit();
+    if (worst > trial.give_up_above && (verdict.error_norm() >= trial.give_up_above_norm || std::isinf(worst))) {
+      std::rotate(order_.begin(), next, next + 1);
+      break;
+    }
+  }
+  verdict.shares = loaded->shares();
+  if (verdict.coverage.samples == order_.size()) judge().add_metrics(verdict, outputs);
+  if (trial.keep != nullptr) *trial.keep = std::move(outputs);
+  return verdict;
+}
+
+}  // namespace halfwise

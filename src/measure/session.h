@@ -1,0 +1,86 @@
+#pragma once
+
+#include <limits>
+#include <memory>
+
+#include "base/monitor.h"
+#include "executors/backend_executor.h"
+#include "judge/judge.h"
+#include "rewrite/tensor_ranges.h"
+
+namespace halfwise {
+
+class Retyper;
+struct Sensitivities;
+
+/// What every command starts from: a model, its samples, and what is asked of its outputs. Each result is computed when
+/// it is first asked for, and kept.
+///
+/// Copies share those results. Each has its own monitor and its own order of trying the samples, so that a command
+/// gives the same answer whatever ran before it.
+class Session {
+ public:
+  /// Throws InputError if the criteria's labels do not fit the samples.
+  Session(Model model, std::vector<Sample> samples, Criteria criteria, std::shared_ptr<const Devices> devices,
+          bool are_generated = false);
+
+  /// With the same tolerances, on some of the samples.
+  [[nodiscard]] Session subset(const std::vector<size_t>& samples) const;
+  /// With further samples, which have no labels.
+  [[nodiscard]] Session with_samples(const std::vector<Sample>& more) const;
+  /// For the model without its QuantizeLinear and DequantizeLinear.
+  [[nodiscard]] Session dequantized() const;
+
+  /// As the user gave it.
+  [[nodiscard]] const Model& model() const;
+  /// With FP32 for every 16-bit type.
+  [[nodiscard]] const Model& fp32_model() const;
+  [[nodiscard]] const std::vector<Sample>& samples() const;
+  [[nodiscard]] bool has_generated_samples() const;
+  [[nodiscard]] const Criteria& criteria() const;
+  [[nodiscard]] const Devices& devices() const;
+  /// The chosen device.
+  [[nodiscard]] BackendExecutor executor(Numerics numerics = {}) const;
+  /// What a run of all the samples there covers.
+  [[nodiscard]] Coverage coverage(ExecutorInfo executor) const;
+
+  /// The outputs that define every error: those of the FP32 model, on the CPU, without TF32.
+  [[nodiscard]] const Outputs& reference() const;
+  [[nodiscard]] const Judge& judge() const;
+  /// Of the FP32 model's tensors.
+  [[nodiscard]] const Ranges& ranges() const;
+  /// For all output elements alike. The retyper must be for the FP32 model, and allow every node its 16-bit type.
+  [[nodiscard]] const Sensitivities& sensitivity(Retyper& retyper, Numerics numerics) const;
+  /// Runs some samples again, and cautions in every later verdict if FP32 itself is too noisy for the tolerance.
+  void check_noise() const;
+
+  struct Trial {
+    std::string label = {};  // for progress
+    /// Once the error over the limit passes this, the other samples are skipped, and the verdict covers those that ran.
+    double give_up_above = std::numeric_limits<double>::infinity();
+    /// The error's norm must have passed this as well, unless an error is infinite.
+    double give_up_above_norm = 0;
+    /// If set, receives the outputs.
+    Outputs* keep = nullptr;
+  };
+
+  /// Runs and judges a typed graph. Its inputs and outputs are matched to the model's by name.
+  Verdict evaluate(Model typed, const Executor& executor, const Trial& trial);
+  Verdict evaluate(Model typed, Numerics numerics, const Trial& trial) {
+    return evaluate(std::move(typed), executor(numerics), trial);
+  }
+  /// Judges outputs from elsewhere, as Judge::verdict takes them.
+  [[nodiscard]] Verdict evaluate(Outputs outputs) const;
+
+  Monitor monitor;
+
+ private:
+  struct State;
+
+  Session(std::shared_ptr<State> state, Monitor given);
+
+  std::shared_ptr<State> state_;
+  std::vector<size_t> order_;  // of the samples: those that ended a trial come first
+};
+
+}  // namespace halfwise

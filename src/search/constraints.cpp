@@ -1,0 +1,42 @@
+#include "search/constraints.h"
+
+namespace halfwise {
+
+std::set<std::string> needed_in_fp32(const Diagnosis& diagnosis, const std::vector<Repair>& repairs) {
+  std::set<std::string> ids;
+  for (const Finding& finding : diagnosis.findings) {
+    using enum Kind;
+    const Kind kind = finding[0].kind;
+    if (kind == kNormSquareOverflow || kind == kActivationOverflow || kind == kAttentionScoreOverflow ||
+        kind == kMaskConstant || kind == kConstantRange)
+      continue;
+    for (const Cause& cause : finding) {
+      if (std::ranges::any_of(repairs, [&](const Repair& repair) {
+            return repair.kind < Repair::Kind::kFold && cause.widen.contains(repair.tensor);
+          }))
+        continue;
+      std::ranges::copy_if(cause.widen, std::inserter(ids, ids.end()),
+                           [&](const std::string& id) { return diagnosis.kept_for_range.contains(id); });
+    }
+  }
+  return ids;
+}
+
+Constraints constraints_for(const FixRequest& request, const Prepared& prepared, const Diagnosis& diagnosis) {
+  Constraints constraints{request.headroom, needed_in_fp32(diagnosis, prepared.repairs), prepared.forced,
+                          request.target.runtime().has_wide_results};
+  // BF16 has the range for an epsilon that FP16 loses.
+  for (const Finding& finding : diagnosis.findings) {
+    if (!request.mixes_types || finding[0].kind != Kind::kEpsUnderflow) continue;
+    for (const Cause& cause : finding) {
+      for (const std::string& id : cause.widen) {
+        const auto narrowing = prepared.retyper.narrowings().find(id);
+        if (narrowing != prepared.retyper.narrowings().end() && narrowing->second.half == DType::kBF16)
+          constraints.keep_wide.erase(id);
+      }
+    }
+  }
+  return constraints;
+}
+
+}  // namespace halfwise

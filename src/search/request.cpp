@@ -1,0 +1,79 @@
+#include "search/request.h"
+
+#include "search/plan_file.h"
+
+namespace halfwise {
+namespace {
+
+Precision precision_of(const SavedPlan& plan) {
+  if (plan.bytes != DType::kUndefined) return plan.bytes == DType::kI8 ? Precision::kInt8 : Precision::kFp8;
+  return plan.half() == DType::kBF16 ? Precision::kBf16 : Precision::kFp16;
+}
+
+void check_quantized_target(const FixRequest& request, DType type) {
+  const Target& target = request.target;
+  if (!target.has(type)) throw InputError("the {} has no FP8; use --precision int8", target.gpu().name);
+  if (target.runtime().newest_opset < kQdqOpset || target.runtime().typing == Runtime::Typing::kWeak)
+    throw InputError(
+        "8-bit files have opset {} and need strong typing, which {} lacks; use --precision fp16, or a newer --target",
+        kQdqOpset, target.name());
+  if (request.opset.value_or(kQdqOpset) < kQdqOpset)
+    throw InputError("8 bits beside FP16 need opset {}; give a higher --opset, or leave it out", kQdqOpset);
+}
+
+}  // namespace
+
+void check_target(const Model& model, const FixRequest& request) {
+  const DType half = dtype_of(request.precision);
+  if (is_quantized(request.precision)) check_quantized_target(request, quantized_type_of(request.precision));
+  const Target& target = request.target;
+  const int64_t own = model.opset();
+  const int64_t newest = target.runtime().newest_opset;
+  if (!target.has(half) || (request.mixes_types && !target.has(DType::kBF16)))
+    throw InputError("{} on the {} has no BF16; use --precision fp16", target.name(), target.gpu().name);
+  if (own > newest && target.names_version())
+    throw InputError("the model has opset {}, and {} reads up to {}; export it again at that opset", own, target.name(),
+                     newest);
+  const int64_t wanted = request.opset.value_or(request.saved ? std::max(own, request.saved->opset) : own);
+  if (wanted < own)
+    throw InputError(
+        "the model has opset {}, and halfwise does not lower an opset; give --opset {} or more, or export it again",
+        own, own);
+  if (wanted > std::max(own, newest))
+    throw InputError("{} reads opsets up to {}, and not {}; give a lower --opset, or search again without --plan",
+                     target.name(), newest, wanted);
+  for_each_node(model.graph, [&](const Node& node) {
+    if (!target.has(node.op))
+      throw InputError("{} does not have the operator of {}; export the model at an opset before that operator's",
+                       target.name(), node.label());
+  });
+}
+
+FixRequest fix_request(const Options& options) {
+  FixRequest request{.target = Target(options.target, options.gpu),
+                     .precision = main_precision(options).value_or(Precision::kFp16),
+                     .mixes_types = options.precision.size() > 1 && !is_quantized(main_precision(options)),
+                     .numerics = numerics_of(options),
+                     .calibrator = options.calibrator,
+                     .repairs = !options.no_repair,
+                     .round_weights = options.round_weights,
+                     .opset = options.opset,
+                     .headroom = options.headroom,
+                     .overrides = {options.keep_fp32, options.force_low}};
+  if (request.precision == Precision::kTf32) {
+    throw InputError(
+        "TF32 is a setting of the runtime, not a type that a file can have; use `halfwise compare "
+        "--precision tf32` to test it, or fix for fp16 or bf16");
+  }
+  if (!options.plan.empty()) {
+    const SavedPlan& saved = request.saved.emplace(load_plan(options.plan));
+    request.precision = precision_of(saved);
+    request.calibrator = saved.calibrator;
+    request.round_weights = request.round_weights || saved.round_weights;
+  }
+  if (is_quantized(request.precision) && request.numerics.half_sums)
+    throw InputError("8-bit products sum in 32 bits; leave out --accumulate");
+  return request;
+}
+
+}  // namespace halfwise

@@ -1,0 +1,29 @@
+// What `fix` is asked to make.
+#pragma once
+
+#include "measure/plain_precision.h"
+#include "search/saved_plan.h"
+
+namespace halfwise {
+
+struct FixRequest {
+  Target target = {};
+  Precision precision = Precision::kFp16;
+  bool mixes_types = false;  // BF16 may stand in where FP16 lacks the range
+  Numerics numerics = {};
+  std::optional<Calibrator> calibrator = {};
+  bool repairs = true;
+  bool round_weights = false;
+  std::optional<int64_t> opset = {};
+  double headroom = 2;
+  Overrides overrides = {};
+  std::optional<SavedPlan> saved = {};  // to apply, in place of a search
+};
+
+/// Reads any saved plan. Throws InputError if the options ask for what no file can be.
+FixRequest fix_request(const Options& options);
+
+/// Throws InputError if the target cannot have what is asked for.
+void check_target(const Model& model, const FixRequest& request);
+
+}  // namespace halfwise
