@@ -7,7 +7,8 @@
 namespace halfwise {
 
 /// Runs a shell command with no input, and with its output on stderr. Returns its exit status, or 128 and the number
-/// of the signal that ended it. Throws InputError, naming it as `what`, if it cannot be started, and Stopped on Ctrl-C.
+/// of the signal that ended it. Throws InputError, naming it as `what`, if it cannot be started, and Cancelled on
+/// Ctrl-C.
 int run_shell(const std::string& line, std::string_view what);
 
 /// A folder that is removed with all that it holds.

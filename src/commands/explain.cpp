@@ -1,12 +1,11 @@
 #include "commands/explain.h"
 
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 #include "diagnose/converter_faults.h"
 #include "diagnose/evidence.h"
 #include "diagnose/quantization_faults.h"
 #include "diagnose/repro.h"
 #include "graph/onnx_file.h"
-#include "measure/plain_precision.h"
 #include "rewrite/widen.h"
 #include "samples/npz.h"
 

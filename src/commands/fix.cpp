@@ -2,8 +2,8 @@
 
 #include "base/files.h"
 #include "base/text.h"
-#include "commands/destinations.h"
 #include "commands/loading.h"
+#include "commands/overwrite_guard.h"
 #include "diagnose/observed_ratio.h"
 #include "executors/user_check.h"
 #include "graph/onnx_file.h"

@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 #include "diagnose/evidence.h"
 #include "graph/onnx_file.h"
 #include "rewrite/expose_tensors.h"

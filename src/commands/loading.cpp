@@ -1,7 +1,7 @@
 #include "commands/loading.h"
 
 #include "base/shell.h"
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 #include "graph/onnx_file.h"
 #include "rewrite/quantize/qdq_pairs.h"
 #include "samples/input_shapes.h"

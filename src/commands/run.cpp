@@ -2,7 +2,7 @@
 
 #include <cmath>
 
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 
 namespace halfwise {
 namespace {

@@ -3,7 +3,6 @@
 #include <cmath>
 
 #include "base/lists.h"
-#include "measure/plain_precision.h"
 #include "measure/ranges.h"
 #include "measure/shadow_run.h"
 #include "rewrite/quantize/qdq_pairs.h"

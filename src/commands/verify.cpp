@@ -2,7 +2,7 @@
 
 #include "base/shell.h"
 #include "base/text.h"
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 #include "executors/bundle.h"
 #include "measure/recorded_outputs.h"
 #include "rewrite/widen.h"

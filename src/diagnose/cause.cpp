@@ -1,7 +1,5 @@
 #include "diagnose/cause.h"
 
-#include <array>
-
 namespace halfwise {
 namespace {
 

@@ -1,7 +1,6 @@
 #include "diagnose/classify.h"
 
 #include <cmath>
-#include <optional>
 
 #include "diagnose/suspects.h"
 

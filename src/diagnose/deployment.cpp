@@ -7,7 +7,6 @@
 #include "diagnose/evidence.h"
 #include "diagnose/feeding_mistakes.h"
 #include "diagnose/input_transform.h"
-#include "measure/planned_model.h"
 #include "measure/recorded_outputs.h"
 #include "rewrite/expose_tensors.h"
 #include "rewrite/widen.h"

@@ -1,7 +1,6 @@
 #include "diagnose/diagnosis.h"
 
 #include <cmath>
-#include <map>
 
 #include "base/text.h"
 #include "diagnose/evidence.h"

@@ -1,7 +1,5 @@
 #include "diagnose/evidence.h"
 
-#include <fmt/core.h>
-
 #include <cmath>
 
 #include "base/text.h"

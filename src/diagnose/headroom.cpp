@@ -1,8 +1,6 @@
 #include "diagnose/headroom.h"
 
 #include <cmath>
-#include <map>
-#include <optional>
 
 #include "diagnose/measurements.h"
 #include "measure/ranges.h"

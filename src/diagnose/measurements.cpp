@@ -1,7 +1,6 @@
 #include "diagnose/measurements.h"
 
 #include <cmath>
-#include <map>
 
 namespace halfwise {
 namespace {

@@ -1,7 +1,5 @@
 #include "diagnose/quantization_faults.h"
 
-#include <numeric>
-
 #include "base/text.h"
 #include "diagnose/evidence.h"
 #include "measure/perturbation.h"

@@ -1,9 +1,5 @@
 #include "diagnose/repro.h"
 
-#include <cmath>
-
-#include "graph/index.h"
-
 namespace halfwise {
 namespace {
 

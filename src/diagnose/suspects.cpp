@@ -1,7 +1,5 @@
 #include "diagnose/suspects.h"
 
-#include <optional>
-
 namespace halfwise {
 namespace {
 

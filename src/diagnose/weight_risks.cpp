@@ -1,9 +1,6 @@
 #include "diagnose/weight_risks.h"
 
 #include <cmath>
-#include <map>
-
-#include "graph/index.h"
 
 namespace halfwise {
 namespace {

@@ -1,7 +1,7 @@
 #include "driver/run_command.h"
 
 #include "base/files.h"
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 #include "driver/check_options.h"
 #include "ops/foreign.h"
 #include "report/html.h"

@@ -4,7 +4,6 @@
 
 #include "base/digest.h"
 #include "base/error.h"
-#include "base/files.h"
 #include "base/shell.h"
 #include "base/text.h"
 #include "base/text_template.h"

@@ -1,7 +1,5 @@
 #include "executors/precision_shares.h"
 
-#include <unordered_set>
-
 namespace halfwise {
 
 void PrecisionShares::add(const Lowering& lowering) {

@@ -16,7 +16,7 @@ class UserCheck {
   /// Throws InputError if the command has no {model}.
   explicit UserCheck(std::string command);
 
-  /// Throws InputError if the command cannot be started, and Stopped on Ctrl-C.
+  /// Throws InputError if the command cannot be started, and Cancelled on Ctrl-C.
   [[nodiscard]] bool passes(const std::filesystem::path& model, const std::filesystem::path& inputs) const;
   [[nodiscard]] bool passes(const Model& model, const std::filesystem::path& inputs) const;
   [[nodiscard]] bool passes(const Model& model, const std::vector<NamedTensor>& inputs) const;

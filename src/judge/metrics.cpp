@@ -1,6 +1,5 @@
 #include "judge/metrics.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 

@@ -11,10 +11,9 @@
 
 namespace halfwise {
 
-/// How many times larger the worst element's error may be on another runtime, which sums in another order.
-constexpr double kRuntimeMargin = 1.35;
-/// So the error over the limit that is still safe there.
-constexpr double kAim = 1 / kRuntimeMargin;
+/// The error over the limit that is still safe on another runtime. A GPU sums in another order, and its worst element
+/// has been measured at up to 1.43 times the emulated one.
+constexpr double kAim = 0.7;
 
 /// What was run, and where.
 struct Coverage {

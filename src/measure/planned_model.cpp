@@ -1,6 +1,5 @@
 #include "measure/planned_model.h"
 
-#include "graph/index.h"
 #include "rewrite/widen.h"
 
 namespace halfwise {

@@ -2,8 +2,6 @@
 
 #include <cmath>
 
-#include "base/error.h"
-
 namespace halfwise {
 
 void for_each_tensor(const Lowering& lowering,

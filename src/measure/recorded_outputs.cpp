@@ -1,7 +1,5 @@
 #include "measure/recorded_outputs.h"
 
-#include <fmt/format.h>
-
 #include <cmath>
 
 namespace halfwise {

@@ -1,7 +1,6 @@
 #include "measure/sensitivity.h"
 
 #include <cmath>
-#include <map>
 
 #include "measure/ranges.h"
 #include "measure/recompute_node.h"

@@ -4,7 +4,6 @@
 
 #include "measure/readback.h"
 #include "measure/recompute_node.h"
-#include "tensor/format_fit.h"
 
 namespace halfwise {
 namespace {

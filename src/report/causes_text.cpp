@@ -1,7 +1,5 @@
 #include "report/causes_text.h"
 
-#include <fmt/core.h>
-
 #include "base/text.h"
 
 namespace halfwise {

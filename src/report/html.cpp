@@ -5,7 +5,6 @@
 #include "page/layout.h"
 #include "page/script.h"
 #include "page/style.h"
-#include "tensor/rounding.h"
 
 namespace halfwise {
 namespace {

@@ -6,7 +6,7 @@
 
 namespace halfwise {
 
-/// One page that needs no network, from a result's text and JSON. The atlas may be empty.
+/// One page that needs no network, from a result's text and JSON. The statistics may be empty.
 std::string to_html(const std::string& text, const std::string& json, const TensorStatistics& statistics);
 
 }  // namespace halfwise

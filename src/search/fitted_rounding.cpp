@@ -3,7 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "graph/index.h"
 #include "measure/readback.h"
 #include "program/arithmetic.h"
 #include "program/matmul_conv.h"

@@ -1,7 +1,5 @@
 #include "search/latency_model.h"
 
-#include <algorithm>
-
 namespace halfwise {
 namespace {
 

@@ -1,6 +1,5 @@
 #include "search/margin.h"
 
-#include <algorithm>
 #include <cmath>
 
 namespace halfwise {
@@ -32,8 +31,10 @@ double Margin::for_tail(double tail) const {
   constexpr double kOneIn = 50;
   const double for_data =
       std::sqrt(1 + tail * std::max(std::log(kOneIn / static_cast<double>(distinct_samples + 1)), 0.0));
-  // Another runtime's luck in its worst element is partly the luck that sets the samples apart. So the two do not add.
-  return (1 + std::hypot(for_data - 1, kRuntimeMargin - 1)) * in_use;
+  // Another runtime's luck in its worst element is partly the luck that sets the samples apart.
+  constexpr double kIndependentVariance = 2.0 / 3;
+  const double for_runtime = (1 / kAim - 1) * std::sqrt(kIndependentVariance);
+  return (1 + std::hypot(for_data - 1, for_runtime)) * in_use;
 }
 
 }  // namespace halfwise

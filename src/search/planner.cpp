@@ -1,12 +1,7 @@
 #include "search/planner.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
-#include <unordered_set>
-#include <utility>
-
-#include "tensor/rounding.h"
 
 namespace halfwise {
 namespace {

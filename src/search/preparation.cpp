@@ -1,6 +1,5 @@
 #include "search/preparation.h"
 
-#include "graph/index.h"
 #include "measure/calibration.h"
 #include "ops/upgrade.h"
 #include "program/quantized_matmul_conv.h"

@@ -1,8 +1,5 @@
 #include "search/saved_plan.h"
 
-#include "base/error.h"
-#include "graph/index.h"
-
 namespace halfwise {
 
 DType SavedPlan::half() const {

@@ -8,8 +8,8 @@ namespace halfwise {
 namespace {
 
 TEST(Margin, IsTheRuntimesAloneForSamplesThatAgreeOrAreMany) {
-  EXPECT_DOUBLE_EQ(Margin{.distinct_samples = 6}.for_tail(0), kRuntimeMargin);
-  EXPECT_DOUBLE_EQ(Margin{.distinct_samples = 100}.for_tail(0.5), kRuntimeMargin);
+  EXPECT_NEAR(Margin{.distinct_samples = 6}.for_tail(0), 1.35, 1e-3);
+  EXPECT_NEAR(Margin{.distinct_samples = 100}.for_tail(0.5), 1.35, 1e-3);
 }
 
 TEST(Margin, GrowsWithTheSpreadAndShrinksWithTheSamples) {

@@ -55,7 +55,7 @@ TEST(Search, KeepsTheMarginWherePlainPrecisionFails) {
   EXPECT_FALSE(found.plan.empty());
   const Verdict again = searching.session.evaluate(searching.retyper.apply(found.plan), executor, {});
   EXPECT_LE(again.error_over_limit() * search.margin(), 1);
-  EXPECT_GE(search.margin(), kRuntimeMargin);
+  EXPECT_GE(search.margin(), 1.3);
 }
 
 TEST(Search, BelievesItsExecutorOverItsSensitivities) {

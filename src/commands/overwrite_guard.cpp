@@ -1,4 +1,4 @@
-#include "commands/destinations.h"
+#include "commands/overwrite_guard.h"
 
 #include "base/error.h"
 #include "base/files.h"
