@@ -63,12 +63,12 @@ void Builder::set_origin(std::string label) { origins_.push_back(std::move(label
 int64_t Builder::multiply_adds(ValueId begin, ValueId end) const {
   int64_t count = 0;
   for (ValueId id = begin; id < end; ++id) {
-    const Instruction& product = instructions_[id];
-    if (!product.is_matmul_or_conv()) continue;
-    const Dims& data = instructions_[product.args[0]].shape;
-    const Dims& weights = instructions_[product.args[1]].shape;
-    const Dims& results = product.as<prim::ConvTranspose>() != nullptr ? data : product.shape;
-    const bool matrices = product.as<prim::MatMul>() != nullptr;
+    const Instruction& gemm = instructions_[id];
+    if (!gemm.is_matmul_or_conv()) continue;
+    const Dims& data = instructions_[gemm.args[0]].shape;
+    const Dims& weights = instructions_[gemm.args[1]].shape;
+    const Dims& results = gemm.as<prim::ConvTranspose>() != nullptr ? data : gemm.shape;
+    const bool matrices = gemm.as<prim::MatMul>() != nullptr;
     count += element_count(results) * (matrices ? data.back() : element_count(weights, 1, rank_of(weights)));
   }
   return count;

@@ -4,6 +4,7 @@
 #include <map>
 #include <utility>
 
+#include "base/lists.h"
 #include "schedule/arena_planner.h"
 #include "schedule/attention_fusion.h"
 #include "schedule/common_subexpressions.h"
@@ -67,7 +68,7 @@ class Chains {
     }
     if (place < 0) place = append(std::move(alone));
     for (const int source : sources) read_[source] = true;
-    if (std::ranges::count(writers_[step.output.buffer], place) == 0) writers_[step.output.buffer].push_back(place);
+    append_new(writers_[step.output.buffer], place);
   }
 
   int append(Operation operation) {

@@ -7,6 +7,9 @@
 
 namespace halfwise {
 
+constexpr int64_t ceil_div(int64_t count, int64_t unit) { return (count + unit - 1) / unit; }
+constexpr int64_t round_up(int64_t count, int64_t unit) { return ceil_div(count, unit) * unit; }
+
 /// Where a value's elements are: element `index` is at `offset` + sum(index * strides) in a buffer.
 struct View {
   int buffer = -1;
@@ -16,6 +19,7 @@ struct View {
   Dims strides;
 
   [[nodiscard]] int64_t size() const { return element_count(shape); }
+  [[nodiscard]] size_t byte_size() const { return size() * size_of(dtype); }
   [[nodiscard]] bool is_broadcast() const;
   /// The axes from the largest stride to the smallest. Those of size 1 keep their places.
   [[nodiscard]] Dims axis_order() const;

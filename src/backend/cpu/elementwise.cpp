@@ -9,7 +9,7 @@
 namespace halfwise::cpu {
 namespace {
 
-/// Makes a Elementwise of a lambda without captures that takes one or two elements.
+/// Makes an Elementwise of a lambda without captures that takes one or two elements.
 template <class T, class F>
 Elementwise elementwise(F /*function*/) {
   return [](const void* a, const void* b, const void* /*c*/, void* out, size_t count) {
@@ -157,14 +157,14 @@ Elementwise find_elementwise(Scalar op, DType type) {
   if (type == DType::kF64) return any_function<double>(op);
   if (type == DType::kI64) return any_function<int64_t>(op);
   if (type == DType::kU64) return any_function<uint64_t>(op);
-  const Elementwise vectorized = find_simd_function(op);
+  const Elementwise vectorized = find_simd_kernels().function(op);
   return vectorized != nullptr ? vectorized : float_function<float>(op);
 }
 
 Reducer find_reducer(Scalar op, DType type) {
   if (type == DType::kF64) return any_reducer<double>(op);
   if (type == DType::kI64) return any_reducer<int64_t>(op);
-  return type == DType::kU64 ? any_reducer<uint64_t>(op) : find_simd_reducer(op);
+  return type == DType::kU64 ? any_reducer<uint64_t>(op) : find_simd_kernels().reducer(op);
 }
 
 }  // namespace halfwise::cpu

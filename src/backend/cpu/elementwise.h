@@ -25,14 +25,17 @@ constexpr DType total_type(DType type) { return compute_type(type) == DType::kF3
 Elementwise find_elementwise(Scalar op, DType type);
 Reducer find_reducer(Scalar op, DType type);
 
-// The FP32 functions, in the best instruction set that this CPU has.
-Elementwise find_rounding(DType half);
-/// Null for the rare functions that are left to the C library.
-Elementwise find_simd_function(Scalar op);
-Reducer find_simd_reducer(Scalar op);
 /// out[i] = the largest (kMax) or smallest (kMin) of data[offset + i] over the offsets, for `count` elements.
 using WindowReducer = void (*)(const float* data, std::span<const int64_t> offsets, float* out, size_t count);
-WindowReducer find_window_reducer(Scalar op);
-void widen_halves(const uint16_t* halves, DType dtype, float* out, size_t count);
+
+struct SimdKernels {
+  Elementwise (*function)(Scalar op);  // null for the rare functions that are left to the C library
+  Elementwise (*rounding)(DType half);
+  Reducer (*reducer)(Scalar op);
+  WindowReducer (*window_reducer)(Scalar op);
+  void (*widen_halves)(const uint16_t* halves, DType dtype, float* out, size_t count);
+};
+/// The FP32 functions, in the best instruction set that this CPU has.
+SimdKernels find_simd_kernels();
 
 }  // namespace halfwise::cpu

@@ -251,6 +251,8 @@ Reducer reducer_for(Scalar op) {
   return op == kMax ? kReducer<kMax> : kReducer<kMin>;
 }
 
+SimdKernels simd_kernels() { return {function_for, rounding_for, reducer_for, window_reducer_for, widen_all}; }
+
 }  // namespace
 }  // namespace halfwise::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -258,19 +260,9 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace halfwise::cpu {
 
-HWY_EXPORT(function_for);
-HWY_EXPORT(rounding_for);
-HWY_EXPORT(reducer_for);
-HWY_EXPORT(window_reducer_for);
-HWY_EXPORT(widen_all);
+HWY_EXPORT(simd_kernels);
 
-Elementwise find_simd_function(Scalar op) { return HWY_DYNAMIC_DISPATCH(function_for)(op); }
-Elementwise find_rounding(DType half) { return HWY_DYNAMIC_DISPATCH(rounding_for)(half); }
-Reducer find_simd_reducer(Scalar op) { return HWY_DYNAMIC_DISPATCH(reducer_for)(op); }
-WindowReducer find_window_reducer(Scalar op) { return HWY_DYNAMIC_DISPATCH(window_reducer_for)(op); }
-void widen_halves(const uint16_t* halves, DType dtype, float* out, size_t count) {
-  HWY_DYNAMIC_DISPATCH(widen_all)(halves, dtype, out, count);
-}
+SimdKernels find_simd_kernels() { return HWY_DYNAMIC_DISPATCH(simd_kernels)(); }
 
 }  // namespace halfwise::cpu
 #endif

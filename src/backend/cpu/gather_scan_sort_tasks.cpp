@@ -88,7 +88,8 @@ Task make_task(const kernel::Scatter& scatter, const Step& step) {
 Task make_task(const kernel::Scan& scan, const Step& step) {
   const size_t bytes = scan.split.inner * size_of(step.output.dtype);
   return [split = scan.split, bytes, combine = find_elementwise(scan.op, step.output.dtype),
-          round = is_half(scan.total) ? find_rounding(scan.total) : nullptr](Inputs inputs, std::byte* output) {
+          round = is_half(scan.total) ? find_simd_kernels().rounding(scan.total) : nullptr](Inputs inputs,
+                                                                                            std::byte* output) {
 #pragma omp parallel for if (split.outer * split.length * split.inner > kParallelElements)
     for (int64_t outer = 0; outer < split.outer; ++outer) {
       const size_t start = outer * split.length * bytes;

@@ -19,9 +19,6 @@ namespace {
 constexpr int64_t kDepthBlock = 256;
 constexpr int64_t kMostBlockRows = 43 * kPanelRows;
 
-int64_t parts_of(int64_t total, int64_t each) { return (total + each - 1) / each; }
-int64_t rounded_up(int64_t total, int64_t unit) { return parts_of(total, unit) * unit; }
-
 float* floats_in(Scratch& scratch, int64_t count) {
   return reinterpret_cast<float*>(scratch.get(count * sizeof(float)));
 }
@@ -52,18 +49,18 @@ void gather_panel(const GemmShape& shape, const T* weights, Extent depth, int64_
 void pack_panel(const GemmShape& shape, const std::byte* weights, DType dtype, int64_t batch, Extent depth,
                 Extent columns, int64_t lanes, float* panel) {
   const int64_t start = batch * shape.weights_batch + columns.first * shape.weights_column;
-  const int64_t padded = rounded_up(columns.count, lanes);
+  const int64_t padded = round_up(columns.count, lanes);
   if (dtype == DType::kF32)
     return gather_panel(shape, reinterpret_cast<const float*>(weights) + start, depth, columns.count, padded, panel);
   std::array<uint16_t, kDepthBlock * kWidestPanel> halves;
   gather_panel(shape, reinterpret_cast<const uint16_t*>(weights) + start, depth, columns.count, padded, halves.data());
-  widen_halves(halves.data(), dtype, panel, depth.count * padded);
+  find_simd_kernels().widen_halves(halves.data(), dtype, panel, depth.count * padded);
 }
 
 /// Where a panel's rows from `depth` on are among the packed weights.
 int64_t packed_place(const GemmShape& shape, int64_t batch, int64_t depth, Extent columns, int64_t lanes) {
-  return (batch * rounded_up(shape.columns, lanes) + columns.first) * shape.depth() +
-         depth * rounded_up(columns.count, lanes);
+  return (batch * round_up(shape.columns, lanes) + columns.first) * shape.depth() +
+         depth * round_up(columns.count, lanes);
 }
 
 /// Puts each line of the image among zeros. The threads of a parallel region share the work.
@@ -130,7 +127,7 @@ class GemmTask {
         loads_(epilogue.loads),
         output_(epilogue.output),
         own_buffer_(step.output.buffer),
-        round_(shape_.half_sums ? find_rounding(DType::kF16) : nullptr) {
+        round_(shape_.half_sums ? find_simd_kernels().rounding(DType::kF16) : nullptr) {
     choose_blocks();
     for (const int64_t columns : {block_columns_, (shape_.columns - 1) % block_columns_ + 1}) {
       const auto block_of = [&](const View& view, bool own) {
@@ -151,12 +148,11 @@ class GemmTask {
     float* padded =
         shape_.image.empty() ? nullptr : floats_in(image_memory, element_count(shape_.padded_image) + kWidestPanel);
     const auto* given = reinterpret_cast<const float*>(inputs[0]);
-    const int64_t across = parts_of(shape_.columns, block_columns_);
-    const int64_t down = parts_of(shape_.rows, block_rows_);
+    const int64_t across = ceil_div(shape_.columns, block_columns_);
+    const int64_t down = ceil_div(shape_.rows, block_rows_);
     const int64_t blocks = shape_.batch * down * across;
     WorkList work(blocks, omp_get_max_threads());
 #pragma omp parallel if (blocks > 1 && is_large())
-
     {
       if (padded != nullptr) pad_image(shape_, given, padded);
       work.take_all([&](int64_t block) {
@@ -187,11 +183,11 @@ class GemmTask {
     block_columns_ = small ? shape_.columns : std::min(shape_.columns, kernels_.width);
     const int64_t most_rows =
         small ? std::clamp(kBlockSums / block_columns_, 4 * kPanelRows, kMostBlockRows) : kMostBlockRows;
-    int64_t down = parts_of(shape_.rows, most_rows);
-    const int64_t others = shape_.batch * parts_of(shape_.columns, block_columns_);
+    int64_t down = ceil_div(shape_.rows, most_rows);
+    const int64_t others = shape_.batch * ceil_div(shape_.columns, block_columns_);
     const int64_t threads = is_large() ? omp_get_max_threads() : 1;
-    if (down * others < 8 * threads) down = rounded_up(down, threads / std::gcd(threads, others));
-    block_rows_ = rounded_up(parts_of(shape_.rows, down), kPanelRows);
+    if (down * others < 8 * threads) down = round_up(down, threads / std::gcd(threads, others));
+    block_rows_ = round_up(ceil_div(shape_.rows, down), kPanelRows);
   }
 
   void find_starts(Extent rows, int64_t* starts) const {
@@ -211,7 +207,7 @@ class GemmTask {
                  Extent rows, Extent columns) const {
     thread_local Scratch memory;
     const int64_t panel_size = kDepthBlock * kWidestPanel;
-    const int64_t bias_size = rounded_up(columns.count, kWidestPanel);
+    const int64_t bias_size = round_up(columns.count, kWidestPanel);
     float* const fresh_panel =
         floats_in(memory, panel_size + bias_size + (rows.count + 1) * columns.count + kWidestPanel);
     float* const bias = fresh_panel + panel_size;
@@ -278,8 +274,8 @@ class GemmTask {
 
 Tensor pack_weights(const GemmShape& shape, const std::byte* weights, DType dtype) {
   const PanelKernels kernels = find_panel_kernels();
-  Tensor packed(DType::kF32, {shape.batch, rounded_up(shape.columns, kernels.lanes), shape.depth()});
-  const int64_t across = parts_of(shape.columns, kernels.width);
+  Tensor packed(DType::kF32, {shape.batch, round_up(shape.columns, kernels.lanes), shape.depth()});
+  const int64_t across = ceil_div(shape.columns, kernels.width);
 #pragma omp parallel for if (packed.size() > kParallelElements)
   for (int64_t index = 0; index < shape.batch * across; ++index) {
     const Extent columns = Extent{0, shape.columns}.part(index % across * kernels.width, kernels.width);

@@ -52,7 +52,8 @@ Task window_task(const kernel::Map& map, const Step& step) {
   const std::optional<std::vector<View>> runs = step.inputs[0].factored({split.outer, split.length, split.inner});
   if (!runs || (*runs)[2].strides != Dims{1}) return {};
   return [split, starts = element_offsets((*runs)[0]), offsets = element_offsets((*runs)[1]),
-          reduce = find_window_reducer(*map.reduce)](std::span<const std::byte* const> inputs, std::byte* output) {
+          reduce = find_simd_kernels().window_reducer(*map.reduce)](std::span<const std::byte* const> inputs,
+                                                                    std::byte* output) {
 #pragma omp parallel for if (split.outer * split.length * split.inner > kParallelElements)
     for (int64_t row = 0; row < split.outer; ++row) {
       reduce(reinterpret_cast<const float*>(inputs[0]) + starts[row], offsets,

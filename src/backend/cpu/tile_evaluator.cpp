@@ -62,7 +62,7 @@ TileProgram::TileProgram(std::vector<Expression> exprs, std::vector<View> loads,
     if (expr.kind == Expression::Kind::kApply && expr.op != Scalar::kCast) {
       function = find_elementwise(expr.op, compute_type(exprs_[expr.args[arity(expr.op) - 1]].dtype));
     } else if (expr.kind == Expression::Kind::kApply && is_half(expr.dtype)) {
-      function = find_rounding(expr.dtype);
+      function = find_simd_kernels().rounding(expr.dtype);
     }
     functions_.push_back(function);
   }

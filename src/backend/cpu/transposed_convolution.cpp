@@ -9,7 +9,7 @@ namespace {
 /// Keeps every `step`th element along an axis, from `first` on.
 void take_every(View& view, size_t axis, int64_t first, int64_t step) {
   view.offset += first * view.strides[axis];
-  view.shape[axis] = std::max<int64_t>(view.shape[axis] - first + step - 1, 0) / step;
+  view.shape[axis] = ceil_div(view.shape[axis] - first, step);
   view.strides[axis] *= step;
 }
 

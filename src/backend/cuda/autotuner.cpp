@@ -7,6 +7,7 @@
 
 #include "backend/cuda/cuda_graph.h"
 #include "backend/cuda/enumerate_tactics.h"
+#include "base/lists.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -23,15 +24,12 @@ void fill_with_noise(const Device& device, std::byte* memory, size_t bytes) {
 KernelTime description_of(const Operation& operation, const std::string& name, const Schedule& schedule) {
   const auto types = [](const std::vector<View>& views) {
     std::vector<std::string_view> names;
-    for (const View& view : views) {
-      if (std::ranges::count(names, name_of(view.dtype)) == 0) names.push_back(name_of(view.dtype));
-    }
+    for (const View& view : views) append_new(names, name_of(view.dtype));
     return fmt::to_string(fmt::join(names, ", "));
   };
   KernelTime description{name, types(operation.reads()) + " -> " + types(operation.writes()), {}};
   for (const int origin : operation.origins) {
-    if (origin > 0 && std::ranges::count(description.nodes, schedule.origins[origin]) == 0)
-      description.nodes.push_back(schedule.origins[origin]);
+    if (origin > 0) append_new(description.nodes, schedule.origins[origin]);
   }
   for (const Part& part : operation.parts) {
     if (part.is_matmul_or_conv() && operation.kind == Operation::Kind::kPlain)
@@ -128,8 +126,8 @@ LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
   std::vector<Pick> picks;
   std::vector<LaunchSequence> launches;
   for (const Problem& problem : problems) {
-    const bool repeats = !problem.id.empty() && known.contains(problem.id);
-    const Pick& chosen = picks.emplace_back(known[problem.id] = repeats ? known[problem.id] : pick(problem));
+    const bool is_known = !problem.id.empty() && known.contains(problem.id);
+    const Pick& chosen = picks.emplace_back(known[problem.id] = is_known ? known[problem.id] : pick(problem));
     launches.push_back(problem.tactics[chosen.tactic].make(chosen.level));
   }
   for (size_t index = 0; policy_.compile_generic && index < problems.size(); ++index) {

@@ -19,9 +19,9 @@ DeviceMemory test_data(const Device& device, const View& view, bool with_special
   // Odd multiples of 1/64: exact in BF16, and never 0, whose product with an infinity would hide the infinity.
   for (float& value : values) value = static_cast<float>(static_cast<int>(random() >> 8 & 63U) * 2 - 63) / 64;
   const size_t unit = size_of(view.dtype);
-  DeviceMemory memory = Device::allocate(view.size() * unit);
+  DeviceMemory memory = Device::allocate(view.byte_size());
   const Tensor typed = Tensor::of_floats(values, {std::ssize(values)}).converted(view.dtype);
-  device.fill(memory.get(), view.size() * unit, {typed.bytes(), typed.byte_size()});
+  device.fill(memory.get(), view.byte_size(), {typed.bytes(), typed.byte_size()});
   if (!with_special_values) return memory;
   const auto put = [&](int64_t at, double value) {
     device.upload(memory.get() + at * unit, Tensor::scalar(value, view.dtype).bytes(), unit);
@@ -56,8 +56,7 @@ bool LaunchBinder::passes_audit(Step step, const LibraryKernel& launch, const Gp
   for (View& input : step.inputs) place(input, test_data(device_, input, memories.empty(), random));
   const std::vector<const std::byte*> inputs(bindings.buffers.begin(), bindings.buffers.end());
   View theirs = step.output;
-  for (View* output : {&step.output, &theirs})
-    place(*output, Device::allocate(output->size() * size_of(output->dtype)));
+  for (View* output : {&step.output, &theirs}) place(*output, Device::allocate(output->byte_size()));
   const DeviceMemory workspace = Device::allocate(launch.workspace_bytes);
   bindings.fault_flag = memories.emplace_back(Device::allocate(sizeof(int))).get();
   int differs = 0;

@@ -107,8 +107,9 @@ std::vector<Tactic> enumerate_tactics(const Operation& operation, const CodegenO
     return {{"on the CPU", [&](Specialization) { return LaunchSequence{{HostCall{*part.core}}}; }}};
   if (part.core) {
     constexpr std::array kNames = {"", "gather", "scatter", "scan", "sort"};  // in the order of Kernel
-    return {{kNames.at(part.core->kernel.index()),
-             [&](Specialization level) { return LaunchSequence{{axis_kernel(*part.core, options, level)}}; }}};
+    return {{kNames.at(part.core->kernel.index()), [&](Specialization level) {
+               return LaunchSequence{{gather_scan_sort_kernel(*part.core, options, level)}};
+             }}};
   }
   if (part.body.reduces())
     return {{"rows", [&](Specialization level) { return reduce_kernels(part.body, options, level); }}};

@@ -3,11 +3,6 @@
 #include <cstring>
 
 namespace halfwise::cuda {
-namespace {
-
-size_t bytes_of(const Endpoint& endpoint) { return endpoint.view.size() * size_of(endpoint.dtype); }
-
-}  // namespace
 
 Bindings CudaExecutable::fed(std::span<const Tensor> inputs) {
   device_.make_current();
@@ -41,22 +36,22 @@ std::vector<double> CudaExecutable::time(std::span<const Tensor> inputs, double 
   std::vector<DeviceMemory> kept;
   std::vector<std::shared_ptr<void>> host;
   for (const Endpoint& input : launches_.schedule.inputs) {
-    bindings.buffers[input.view.buffer] = kept.emplace_back(Device::allocate(bytes_of(input))).get();
-    device_.upload(kept.back().get(), inputs[input.index].bytes(), bytes_of(input));
+    bindings.buffers[input.view.buffer] = kept.emplace_back(Device::allocate(input.view.byte_size())).get();
+    device_.upload(kept.back().get(), inputs[input.index].bytes(), input.view.byte_size());
     if (transfers)
-      std::memcpy(host.emplace_back(Device::allocate_pinned(bytes_of(input))).get(), inputs[input.index].bytes(),
-                  bytes_of(input));
+      std::memcpy(host.emplace_back(Device::allocate_pinned(input.view.byte_size())).get(), inputs[input.index].bytes(),
+                  input.view.byte_size());
   }
   for (const Endpoint& output : launches_.schedule.outputs)
-    host.push_back(transfers ? Device::allocate_pinned(bytes_of(output)) : nullptr);
+    host.push_back(transfers ? Device::allocate_pinned(output.view.byte_size()) : nullptr);
   const CudaGraph graph(device_, [&] {
     for (size_t index = 0; transfers && index < kept.size(); ++index)
-      device_.upload(kept[index].get(), host[index].get(), bytes_of(launches_.schedule.inputs[index]));
+      device_.upload(kept[index].get(), host[index].get(), launches_.schedule.inputs[index].view.byte_size());
     launches_.launch(bindings);
     for (const Endpoint& output : launches_.schedule.outputs) {
-      if (!transfers || bytes_of(output) == 0) continue;
+      if (!transfers || output.view.byte_size() == 0) continue;
       HALFWISE_CU(cuMemcpyDtoHAsync, host[kept.size() + output.index].get(),
-                  address_of(launches_.outputs[output.index].in(bindings)), bytes_of(output), device_.stream());
+                  address_of(launches_.outputs[output.index].in(bindings)), output.view.byte_size(), device_.stream());
     }
   });
   return repeat_for(seconds, [&] { return graph.seconds(); });

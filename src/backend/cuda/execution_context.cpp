@@ -80,8 +80,8 @@ class CudaExecutionContext final : public ExecutionContext {
               for (const auto& [view, dtype, index] : schedule.outputs) {
                 const std::byte* result = list.outputs[index].in(bindings);
                 if (result == outputs[index] || view.size() == 0) continue;
-                HALFWISE_CU(cuMemcpyDtoDAsync, address_of(outputs[index]), address_of(result),
-                            view.size() * size_of(dtype), device_.stream());
+                HALFWISE_CU(cuMemcpyDtoDAsync, address_of(outputs[index]), address_of(result), view.byte_size(),
+                            device_.stream());
               }
             }};
   }

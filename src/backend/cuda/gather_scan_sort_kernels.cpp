@@ -114,7 +114,7 @@ class AxisWriter {
 
 }  // namespace
 
-KernelLaunch axis_kernel(const Step& step, const CodegenOptions& options, Specialization level) {
+KernelLaunch gather_scan_sort_kernel(const Step& step, const CodegenOptions& options, Specialization level) {
   return AxisWriter(step, options, level).run();
 }
 

@@ -11,8 +11,6 @@ struct HostWork {
   std::exception_ptr* failure = nullptr;
 };
 
-size_t bytes_in(const View& view) { return view.size() * size_of(view.dtype); }
-
 void do_host_work(void* argument) {
   const HostWork& work = *static_cast<HostWork*>(argument);
   std::vector<const std::byte*> inputs;
@@ -33,18 +31,18 @@ std::function<void(Bindings&)> LaunchBinder::bind(const HostCall& call, const Sc
   std::vector<Address> places;
   for (const View& view : views) {
     places.emplace_back(view, schedule, constants_);
-    work->memories.push_back(Device::allocate_pinned(bytes_in(view)));
+    work->memories.push_back(Device::allocate_pinned(view.byte_size()));
   }
   return [work, places, stream = device_.stream()](Bindings& bindings) {
     work->failure = bindings.failure;
     for (size_t index = 0; index + 1 < places.size(); ++index) {
-      if (const size_t bytes = bytes_in(work->step.inputs[index]); bytes > 0)
+      if (const size_t bytes = work->step.inputs[index].byte_size(); bytes > 0)
         HALFWISE_CU(cuMemcpyDtoHAsync, work->memories[index].get(), address_of(places[index].in(bindings)), bytes,
                     stream);
     }
     HALFWISE_CU(cuLaunchHostFunc, stream, do_host_work, work.get());
     HALFWISE_CU(cuMemcpyHtoDAsync, address_of(places.back().in(bindings)), work->memories.back().get(),
-                bytes_in(work->step.output), stream);
+                work->step.output.byte_size(), stream);
     bindings.after_own_kernel = false;
   };
 }

@@ -12,7 +12,7 @@ KernelLaunch elementwise_kernel(const Body& body, const CodegenOptions& options,
 LaunchSequence reduce_kernels(const Body& body, const CodegenOptions& options, Specialization level);
 
 /// A Gather, Scatter, Scan or Sort.
-KernelLaunch axis_kernel(const Step& step, const CodegenOptions& options, Specialization level);
+KernelLaunch gather_scan_sort_kernel(const Step& step, const CodegenOptions& options, Specialization level);
 
 /// Any convolution, as plain sums on the ordinary cores.
 KernelLaunch direct_convolution(const Part& part, const CodegenOptions& options, Specialization level);

@@ -9,14 +9,14 @@ namespace halfwise::cuda {
 namespace {
 
 /// The prelude's cheaper function for FP32, if it has one.
-std::string_view rough_function(Scalar op) {
+std::string_view approx_function(Scalar op) {
   using enum Scalar;
   switch (op) {
-    case kExp: return "rough_exp";
-    case kSigmoid: return "rough_logistic";
-    case kErf: return "rough_erf";
-    case kDiv: return "rough_quotient";
-    case kMax: return "rough_larger";
+    case kExp: return "approx_exp";
+    case kSigmoid: return "approx_logistic";
+    case kErf: return "approx_erf";
+    case kDiv: return "approx_quotient";
+    case kMax: return "approx_larger";
     default: return "";
   }
 }
@@ -106,10 +106,10 @@ Spelling spelling_of(DType dtype) {
 }  // namespace
 
 std::string type_name(DType dtype) {
-  if (is_low_bit_integer(dtype)) return fmt::format("tiny_int<{}, {}>", bits_of(dtype), is_signed_integer(dtype));
+  if (is_low_bit_integer(dtype)) return fmt::format("low_bit_int<{}, {}>", bits_of(dtype), is_signed_integer(dtype));
   if (is_low_bit(dtype) && dtype != DType::kF8E8M0) {
     const auto [bits, fraction_bits, bias, largest, overflow, nan] = minifloat(dtype);
-    return fmt::format("tiny_float<{}, {}, {}, {}, {}, {}>", bits, fraction_bits, bias, largest, overflow, nan);
+    return fmt::format("minifloat<{}, {}, {}, {}, {}, {}>", bits, fraction_bits, bias, largest, overflow, nan);
   }
   switch (dtype) {
     case DType::kF32: return "float";
@@ -132,8 +132,8 @@ std::string type_name(DType dtype) {
 std::string scalar_expression(Scalar op, DType type, DType result, const std::vector<std::string>& args,
                               bool approximate) {
   if (op == Scalar::kCast) return cast_expression(type, result, args[0]);
-  if (approximate && type == DType::kF32 && !rough_function(op).empty())
-    return fmt::format("{}({})", rough_function(op), fmt::join(args, ", "));
+  if (approximate && type == DType::kF32 && !approx_function(op).empty())
+    return fmt::format("{}({})", approx_function(op), fmt::join(args, ", "));
   if (is_float(type) && !float_function(op).empty())
     return fmt::format("{}({})", float_function(op), fmt::join(args, ", "));
   return fmt::format(fmt::runtime(pattern(op, is_float(type))), args[0], args[args.size() / 2], args.back());

@@ -32,13 +32,13 @@ struct bf16 {
   FN explicit operator float() const { return __uint_as_float(unsigned(bits) << 16); }
 };
 
-// The types of tensor/tiny.h.
+// The types of tensor/low_bit_types.h.
 template <int kBits, int kFraction, int kBias, unsigned kLargest, unsigned kOverflow, unsigned kNan>
-struct tiny_float {
+struct minifloat {
   static constexpr unsigned kSign = 1u << (kBits - 1), kOne = 1u << kFraction;
   u8 code;
-  tiny_float() = default;
-  FN explicit tiny_float(float x) {
+  minifloat() = default;
+  FN explicit minifloat(float x) {
     const float size = fabs(x);
     unsigned found =
         (__float_as_uint(drop_bits<23 - kFraction>(size)) >> (23 - kFraction)) - ((127 - kBias) << kFraction);
@@ -65,10 +65,10 @@ struct power_of_two {
 };
 
 template <int kBits, bool kSigned>
-struct tiny_int {
+struct low_bit_int {
   u8 code;
-  tiny_int() = default;
-  FN explicit tiny_int(i64 x) : code(x & ((1 << kBits) - 1)) {}
+  low_bit_int() = default;
+  FN explicit low_bit_int(i64 x) : code(x & ((1 << kBits) - 1)) {}
   FN explicit operator i64() const { return kSigned && code >> (kBits - 1) ? code - (1 << kBits) : code; }
 };
 
@@ -83,11 +83,7 @@ struct nearest_i8 : Saturating {
   static FN unsigned four(float a, float b, float c, float d) {
     unsigned word = 0;
     const auto push = [&](int low, int high) {
-#if __CUDA_ARCH__ >= 720
       asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
-#else
-      word = word << 16 | u8(min(max(high, -128), 127)) << 8 | u8(min(max(low, -128), 127));
-#endif
     };
     push(__float2int_rn(c), __float2int_rn(d));
     push(__float2int_rn(a), __float2int_rn(b));
@@ -96,7 +92,7 @@ struct nearest_i8 : Saturating {
 };
 
 struct nearest_e4m3 : Saturating {
-  using Code = tiny_float<8, 3, 7, 126, 127, 127>;
+  using Code = minifloat<8, 3, 7, 126, 127, 127>;
   u8 code;
   FN explicit nearest_e4m3(float x) : code(two(x, 0)) {}
   FN explicit operator float() const {
@@ -182,17 +178,17 @@ FN float float_of_int8(i8 code) { return __int_as_float(0x4b400000 + code) - 0x1
 
 // For 16-bit nodes: right to within a tenth of FP16's rounding, and the same on NaN and the infinities.
 
-FN float rough_exp2(float x) {
+FN float approx_exp2(float x) {
   asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(x));
   return x;
 }
-FN float rough_exp(float x) { return __expf(x); }
-FN float rough_quotient(float a, float b) {
+FN float approx_exp(float x) { return __expf(x); }
+FN float approx_quotient(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-FN float rough_logistic(float x) { return rough_quotient(1, 1 + __expf(-x)); }
-FN float rough_larger(float a, float b) {
+FN float approx_logistic(float x) { return approx_quotient(1, 1 + __expf(-x)); }
+FN float approx_larger(float a, float b) {
 #if __CUDA_ARCH__ >= 800
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
@@ -201,18 +197,17 @@ FN float rough_larger(float a, float b) {
 #endif
 }
 /// erfc(x) is 2 to the power of -x times a polynomial. Near 0, subtracting that from 1 would cancel.
-FN float rough_erf(float x) {
+FN float approx_erf(float x) {
   const float size = fabs(x);
   const float rate =
       fmaf(fmaf(fmaf(fmaf(0.00291394f, size, -0.02950106f), size, 0.14861293f), size, 0.91848914f), size, 1.627901f);
-  const float far = copysignf(1 - rough_exp2(-size * rate), x);  // computed first, or the choice becomes a branch
+  const float far = copysignf(1 - approx_exp2(-size * rate), x);  // computed first, or the choice becomes a branch
   return size < 0.0078125f ? x * 1.12837f : far;
 }
 
 /// A kernel may start while the one before it runs. This waits for that one's results, and lets the next one start.
 FN void await_inputs() {
 #if __CUDA_ARCH__ >= 900
-
   asm volatile("griddepcontrol.wait;\ngriddepcontrol.launch_dependents;" ::: "memory");
 #endif
 }

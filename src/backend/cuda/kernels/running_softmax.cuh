@@ -21,7 +21,7 @@ struct RunningSoftmax {
     EACH(index, kCount) largest = fmaxf(largest, scores[index]);  // a NaN shows in the total
     largest = across_row(largest, true);
     const float shift = largest == LOWEST ? 0 : largest;
-    const auto power = [&](float score) { return rough_exp2((score - shift) * 1.44269504f); };
+    const auto power = [&](float score) { return approx_exp2((score - shift) * 1.44269504f); };
     const float decay = power(before);
     total *= decay;
     EACH(index, kCount) total += scores[index] = power(scores[index]);
