@@ -40,13 +40,15 @@ struct Binding {
   CLI::Option* operator()(bool* field) const { return app.add_flag(names, *field); }
 
   CLI::Option* operator()(std::optional<uint64_t>* bytes) const {
-    std::map<std::string, double> units;
-    for (const auto& [prefix, size] : {std::pair("k", 0x1p10), {"m", 0x1p20}, {"g", 0x1p30}, {"t", 0x1p40}}) {
-      for (const char* suffix : {"", "b", "ib"}) units[fmt::format("{}{}", prefix, suffix)] = size;
+    std::map<std::string, double> mebibytes;
+    for (const auto& [prefix, size] : {std::pair("k", 0x1p-10), {"m", 1}, {"g", 0x1p10}, {"t", 0x1p20}}) {
+      for (const char* suffix : {"", "b", "ib"}) mebibytes[fmt::format("{}{}", prefix, suffix)] = size;
     }
-    return app
-        .add_option_function<double>(names, [bytes](double size) { *bytes = std::fmin(std::fmax(size, 0), 0x1p62); })
-        ->transform(CLI::AsNumberWithUnit(units).description(""));
+    const auto take = [bytes](double size) { *bytes = std::fmin(std::fmax(size * 0x1p20, 0), 0x1p62); };
+    const auto rule = static_cast<CLI::AsNumberWithUnit::Options>(CLI::AsNumberWithUnit::CASE_INSENSITIVE |
+                                                                  CLI::AsNumberWithUnit::UNIT_REQUIRED);
+    return app.add_option_function<double>(names, take)
+        ->transform(CLI::AsNumberWithUnit(mebibytes, rule).description(""));
   }
 
   CLI::Option* operator()(const TextField& field) const {

@@ -201,7 +201,10 @@ FixResult fix(const Session& shared, const Options& options) {
     finish(session, selector, result);
   } catch (const Cancelled& cancelled) {
     session.monitor.time_limit.reset();
-    if (cancelled.by == Cancelled::By::kUser) session.monitor.cancellation = {};
+    if (cancelled.by == Cancelled::By::kUser) {
+      options.cancellation.cancel();      // Ctrl-C may have reached only a --check command
+      session.monitor.cancellation = {};  // what is left to do must not stop
+    }
     end_early(cancelled.by, selector, options, result);
     finish(session, selector, result);
   }

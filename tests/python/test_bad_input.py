@@ -1,5 +1,7 @@
 """Bad input gives exit status 2 and one clear message, and leaves no file behind."""
 
+import re
+
 import numpy as np
 import onnx
 import pytest
@@ -86,7 +88,9 @@ def test_bad_flags(refused):
     assert "use auto, cpu or cuda" in refused("--device", "tpu")
     assert "fp4 not in {fp16,bf16,tf32,int8,fp8}" in refused("--precision", "fp4")
     assert "--help" in refused("--no-such-flag")
-    for size in ("8", "lots", "-1G", "nanG", "8Q"):
+    for size in ("8", "lots", "nanG", "8Q"):
+        assert re.search(r"--max-memory: .*unit", refused(f"--max-memory={size}"))
+    for size in ("8K", "-1G"):
         assert "as in 512M or 8G" in refused(f"--max-memory={size}")
 
 

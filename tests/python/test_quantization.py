@@ -258,7 +258,7 @@ def test_observed_outputs_of_a_quantized_file_are_explained_by_its_pairs(work):
     [
         (("--precision", "fp8", "--gpu", "a100"), "has no FP8"),
         (("--precision", "int8", "--opset", "17"), "need opset 19"),
-        (("--precision", "int8", "--calibrator", "best"), "use one of max, percentile, entropy, mse"),
+        (("--precision", "int8", "--calibrator", "best"), "best not in {max,percentile,entropy,mse}"),
         (("--calibrator", "max"), "add --precision int8"),
         (("--precision", "int8", "--accumulate", "fp16"), "sum in 32 bits"),
     ],

@@ -42,19 +42,20 @@ def test_a_session_keeps_its_own_copy_and_its_own_tolerance():
 def test_fix_in_memory_writes_no_file(tmp_path):
     """Under a limit of 0 on file sizes, the first byte written to any file would end the process."""
     script = """
-import resource, signal, halfwise, harness
+import pathlib, resource, signal, halfwise, harness
+files = sorted(pathlib.Path().iterdir())
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
 resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
 result = halfwise.fix(harness.between_products("t = Tanh(h)"), inputs=harness.batches(), atol=0.01, device="cpu")
 print(result.passed, len(result.model.graph.node) > 0, result.report["written"])
+assert sorted(pathlib.Path().iterdir()) == files
 """
     path = os.pathsep.join([str(Path(__file__).parent), *sys.path])
     environment = os.environ | {"PYTHONPATH": path, "TMPDIR": str(tmp_path)}
     done = subprocess.run(
         [sys.executable, "-Bc", script], cwd=tmp_path, env=environment, capture_output=True, text=True
     )
-    assert done.stdout == "True True None\n", done.stderr
-    assert not list(tmp_path.iterdir())
+    assert (done.returncode, done.stdout) == (0, "True True None\n"), done.stderr
 
 
 class Opens:
