@@ -45,8 +45,9 @@ def test_fix_in_memory_writes_no_file(tmp_path):
 import pathlib, resource, signal, halfwise, harness
 files = sorted(pathlib.Path().iterdir())
 signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
-resource.setrlimit(resource.RLIMIT_FSIZE, (0, 0))
+resource.setrlimit(resource.RLIMIT_FSIZE, (0, resource.RLIM_INFINITY))
 result = halfwise.fix(harness.between_products("t = Tanh(h)"), inputs=harness.batches(), atol=0.01, device="cpu")
+resource.setrlimit(resource.RLIMIT_FSIZE, (resource.RLIM_INFINITY,) * 2)
 print(result.passed, len(result.model.graph.node) > 0, result.report["written"])
 assert sorted(pathlib.Path().iterdir()) == files
 """
