@@ -53,7 +53,7 @@ size_t padded_bytes(const Buffer& buffer) {
 
 }  // namespace
 
-void plan_arena(Schedule& schedule, const std::vector<std::vector<View>>& touched) {
+void plan_arena(Schedule& schedule, const std::vector<std::vector<int>>& touched) {
   // Time 0 is when the inputs arrive, and step i runs at time i + 1.
   const size_t end = touched.size() + 1;
   std::vector<size_t> first(schedule.buffers.size(), end);
@@ -64,9 +64,7 @@ void plan_arena(Schedule& schedule, const std::vector<std::vector<View>>& touche
   };
   for (const Endpoint& input : schedule.inputs) touch(input.view.buffer, 0);
   for (size_t time = 1; time < end; ++time) {
-    for (const View& view : touched[time - 1]) {
-      if (view.buffer >= 0) touch(view.buffer, time);
-    }
+    for (const int buffer : touched[time - 1]) touch(buffer, time);
   }
   for (const Endpoint& output : schedule.outputs) touch(output.view.buffer, end);
 

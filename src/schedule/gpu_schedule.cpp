@@ -206,9 +206,11 @@ GpuSchedule schedule_for_gpu(const Program& program, GpuFusion fusion) {
     }
   }
   schedule.steps.clear();
-  std::vector<std::vector<View>> touched;
-  for (const Operation& operation : operations)
-    std::ranges::copy(operation.writes(), std::back_inserter(touched.emplace_back(operation.reads())));
+  std::vector<std::vector<int>> touched(operations.size());
+  for (size_t index = 0; index < operations.size(); ++index) {
+    for (const View& view : operations[index].reads()) touched[index].push_back(view.buffer);
+    for (const View& view : operations[index].writes()) touched[index].push_back(view.buffer);
+  }
   plan_arena(schedule, touched);
   return {std::move(schedule), std::move(operations)};
 }

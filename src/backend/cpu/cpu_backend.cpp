@@ -86,6 +86,7 @@ class CpuExecutable final : public Executable {
       if (cpu::is_gemm(step) && buffer_of(step.inputs[1]).is_constant()) weights_ += step.inputs[1].size();
     }
     for (const Endpoint& output : schedule_.outputs) ++reads_[require(output.view).buffer];
+    stages_.reserve(steps.size());
     for (size_t index = 0; index < steps.size(); ++index) {
       if (!cpu::is_gemm(steps[index])) {
         add_step(steps[index]);
@@ -93,8 +94,13 @@ class CpuExecutable final : public Executable {
         ++index;
       }
     }
-    std::vector<std::vector<View>> touched;
-    for (const Stage& stage : stages_) touched.emplace_back(stage.inputs).push_back(stage.output);
+    std::vector<std::vector<int>> touched;
+    for (const Stage& stage : stages_) {
+      touched.push_back({stage.output.buffer});
+      for (const View& input : stage.inputs) {
+        if (input.buffer >= 0) touched.back().push_back(input.buffer);
+      }
+    }
     plan_arena(schedule_, touched);
   }
 

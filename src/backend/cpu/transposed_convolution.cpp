@@ -54,7 +54,9 @@ void add_phase(Step phase, Schedule& schedule) {
 }  // namespace
 
 void split_transposed_convolutions(Schedule& schedule) {
-  for (Step& step : std::exchange(schedule.steps, {})) {
+  std::vector<Step> steps = std::exchange(schedule.steps, {});
+  schedule.steps.reserve(steps.size());
+  for (Step& step : steps) {
     const auto* conv = std::get_if<kernel::Conv>(&step.kernel);
     const int64_t phases = conv != nullptr && conv->transposed ? element_count(conv->geometry.strides) : 1;
     if (phases == 1) {
