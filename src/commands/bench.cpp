@@ -15,26 +15,26 @@ double Timings::mean() const {
 BenchResult bench(const Options& options) {
   constexpr double kSeconds = 1;
   const Clock::time_point start = Clock::now();
-  Inference inference(options, SampleUse::kShapes);
-  const Session& session = inference.session;
+  RunnableModel runnable(options, SampleUse::kShapes);
+  const Session& session = runnable.session;
   GpuBackend* gpu = session.devices().gpu();
-  if (gpu != nullptr && !inference.file.engine) gpu->set_tactic_policy({.autotune = true});
+  if (gpu != nullptr && !runnable.file.engine) gpu->set_tactic_policy({.autotune = true});
   const Sample& sample = session.samples()[0];
   session.monitor.step("preparing");
-  run_sample(inference.runner, sample);
+  run_sample(runnable.runner, sample);
 
   BenchResult result;
   result.start_seconds = seconds_since(start);
-  result.subject = inference.subject;
-  result.coverage = inference.coverage();
+  result.subject = runnable.subject;
+  result.coverage = runnable.coverage();
   result.coverage.samples = 1;
   result.coverage.inputs = summarize_inputs(session.model().graph.inputs, {sample});
   result.on_stand_ins = options.inputs.empty() && options.data_loader_script.empty();
   session.monitor.step("timing");
-  result.times = {inference.runner.time(sample.inputs, kSeconds)};
-  if (gpu != nullptr) result.with_transfers = {inference.runner.time(sample.inputs, kSeconds / 4, true)};
-  if (options.profile) result.kernels = inference.runner.profile(sample.inputs);
-  result.notes = inference.notes();
+  result.times = {runnable.runner.time(sample.inputs, kSeconds)};
+  if (gpu != nullptr) result.with_transfers = {runnable.runner.time(sample.inputs, kSeconds / 4, true)};
+  if (options.profile) result.kernels = runnable.runner.profile(sample.inputs);
+  result.notes = runnable.notes();
   return result;
 }
 

@@ -1,7 +1,7 @@
 // The `bench` command.
 #pragma once
 
-#include "commands/inference.h"
+#include "commands/runnable_model.h"
 
 namespace halfwise {
 
@@ -20,7 +20,7 @@ struct BenchResult {
   Timings times;
   std::optional<Timings> with_transfers;  // on a GPU
   std::vector<KernelTime> kernels;
-  InferenceNotes notes;
+  RunNotes notes;
 };
 
 /// Times an engine, or a model after tuning it, on the first sample or on stand-ins.

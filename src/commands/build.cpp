@@ -39,23 +39,22 @@ BuildResult build(const Options& options) {
   if (own.shapes.empty() && !has_samples)
     own.shapes = options.max_shapes.empty() ? options.min_shapes : options.max_shapes;
   if (own.device == "auto" || own.device == "0") own.device = "cuda";
-  Inference inference(own, SampleUse::kShapes);
-  const Session& session = inference.session;
+  RunnableModel runnable(own, SampleUse::kShapes);
+  const Session& session = runnable.session;
 
-  EngineFile engine{
-      inference.runner.model(), inference.numerics, range_of(session, options), {}, std::string(release())};
+  EngineFile engine{runnable.runner.model(), runnable.numerics, range_of(session, options), {}, std::string(release())};
   if (GpuBackend* gpu = session.devices().gpu()) {
     session.monitor.step("compiling and timing kernels");
-    tune(inference.runner, *gpu, engine.range, session.samples()[0].inputs);
+    tune(runnable.runner, *gpu, engine.range, session.samples()[0].inputs);
     engine.tuning = gpu->tuning();
   } else {
-    inference.runner.prepare(session.samples()[0].inputs);
+    runnable.runner.prepare(session.samples()[0].inputs);
   }
   save_engine(engine, options.output);
 
-  BuildResult result{inference.subject,    options.output,    {},
+  BuildResult result{runnable.subject,     options.output,    {},
                      engine.range,         engine.tuning.gpu, engine.tuning.kernels.size(),
-                     seconds_since(start), inference.notes()};
+                     seconds_since(start), runnable.notes()};
   for (const Port& input : session.model().graph.inputs) result.inputs.push_back(input.name);
   return result;
 }

@@ -1,7 +1,7 @@
 // The `build` command.
 #pragma once
 
-#include "commands/inference.h"
+#include "commands/runnable_model.h"
 
 namespace halfwise {
 
@@ -13,7 +13,7 @@ struct BuildResult {
   std::string gpu;  // empty if it is not tuned
   size_t kernels = 0;
   double seconds = 0;
-  InferenceNotes notes;
+  RunNotes notes;
 };
 
 BuildResult build(const Options& options);

@@ -1,7 +1,7 @@
 // Verdicts in which saved outputs are the reference.
 #include "base/text.h"
 #include "commands/compare.h"
-#include "commands/inference.h"
+#include "commands/runnable_model.h"
 #include "samples/json_arrays.h"
 
 namespace halfwise {
@@ -84,8 +84,8 @@ Comparison compare_saved(const Options& options) {
 }
 
 Comparison compare_with_saved(const Options& options) {
-  Inference inference(options, SampleUse::kRun);
-  const Session& session = inference.session;
+  RunnableModel runnable(options, SampleUse::kRun);
+  const Session& session = runnable.session;
   const std::string reference = options.load_outputs.name();
   const Recording recording = load_recording(options.load_outputs, session.samples());
   std::vector<ArraySet> wanted;
@@ -94,13 +94,13 @@ Comparison compare_with_saved(const Options& options) {
     session.monitor.step(fmt::format("sample {} of {}", given.size() + 1, session.samples().size()));
     ArraySet& saved = wanted.emplace_back(ArraySet{sample.name, reference, {}});
     for (const auto& [name, tensor] : recording[given.size()]) saved.arrays.push_back({name, tensor});
-    ArraySet& own = given.emplace_back(ArraySet{sample.name, inference.file.name, {}});
-    for (const Tensor& output : run_sample(inference.runner, sample))
+    ArraySet& own = given.emplace_back(ArraySet{sample.name, runnable.file.name, {}});
+    for (const Tensor& output : run_sample(runnable.runner, sample))
       own.arrays.push_back({session.model().graph.outputs[own.arrays.size()].name, output});
   }
-  Comparison result{fmt::format("{}, against {},", inference.subject, reference), judge_sets(options, wanted, given),
+  Comparison result{fmt::format("{}, against {},", runnable.subject, reference), judge_sets(options, wanted, given),
                     false};
-  const Coverage of_saved = std::exchange(result.verdict.coverage, inference.coverage());
+  const Coverage of_saved = std::exchange(result.verdict.coverage, runnable.coverage());
   result.verdict.coverage.cautions = of_saved.cautions;
   result.verdict.coverage.is_blank = of_saved.is_blank;
   return result;

@@ -54,8 +54,8 @@ void size_margin_by_deployment(const Session& session, const Options& options, F
 }
 
 /// A time limit always ends with a file, while Ctrl-C never touches the output.
-void end_early(Cancelled::By by, PlanSelector& selector, const Options& options, FixResult& result) {
-  const bool has_plan = selector.keep_best_so_far();
+void end_early(Cancelled::By by, FixPipeline& pipeline, const Options& options, FixResult& result) {
+  const bool has_plan = pipeline.keep_best_so_far();
   if (by == Cancelled::By::kUser) {
     if (!has_plan || result.output.empty()) throw Cancelled(by);
     check_destination(options, result.output.replace_extension(".interrupted.onnx"));
@@ -138,13 +138,13 @@ bool writes_weak_files(const FixResult& result) {
          !is_quantized(result.request.precision);
 }
 
-/// Takes the selector's plan, and writes it if it passes.
-void finish(Session& session, PlanSelector& selector, FixResult& result) {
-  static_cast<Selection&>(result) = selector.select();
+/// Takes the pipeline's plan, and writes it if it passes.
+void finish(Session& session, FixPipeline& pipeline, FixResult& result) {
+  static_cast<Selection&>(result) = pipeline.select();
   if (!result.verdict.passed()) result.outcome = Outcome::kNoPlanPasses;
   if (result.is_refused) result.outcome = Outcome::kPlansFailCheck;
-  Retyper& retyper = selector.prepared().retyper;
-  describe(selector.prepared(), result);
+  Retyper& retyper = pipeline.prepared().retyper;
+  describe(pipeline.prepared(), result);
   if (!result.passed()) return;
   result.mixed = retyper.apply(result.plan);
   try_other_arithmetic(session, result);
@@ -192,21 +192,20 @@ FixResult fix(const Session& shared, const Options& options) {
   }
   if (!options.observed.empty()) size_margin_by_deployment(given, options, result);
 
-  PlanSelector selector(session, request, result.margin_basis,
-                        check ? PlanSelector::Acceptance(passes_check) : nullptr);
+  FixPipeline pipeline(session, request, result.margin_basis, check ? FixPipeline::Acceptance(passes_check) : nullptr);
   try {
     if (!request.saved) session.monitor.time_limit = options.time_limit;
-    selector.search();
+    pipeline.search();
     session.monitor.time_limit.reset();
-    finish(session, selector, result);
+    finish(session, pipeline, result);
   } catch (const Cancelled& cancelled) {
     session.monitor.time_limit.reset();
     if (cancelled.by == Cancelled::By::kUser) {
       options.cancellation.cancel();      // Ctrl-C may have reached only a --check command
       session.monitor.cancellation = {};  // what is left to do must not stop
     }
-    end_early(cancelled.by, selector, options, result);
-    finish(session, selector, result);
+    end_early(cancelled.by, pipeline, options, result);
+    finish(session, pipeline, result);
   }
   if (result.passed() && result.cancelled != Cancelled::By::kUser && !options.save_plan.empty())
     write_file(options.save_plan, plan_text(result.saved));

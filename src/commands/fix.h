@@ -1,7 +1,7 @@
 // The `fix` command.
 #pragma once
 
-#include "search/plan_selection.h"
+#include "search/fix_pipeline.h"
 
 namespace halfwise {
 

@@ -26,8 +26,8 @@ bool RunResult::passed() const {
 
 RunResult run(const Options& options) {
   const std::filesystem::path& destination = options.save_outputs;
-  Inference inference(options, SampleUse::kRun);
-  const std::vector<Sample>& samples = inference.session.samples();
+  RunnableModel runnable(options, SampleUse::kRun);
+  const std::vector<Sample>& samples = runnable.session.samples();
   const auto is_destination = [&](const std::filesystem::path& path) {
     std::error_code missing;
     return equivalent(destination, path, missing);
@@ -38,22 +38,22 @@ RunResult run(const Options& options) {
   if (!destination.empty() && (!to_folder || std::ranges::any_of(options.inputs.paths, is_destination)))
     check_destination(options, destination);
 
-  RunResult result{inference.subject, inference.coverage(), {}, destination, {}, {}, options.validate};
+  RunResult result{runnable.subject, runnable.coverage(), {}, destination, {}, {}, options.validate};
   std::vector<ArraySet> saved;
   for (const Sample& sample : samples) {
-    inference.session.monitor.step(fmt::format("sample {} of {}", saved.size() + 1, samples.size()));
-    const std::vector<Tensor> outputs = run_sample(inference.runner, sample);
+    runnable.session.monitor.step(fmt::format("sample {} of {}", saved.size() + 1, samples.size()));
+    const std::vector<Tensor> outputs = run_sample(runnable.runner, sample);
     saved.push_back({sample.name, sample.name, {}});
     result.dumped.clear();
     for (size_t index = 0; index < outputs.size(); ++index) {
-      const std::string& name = inference.runner.model().graph.outputs[index].name;
+      const std::string& name = runnable.runner.model().graph.outputs[index].name;
       if (saved.size() == 1) result.outputs.push_back({name, outputs[index].dtype(), outputs[index].shape(), NAN, NAN});
       summarize(outputs[index], result.outputs[index]);
       if (!destination.empty()) saved.back().arrays.push_back({name, outputs[index]});
       if (options.dump_outputs) result.dumped.push_back({name, outputs[index]});
     }
   }
-  result.notes = inference.notes();
+  result.notes = runnable.notes();
   if (!destination.empty())
     save_array_sets(saved, destination, Side::kOutputs, std::bind_front(check_destination, std::cref(options)));
   return result;

@@ -1,7 +1,7 @@
 // The `run` command.
 #pragma once
 
-#include "commands/inference.h"
+#include "commands/runnable_model.h"
 
 namespace halfwise {
 
@@ -18,7 +18,7 @@ struct RunResult {
   Coverage coverage;
   std::vector<Output> outputs;
   std::filesystem::path saved_to;
-  InferenceNotes notes;
+  RunNotes notes;
   std::vector<NamedTensor> dumped = {};  // the last sample's outputs, if they are to be printed
   bool validates = false;
 

@@ -89,7 +89,7 @@ void measure_harm(const Session& session, const Model& stripped, std::vector<Har
     add(harm.rounding, {pair.id, 0, [through](Value x) { return through(x, false); }});
     add(harm.clipping, {pair.id, 0, [through](Value x) { return x + (through(x, true) - through(x, false)); }});
   }
-  measure_perturbations(session, stripped, perturbations, OutputWeights(session), kRuns);
+  measure_perturbations(session, stripped, perturbations, OutputImportance(session), kRuns);
   for (size_t index = 0; index < perturbations.size(); ++index)
     *totals[index] += std::fmax(perturbations[index].sensitivity, 0);
 }

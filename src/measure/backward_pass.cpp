@@ -36,7 +36,7 @@ BackwardRunner::BackwardRunner(const Session& session, Model model, size_t passe
                 return std::vector<Value>();
               }) {}
 
-void BackwardRunner::run(const OutputWeights& weights, size_t runs) {
+void BackwardRunner::run(const OutputImportance& weights, size_t runs) {
   const std::vector<Sample>& samples = session_.samples();
   runner_.reset();
   for (size_t index = 0; index < samples.size(); ++index) {

@@ -8,7 +8,7 @@
 
 #include <random>
 
-#include "measure/output_weights.h"
+#include "measure/output_importance.h"
 #include "measure/readback.h"
 
 namespace halfwise {
@@ -51,7 +51,7 @@ class BackwardRunner {
   BackwardRunner(const Session& session, Model model, size_t passes, std::function<void(BackwardPass&)> ask);
 
   /// Sets the readback's totals from about `runs` runs, shared among the samples as the weights have it.
-  void run(const OutputWeights& weights, size_t runs);
+  void run(const OutputImportance& weights, size_t runs);
 
  private:
   const Session& session_;

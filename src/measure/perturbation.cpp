@@ -60,7 +60,7 @@ void follow(BackwardPass& pass, Readers& readers, Perturbation& perturbation, co
 }  // namespace
 
 void measure_perturbations(const Session& session, const Model& model, std::vector<Perturbation>& perturbations,
-                           const OutputWeights& emphasis, size_t runs) {
+                           const OutputImportance& importance, size_t runs) {
   if (perturbations.empty()) return;
   BackwardRunner runner(session, model, 1, [&](BackwardPass& pass) {
     std::unordered_map<std::string, const Visit*> visits;
@@ -75,7 +75,7 @@ void measure_perturbations(const Session& session, const Model& model, std::vect
         follow(pass, readers, perturbation, *visit->second, perturbation.input, perturbation.change);
     }
   });
-  runner.run(emphasis, runs);
+  runner.run(importance, runs);
   for (Perturbation& perturbation : perturbations) {
     if (!perturbation.seen) perturbation.sensitivity = NAN;
   }

@@ -1,7 +1,7 @@
 // The sensitivity, as backward_pass.h defines it, of any change to an operand.
 #pragma once
 
-#include "measure/output_weights.h"
+#include "measure/output_importance.h"
 #include "program/arithmetic.h"
 
 namespace halfwise {
@@ -18,7 +18,7 @@ struct Perturbation {
 /// Sets the sensitivities, from about `runs` backward passes over the FP32 `model`. A sensitivity is NaN if the operand
 /// reaches the outputs only through indices or decisions.
 void measure_perturbations(const Session& session, const Model& model, std::vector<Perturbation>& perturbations,
-                           const OutputWeights& emphasis, size_t runs);
+                           const OutputImportance& importance, size_t runs);
 
 /// What is left of `x` after QuantizeLinear and DequantizeLinear. With `clips` off, what lies beyond the codes stays as
 /// it is.

@@ -16,7 +16,7 @@ Value unsmoothed(Builder& builder, const Node& node, const Quantization::Site& s
 
 /// By node id.
 std::map<std::string, ByCalibrator> measure(const Session& session, const Retyper& retyper,
-                                            const OutputWeights& emphasis, size_t runs, bool all) {
+                                            const OutputImportance& importance, size_t runs, bool all) {
   const Quantization& quantization = retyper.quantization();
   std::vector<Perturbation> perturbations;
   std::vector<std::span<double>> totals;
@@ -44,7 +44,7 @@ std::map<std::string, ByCalibrator> measure(const Session& session, const Retype
                              [&](Value old) { return unsmoothed(old.builder(), node, site, activation.factors); },
                              site.shift});
   }
-  measure_perturbations(session, retyper.model(), perturbations, emphasis, runs);
+  measure_perturbations(session, retyper.model(), perturbations, importance, runs);
   for (size_t index = 0; index < perturbations.size(); ++index) {
     for (double& total : totals[index]) total += perturbations[index].sensitivity;
   }
@@ -66,12 +66,12 @@ QuantizationSensitivities chosen(const Retyper& retyper, const std::map<std::str
 }  // namespace
 
 QuantizationSensitivities measure_quantization(const Session& session, const Retyper& retyper,
-                                               const OutputWeights& emphasis, size_t runs) {
-  return chosen(retyper, measure(session, retyper, emphasis, runs, false));
+                                               const OutputImportance& importance, size_t runs) {
+  return chosen(retyper, measure(session, retyper, importance, runs, false));
 }
 
 QuantizationSensitivities choose_ranges(const Session& session, Retyper& retyper, size_t runs) {
-  const std::map<std::string, ByCalibrator> by_node = measure(session, retyper, OutputWeights(session), runs, true);
+  const std::map<std::string, ByCalibrator> by_node = measure(session, retyper, OutputImportance(session), runs, true);
   std::map<std::string, ByCalibrator> by_tensor;
   for (const Node& node : retyper.model().graph.nodes) {
     if (!by_node.contains(node.id())) continue;

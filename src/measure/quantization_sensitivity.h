@@ -10,7 +10,7 @@ using QuantizationSensitivities = std::map<std::string, double>;
 
 /// For the ranges as they are.
 QuantizationSensitivities measure_quantization(const Session& session, const Retyper& retyper,
-                                               const OutputWeights& emphasis, size_t runs);
+                                               const OutputImportance& importance, size_t runs);
 
 /// Gives each activation of the retyper the calibrator with the least predicted error in the outputs.
 QuantizationSensitivities choose_ranges(const Session& session, Retyper& retyper, size_t runs);

@@ -201,8 +201,8 @@ SensitivityMeter::SensitivityMeter(const Session& session, Retyper& retyper, Num
         pass.keep(std::make_shared<RoundingProbes>(pass, retyper, sensitivities_, numerics));
       }) {}
 
-Sensitivities SensitivityMeter::measure(const OutputWeights& emphasis, size_t runs) {
-  runner_.run(emphasis, runs);
+Sensitivities SensitivityMeter::measure(const OutputImportance& importance, size_t runs) {
+  runner_.run(importance, runs);
   return sensitivities_;
 }
 
@@ -210,7 +210,7 @@ Sensitivities measure_sensitivities(const Session& session, Retyper& retyper, Nu
   constexpr size_t kMostPassesPerRun = 4;
   const size_t samples = session.samples().size();
   return SensitivityMeter(session, retyper, numerics, std::clamp<size_t>(passes / samples, 1, kMostPassesPerRun))
-      .measure(OutputWeights(session), samples);
+      .measure(OutputImportance(session), samples);
 }
 
 void add_sensitivities(Sensitivities& sensitivities, const Sensitivities& more, double weight) {

@@ -59,7 +59,7 @@ class SensitivityMeter {
   SensitivityMeter(const Session& session, Retyper& retyper, Numerics numerics, size_t passes);
 
   /// From about `runs` runs, shared among the samples as the weights have it.
-  Sensitivities measure(const OutputWeights& emphasis, size_t runs);
+  Sensitivities measure(const OutputImportance& importance, size_t runs);
 
  private:
   Sensitivities sensitivities_;  // which the runner writes to

@@ -2,7 +2,7 @@
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 
-#include "commands/inference.h"
+#include "commands/runnable_model.h"
 #include "driver/run_command.h"
 #include "python/bindings.h"
 #include "python/keywords.h"
@@ -16,8 +16,8 @@ namespace nb = nanobind;
 class LoadedEngine {
  public:
   explicit LoadedEngine(const Options& options)
-      : inference_(options, SampleUse::kNone), gpu_(inference_.session.devices().gpu()) {
-    if (gpu_ != nullptr) on_gpu_.emplace(inference_.runner, *gpu_);
+      : runnable_(options, SampleUse::kNone), gpu_(runnable_.session.devices().gpu()) {
+    if (gpu_ != nullptr) on_gpu_.emplace(runnable_.runner, *gpu_);
   }
 
   [[nodiscard]] std::optional<int> gpu() const {
@@ -40,7 +40,7 @@ class LoadedEngine {
     std::vector<NamedTensor> arrays;
     for (const auto& [name, array] : feed) arrays.push_back({nb::cast<std::string>(name), from_numpy(array)});
     nb::list list;
-    for (const Tensor& output : in_turn([&] { return inference_.runner.run(checked(arrays)); }))
+    for (const Tensor& output : in_turn([&] { return runnable_.runner.run(checked(arrays)); }))
       list.append(to_numpy(output));
     return list;
   }
@@ -71,11 +71,11 @@ class LoadedEngine {
   }
 
  private:
-  [[nodiscard]] const Graph& graph() const { return inference_.session.model().graph; }
+  [[nodiscard]] const Graph& graph() const { return runnable_.session.model().graph; }
 
   [[nodiscard]] std::vector<Tensor> checked(const std::vector<NamedTensor>& arrays) const {
     std::vector<Tensor> inputs = bind_inputs(arrays, graph().inputs, "the inputs");
-    if (inference_.file.engine) inference_.file.engine->range.check(graph().inputs, shapes_of(inputs));
+    if (runnable_.file.engine) runnable_.file.engine->range.check(graph().inputs, shapes_of(inputs));
     return inputs;
   }
 
@@ -86,7 +86,7 @@ class LoadedEngine {
     return work();
   }
 
-  Inference inference_;
+  RunnableModel runnable_;
   GpuBackend* gpu_;
   std::optional<DeviceRunner> on_gpu_;
   std::mutex mutex_;

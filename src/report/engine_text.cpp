@@ -16,7 +16,7 @@ std::string some_of(const std::vector<std::string>& nodes, size_t most) {
                      nodes.size() > most ? fmt::format(", and {} more", nodes.size() - most) : "");
 }
 
-std::string notes_text(const InferenceNotes& notes) {
+std::string notes_text(const RunNotes& notes) {
   std::string text;
   if (notes.tuned_again)
     text +=

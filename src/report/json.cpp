@@ -149,7 +149,7 @@ Json describe(const Timings& times) {
   return json;
 }
 
-Json describe(const InferenceNotes& notes) {
+Json describe(const RunNotes& notes) {
   return {
       {"cpu_nodes", notes.cpu_nodes}, {"compiled_kernels", notes.compiled_kernels}, {"tuned_again", notes.tuned_again}};
 }

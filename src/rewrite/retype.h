@@ -6,7 +6,7 @@
 #include <unordered_map>
 
 #include "graph/graph.h"
-#include "rewrite/narrowing.h"
+#include "rewrite/narrowable_ports.h"
 #include "rewrite/quantize/quantization.h"
 #include "tensor/derived_cache.h"
 #include "tensor/format_fit.h"

@@ -111,7 +111,7 @@ void add_quantization(Session& session, const FixRequest& request, Prepared& pre
   };
   retyper.set_quantization(calibrate(session, retyper.model(),
                                      {type, DType::kF16, forced.value_or(Calibrator::kMax), allows, true, decide}));
-  prepared.quantization = forced ? measure_quantization(session, retyper, OutputWeights(session), kRuns)
+  prepared.quantization = forced ? measure_quantization(session, retyper, OutputImportance(session), kRuns)
                                  : choose_ranges(session, retyper, kRuns);
 }
 

@@ -28,7 +28,7 @@ Search::Search(Session& session, const Executor& executor, Retyper& retyper, Sea
       retyper_(retyper),
       options_(std::move(options)),
       meter_(session, retyper, options_.numerics, 1),
-      sensitivities_(meter_.measure(OutputWeights(session), kRuns)),
+      sensitivities_(meter_.measure(OutputImportance(session), kRuns)),
       latency_(retyper.model().graph, sensitivities_, options_.target, options_.rates) {
   set_quantization_sensitivities(sensitivities_, options_.quantization);
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
@@ -149,10 +149,10 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
       slope = std::min(slope, other.error_over_limit / std::sqrt(other.candidate.error));
   }
   const double wanted = std::clamp(std::pow(trial.error_over_limit / slope, 2), 2 * before, 100 * before);
-  Sensitivities lesson = meter_.measure(OutputWeights(session_, outputs), kLessonRuns);
+  Sensitivities lesson = meter_.measure(OutputImportance(session_, outputs), kLessonRuns);
   if (!options_.quantization.empty())
     set_quantization_sensitivities(
-        lesson, measure_quantization(session_, retyper_, OutputWeights(session_, outputs), kLessonRuns));
+        lesson, measure_quantization(session_, retyper_, OutputImportance(session_, outputs), kLessonRuns));
   // For these few elements, what the weights' rounding does is known, and no forecast is needed.
   for (auto& [id, work] : lesson.nodes) work.weight_forecast = work.weight_measured;
   Sensitivities probe = sensitivities_;

@@ -27,12 +27,12 @@ struct Selection {
   std::vector<TradeOff> trade_offs;
 };
 
-class PlanSelector {
+class FixPipeline {
  public:
   /// The caller's own test of a typed graph.
   using Acceptance = std::function<bool(const Model&)>;
 
-  PlanSelector(Session& session, const FixRequest& request, Margin margin, Acceptance accepts);
+  FixPipeline(Session& session, const FixRequest& request, Margin margin, Acceptance accepts);
 
   /// Prepares the model, and searches unless the request has a plan. May be cancelled.
   void search();

@@ -1,4 +1,4 @@
-#include "commands/inference.h"
+#include "commands/runnable_model.h"
 
 #include "rewrite/expose_tensors.h"
 #include "runtime/tuning.h"
@@ -21,7 +21,7 @@ Numerics inference_numerics(const LoadedFile& file, const Options& options) {
 
 }  // namespace
 
-Inference::Inference(const Options& options, SampleUse use)
+RunnableModel::RunnableModel(const Options& options, SampleUse use)
     : file(load_file(options.model, options, true)),
       session(for_precision(open_session(file, options, use), main_precision(options))),
       subject(options.precision.empty() ? file.name : plain_precision(options).name()),
@@ -32,9 +32,9 @@ Inference::Inference(const Options& options, SampleUse use)
   tuned_again = start_engine(*file.engine, runner, *session.devices().gpu());
 }
 
-InferenceNotes Inference::notes() const {
+RunNotes RunnableModel::notes() const {
   const GpuBackend* gpu = session.devices().gpu();
-  return gpu == nullptr ? InferenceNotes() : InferenceNotes{runner.host_nodes(), gpu->compilations(), tuned_again};
+  return gpu == nullptr ? RunNotes() : RunNotes{runner.host_nodes(), gpu->compilations(), tuned_again};
 }
 
 }  // namespace halfwise

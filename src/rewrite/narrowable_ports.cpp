@@ -1,4 +1,4 @@
-#include "rewrite/narrowing.h"
+#include "rewrite/narrowable_ports.h"
 
 #include <algorithm>
 

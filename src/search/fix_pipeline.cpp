@@ -1,11 +1,11 @@
-#include "search/plan_selection.h"
+#include "search/fix_pipeline.h"
 
 #include "diagnose/plain_check.h"
 #include "search/measured_rates.h"
 
 namespace halfwise {
 
-PlanSelector::PlanSelector(Session& session, const FixRequest& request, Margin margin, Acceptance accepts)
+FixPipeline::FixPipeline(Session& session, const FixRequest& request, Margin margin, Acceptance accepts)
     : session_(session),
       request_(request),
       margin_(margin),
@@ -14,18 +14,18 @@ PlanSelector::PlanSelector(Session& session, const FixRequest& request, Margin m
   margin_.is_fitted = is_quantized(request.precision);
 }
 
-bool PlanSelector::is_accepted(const Plan& plan) { return !accepts_ || accepts_(prepared_->retyper.apply(plan)); }
+bool FixPipeline::is_accepted(const Plan& plan) { return !accepts_ || accepts_(prepared_->retyper.apply(plan)); }
 
-bool PlanSelector::can_time() const { return session_.devices().gpu() != nullptr && !request_.target.names_gpu(); }
+bool FixPipeline::can_time() const { return session_.devices().gpu() != nullptr && !request_.target.names_gpu(); }
 
-void PlanSelector::time(const Plan& plan) {
+void FixPipeline::time(const Plan& plan) {
   session_.monitor.step("timing the plan");
   const BackendExecutor engine = session_.executor({.exact = false});
   const auto seconds = [&](Model model) { return engine.load(std::move(model))->time(session_.samples()[0]); };
   selection_.timing = {seconds(session_.fp32_model()), seconds(prepared_->retyper.apply(plan))};
 }
 
-void PlanSelector::diagnose_and_prepare() {
+void FixPipeline::diagnose_and_prepare() {
   const bool quantizes = is_quantized(request_.precision);
   bool plain_holds = false;
   if (!request_.saved) {
@@ -44,7 +44,7 @@ void PlanSelector::diagnose_and_prepare() {
   }
 }
 
-void PlanSelector::search() {
+void FixPipeline::search() {
   diagnose_and_prepare();
   if (prepared_->given) return;
   SearchOptions options{constraints_for(request_, *prepared_, diagnosis_),
@@ -61,7 +61,7 @@ void PlanSelector::search() {
   }
 }
 
-bool PlanSelector::keep_best_so_far() {
+bool FixPipeline::keep_best_so_far() {
   selection_.trade_offs.clear();
   const std::optional<Found> best = search_ ? search_->so_far() : std::nullopt;
   const bool has_plan = best && !best->plan.empty() && is_accepted(best->plan);
@@ -69,7 +69,7 @@ bool PlanSelector::keep_best_so_far() {
   return has_plan;
 }
 
-Selection PlanSelector::select() {
+Selection FixPipeline::select() {
   if (request_.saved) {
     apply_saved();
   } else {
@@ -78,7 +78,7 @@ Selection PlanSelector::select() {
   return selection_;
 }
 
-void PlanSelector::apply_saved() {
+void FixPipeline::apply_saved() {
   selection_.plan = *prepared_->given;
   selection_.verdict = session_.evaluate(prepared_->retyper.apply(selection_.plan), executor_, {"checking the plan"});
   selection_.verdict.require_evidence();
@@ -87,7 +87,7 @@ void PlanSelector::apply_saved() {
   if (can_time()) time(selection_.plan);
 }
 
-void PlanSelector::settle() {
+void FixPipeline::settle() {
   if (search_) {
     selection_.margin = search_->margin();
     selection_.trials = search_->trials();

@@ -1,4 +1,4 @@
-#include "measure/output_weights.h"
+#include "measure/output_importance.h"
 
 #include <cmath>
 
@@ -11,7 +11,7 @@ double limit_at(const Tolerance& tolerance, double reference) {
 
 }  // namespace
 
-OutputWeights::OutputWeights(const Session& session, const Outputs& outputs)
+OutputImportance::OutputImportance(const Session& session, const Outputs& outputs)
     : session_(session), weights_(outputs.size()), peaks_(outputs.size()) {
   std::vector<std::vector<double>> errors_over_limit;
   double worst = 0;
@@ -39,7 +39,7 @@ OutputWeights::OutputWeights(const Session& session, const Outputs& outputs)
   }
 }
 
-int OutputWeights::runs_of(size_t sample, size_t runs) const {
+int OutputImportance::runs_of(size_t sample, size_t runs) const {
   if (weights_.empty()) return static_cast<int>(std::max<size_t>(runs / session_.samples().size(), 1));
   constexpr double kNotable = 0.1;
   size_t rank = 0;
@@ -51,7 +51,7 @@ int OutputWeights::runs_of(size_t sample, size_t runs) const {
   return rank < notable ? static_cast<int>((runs + notable - 1 - rank) / notable) : 0;
 }
 
-Tensor OutputWeights::probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const {
+Tensor OutputImportance::probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const {
   const Tensor& reference = session_.reference()[sample][output];
   const std::vector<double> values = reference.to_doubles();
   Tensor result(DType::kF32, reference.shape());

@@ -6,17 +6,17 @@
 namespace halfwise {
 
 /// What there is to tell, once the samples have run.
-struct InferenceNotes {
+struct RunNotes {
   std::vector<std::string> cpu_nodes;  // that a GPU left to the CPU
   size_t compiled_kernels = 0;
   bool tuned_again = false;
 };
 
-struct Inference {
+struct RunnableModel {
   /// The tensors that the options save become further outputs, and then every rounding is made.
-  Inference(const Options& options, SampleUse use);
+  RunnableModel(const Options& options, SampleUse use);
 
-  [[nodiscard]] InferenceNotes notes() const;
+  [[nodiscard]] RunNotes notes() const;
   [[nodiscard]] Coverage coverage() const { return session.coverage(session.executor(numerics).info()); }
 
   LoadedFile file;

@@ -9,13 +9,13 @@ namespace halfwise {
 
 /// How much each output element counts in a sensitivity. A tolerance judges only the worst element, and that is usually
 /// one of a few that are far more sensitive than the rest.
-class OutputWeights {
+class OutputImportance {
  public:
   /// All count alike.
-  explicit OutputWeights(const Session& session) : session_(session) {}
+  explicit OutputImportance(const Session& session) : session_(session) {}
   /// Those count that a trial got most wrong: each by the fourth power of its error. The outputs must be finite where
   /// the reference is. A sample that the trial did not reach has none.
-  OutputWeights(const Session& session, const Outputs& outputs);
+  OutputImportance(const Session& session, const Outputs& outputs);
 
   /// How many of about `runs` runs are a sample's.
   [[nodiscard]] int runs_of(size_t sample, size_t runs) const;
