@@ -1,31 +1,12 @@
 // Attention, and the operators that serve it in language models.
 #include <cmath>
-#include <limits>
 
+#include "ops/heads.h"
 #include "ops/lowering.h"
 #include "ops/operators.h"
 
 namespace halfwise {
 namespace {
-
-constexpr double kMasked = -std::numeric_limits<double>::infinity();
-
-/// [batch, tokens, heads * width] to [batch, heads, tokens, width].
-Value split_heads(Value x, int64_t heads) {
-  if (x.rank() != 3 || heads < 1 || x.size(2) % heads != 0)
-    throw InputError("cannot split {} into {} heads", to_string(x.shape()), heads);
-  return transpose(reshape(x, {x.size(0), x.size(1), heads, x.size(2) / heads}), {0, 2, 1, 3});
-}
-
-Value join_heads(Value x) { return reshape(transpose(x, {0, 2, 1, 3}), {x.size(0), x.size(2), x.size(1) * x.size(3)}); }
-
-/// Neighbours among the `heads` share a head of `x`.
-Value share_heads(Value x, int64_t heads) {
-  if (x.size(1) == heads) return x;
-  if (x.size(1) == 0 || heads % x.size(1) != 0) throw InputError("{} heads cannot share {}", heads, x.size(1));
-  return reshape(broadcast(unsqueeze(x, 2), {x.size(0), x.size(1), heads / x.size(1), x.size(2), x.size(3)}),
-                 {x.size(0), heads, x.size(2), x.size(3)});
-}
 
 /// What the masks and windows add to scores of this shape; nothing if there are none.
 Value attention_bias(const Call& call, const Dims& shape) {
@@ -96,18 +77,8 @@ Value rotary_embedding(const Call& call) {
   const bool packed = call[0].rank() == 3;
   const Value x = packed ? split_heads(call[0], call.integer("num_heads", 0)) : call[0];
   const int64_t width = call.flag("rotary_embedding_dim") ? call.integer("rotary_embedding_dim", 0) : x.size(3);
-  const int64_t pairs = width / 2;
-  const auto table = [&](size_t index) {
-    return unsqueeze(slice(call.optional(3) ? gather(call[index], 0, call[3]) : call[index], -1, 0, pairs), 1);
-  };
-  const Value cosine = table(1);
-  const Value sine = table(2);
-  const bool interleaved = call.flag("interleaved");
-  const Value first = slice(x, 3, 0, pairs, interleaved ? 2 : 1);
-  const Value second = interleaved ? slice(x, 3, 1, pairs, 2) : slice(x, 3, pairs, pairs);
-  const Value turned = stack({cosine * first - sine * second, sine * first + cosine * second}, interleaved ? 4 : 3);
-  const Value result =
-      concat({reshape(turned, {x.size(0), x.size(1), x.size(2), width}), slice(x, 3, width, x.size(3) - width)}, 3);
+  const auto table = [&](size_t index) { return call.optional(3) ? gather(call[index], 0, call[3]) : call[index]; };
+  const Value result = rotate(x, table(1), table(2), width, call.flag("interleaved"));
   return packed ? join_heads(result) : result;
 }
 

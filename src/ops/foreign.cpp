@@ -137,10 +137,8 @@ void load_custom_operators(const std::filesystem::path& library) {
 }
 
 bool is_foreign(const Node& node, int64_t opset) {
-  return find_schema(node, opset) == nullptr || !Operators::all().has(node.op);
+  return find_schema(node, opset) == nullptr || !Operators::all().has(node);
 }
-
-std::string foreign_name(const Node& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
 
 std::vector<std::string> foreign_operators(const Model& model) {
   std::set<std::string> types;
@@ -161,7 +159,7 @@ std::vector<DType> foreign_types(const Node& node, const Model& model, const std
     throw InputError(
         "no available runtime knows the operator {} (node '{}') at opset {}; give its library with --custom-ops, or "
         "cut the model before this node. Of ONNX Runtime: {}",
-        foreign_name(node), node.name.empty() ? node.id() : node.name, model.opset(), error.what());
+        qualified_op(node), node.name.empty() ? node.id() : node.name, model.opset(), error.what());
   }
 }
 

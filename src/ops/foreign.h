@@ -33,8 +33,6 @@ void load_custom_operators(const std::filesystem::path& library);
 
 /// Whether halfwise has no lowering for the node.
 bool is_foreign(const Node& node, int64_t opset);
-/// "com.microsoft.Gelu".
-std::string foreign_name(const Node& node);
 /// The types of the model's foreign nodes, sorted.
 std::vector<std::string> foreign_operators(const Model& model);
 

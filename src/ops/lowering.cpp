@@ -18,7 +18,7 @@ void check_operators(const Model& model) {
   std::map<std::string, std::string> missing;  // each operator, and the first node that has it
   for_each_node(model.graph, [&](const Node& node) {
     if (!is_foreign(node, model.opset())) return;
-    missing.emplace(foreign_name(node), node.name.empty() ? node.id() : node.name);
+    missing.emplace(qualified_op(node), node.name.empty() ? node.id() : node.name);
   });
   if (missing.empty() || has_foreign_runtime()) return;
   std::vector<std::string> places;

@@ -2,6 +2,7 @@
 
 #include "base/limits.h"
 #include "ops/lowering.h"
+#include "ops/schema.h"
 
 namespace halfwise {
 
@@ -73,6 +74,8 @@ std::optional<Dims> Call::ints_from(size_t index, std::string_view attribute) co
   return optional(index) ? std::optional(known_ints(index)) : std::nullopt;
 }
 
+Value Call::stored(Value inner) const { return fit(inner, output_type()); }
+
 const Graph& Call::subgraph(std::string_view attribute) const {
   const auto* graph = node_.find<std::shared_ptr<const Graph>>(attribute);
   if (graph == nullptr) throw InputError("its {} is missing", attribute);
@@ -92,7 +95,7 @@ const Operators& Operators::all() {
          {add_activations, add_attention,    add_containers, add_control_flow, add_convolutions, add_detection,
           add_elementwise, add_generators,   add_indexing,   add_losses,       add_matrices,     add_normalizations,
           add_packing,     add_quantization, add_random,     add_recurrent,    add_reductions,   add_regions,
-          add_resize,      add_sampling,     add_shapes,     add_signals}) {
+          add_resize,      add_sampling,     add_shapes,     add_signals, add_onnxruntime_attention, add_onnxruntime_fusions}) {
       add_family(ops);
     }
     return ops;
@@ -100,8 +103,13 @@ const Operators& Operators::all() {
   return kAll;
 }
 
+bool Operators::has(const Node& node) const {
+  const auto found = table_.find(qualified_op(node));
+  return found != table_.end() && (found->second.covers == nullptr || found->second.covers(node));
+}
+
 Values Operators::lower(const Call& call) const {
-  const Entry& entry = table_.at(call.node().op);
+  const Entry& entry = table_.at(qualified_op(call.node()));
   return entry.one != nullptr ? Values{entry.one(call)} : entry.many(call);
 }
 

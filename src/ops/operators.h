@@ -57,6 +57,9 @@ class Call {
   /// What older opsets give as an attribute and newer ones as an input.
   [[nodiscard]] std::optional<Dims> ints_from(size_t index, std::string_view attribute) const;
 
+  /// A tensor inside the node that real kernels store in the node's own type, and so round.
+  [[nodiscard]] Value stored(Value inner) const;
+
   [[nodiscard]] const Graph& subgraph(std::string_view attribute) const;
   [[nodiscard]] Values run(const Graph& body, const Values& inputs) const;
 
@@ -73,18 +76,21 @@ class Call {
   int repeat_;
 };
 
-/// How to lower each operator, by its name.
+/// How to lower each operator, by its qualified name.
 class Operators {
  public:
   using OneOutput = Value (*)(const Call&);
   using ManyOutputs = Values (*)(const Call&);
+  using NodeTest = bool (*)(const Node&);
 
   static const Operators& all();
 
   void add(const char* op, OneOutput lower) { table_[op].one = lower; }
   void add(const char* op, ManyOutputs lower) { table_[op].many = lower; }
+  /// Says that the lowering covers only the variants of the operator that pass `test`. The others are foreign.
+  void limit(const char* op, NodeTest test) { table_[op].covers = test; }
 
-  [[nodiscard]] bool has(const std::string& op) const { return table_.contains(op); }
+  [[nodiscard]] bool has(const Node& node) const;
 
   [[nodiscard]] Values lower(const Call& call) const;
 
@@ -92,6 +98,7 @@ class Operators {
   struct Entry {
     OneOutput one = nullptr;
     ManyOutputs many = nullptr;
+    NodeTest covers = nullptr;
   };
   std::map<std::string, Entry> table_;
 };
@@ -108,6 +115,8 @@ void add_indexing(Operators& ops);
 void add_losses(Operators& ops);
 void add_matrices(Operators& ops);
 void add_normalizations(Operators& ops);
+void add_onnxruntime_attention(Operators& ops);
+void add_onnxruntime_fusions(Operators& ops);
 void add_packing(Operators& ops);
 void add_quantization(Operators& ops);
 void add_random(Operators& ops);

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <bit>
+#include <span>
 #include <tuple>
 
 namespace halfwise {
@@ -12,6 +13,16 @@ namespace {
 constexpr Schema kSchemas[] = {
 #include "schemas.inc"
 };
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): likewise
+constexpr Schema kOnnxRuntimeSchemas[] = {
+#include "ops/onnxruntime_schemas.inc"
+};
+
+const Schema* find_in(std::span<const Schema> schemas, std::string_view op, int64_t opset) {
+  const auto key = [](const Schema& schema) { return std::tuple(schema.op, schema.since); };
+  const auto after = std::ranges::upper_bound(schemas, std::tuple(op, opset), {}, key);
+  return after != schemas.begin() && (after - 1)->op == op ? &*(after - 1) : nullptr;
+}
 
 int variable_of(std::string_view letters, size_t index) {
   const char letter = letters[std::min(index, letters.size() - 1)];
@@ -38,10 +49,12 @@ bool is_random(const Node& node) {
       {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial"});
 }
 
+std::string qualified_op(const Node& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
+
 const Schema* find_schema(const Node& node, int64_t opset) {
-  const auto key = [](const Schema& schema) { return std::tuple(schema.op, schema.since); };
-  const Schema* after = std::ranges::upper_bound(kSchemas, std::tuple(std::string_view(node.op), opset), {}, key);
-  return node.domain.empty() && after != std::begin(kSchemas) && (after - 1)->op == node.op ? after - 1 : nullptr;
+  const std::string op = qualified_op(node);
+  const Schema* standard = find_in(kSchemas, op, opset);
+  return standard != nullptr ? standard : find_in(kOnnxRuntimeSchemas, op, opset);
 }
 
 }  // namespace halfwise

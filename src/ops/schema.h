@@ -8,14 +8,20 @@
 
 namespace halfwise {
 
-/// The type rules of one version of an operator, generated from the `onnx` package.
+/// The domain of ONNX Runtime's own operators. It has one version.
+constexpr std::string_view kOnnxRuntimeDomain = "com.microsoft";
+
+/// "com.microsoft.Gelu", or "Gelu" in the default domain.
+std::string qualified_op(const Node& node);
+
+/// The type rules of one version of an operator, generated from the `onnx` and `onnxruntime` packages.
 /// Inputs and outputs that share a type variable have the same element type.
 struct Schema {
   static constexpr int kMostVariables = 12;
   /// The variable of an input or output whose type is free of all others, as Loop's carried values are.
   static constexpr int kFree = -1;
 
-  std::string_view op;
+  std::string_view op;  // qualified
   int64_t since;
   std::string_view inputs;  // a letter for each; the last repeats if the operator is variadic
   std::string_view outputs;
@@ -31,7 +37,7 @@ struct Schema {
   [[nodiscard]] DType only_type(int variable) const;
 };
 
-/// Null unless `node` is an operator of the default domain at this opset.
+/// Null unless `node` is an operator of the default domain at this opset, or one of ONNX Runtime's that is lowered.
 const Schema* find_schema(const Node& node, int64_t opset);
 
 /// Whether the node draws new numbers on each run of a real runtime, and so is never a constant.

@@ -2,6 +2,8 @@
 
 #include <utility>
 
+#include "ops/foreign.h"
+#include "ops/schema.h"
 #include "ops/types.h"
 
 namespace halfwise {
@@ -9,6 +11,7 @@ namespace {
 
 /// Sums have no fixed order, and functions no fixed last bit.
 bool varies_by_runtime(const Node& node) {
+  if (node.domain == kOnnxRuntimeDomain) return true;
   return node.op.ends_with("Normalization") || node.is_any({"Attention",
                                                             "AveragePool",
                                                             "Conv",
@@ -43,12 +46,12 @@ bool varies_by_runtime(const Node& node) {
 
 class NoiseWriter {
  public:
-  explicit NoiseWriter(const Model& model) : types_(infer_types(model)), names_(model.graph) {}
+  explicit NoiseWriter(const Model& model) : opset_(model.opset()), types_(infer_types(model)), names_(model.graph) {}
 
   Graph visit(Graph graph) {
     for (Node& node : std::exchange(graph.nodes, {})) {
       rewrite_subgraphs(node, [this](const Graph& nested) { return visit(nested); });
-      if (node.domain.empty() && varies_by_runtime(node) && types_.at(node.inputs[0]) == DType::kF32) {
+      if (!is_foreign(node, opset_) && varies_by_runtime(node) && types_.at(node.inputs[0]) == DType::kF32) {
         // Each product rounds. Zeros, infinities and whole numbers of few digits come back as they were.
         for (const double factor : {3.0 / 4, 4.0 / 3}) {
           graph.weights.push_back({names_.fresh(node.id() + "/factor"), Tensor::scalar(factor, DType::kF32)});
@@ -66,6 +69,7 @@ class NoiseWriter {
   [[nodiscard]] bool changed() const { return changed_; }
 
  private:
+  int64_t opset_;
   Types types_;
   NameSource names_;
   bool changed_ = false;

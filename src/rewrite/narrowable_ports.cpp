@@ -32,6 +32,9 @@ Narrowings find_narrowings(const Model& model, const Types& types, const HalfCho
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       narrowing.inputs.push_back(narrow(node.inputs[index], schema->input_variable(index)));
     }
+    // The schema allows 16 bits for the scale and bias of these, but their only kernel reads FP32.
+    if (node.domain == kOnnxRuntimeDomain && node.op.ends_with("GroupNorm"))
+      narrowing.inputs[1] = narrowing.inputs[2] = false;
     if (node.is("ConstantOfShape")) narrow(node.outputs[0], schema->output_variable(0));
     for (size_t index = 0; index < node.outputs.size(); ++index) {
       narrowing.outputs.push_back(!node.outputs[index].empty() &&

@@ -32,6 +32,11 @@ def make_model(text, opset=17, **weights):
     return model
 
 
+def with_contrib(model):
+    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
+    return model
+
+
 def normal(*shape, seed=0, scale=1.0):
     return (np.random.default_rng(seed).standard_normal(shape) * scale).astype(np.float32)
 

@@ -3,12 +3,7 @@
 import numpy as np
 import onnx
 import pytest
-from harness import assert_agree, batches, between_products, make_model, normal, onnxruntime_outputs
-
-
-def with_contrib(model):
-    model.opset_import.append(onnx.helper.make_opsetid("com.microsoft", 1))
-    return model
+from harness import assert_agree, batches, between_products, make_model, normal, onnxruntime_outputs, with_contrib
 
 
 @pytest.fixture(autouse=True)
@@ -18,12 +13,12 @@ def needs_the_package(work):
 
 
 def test_run_lists_them(work, device):
-    model = with_contrib(between_products("t = com.microsoft.BiasGelu(h, bias)", bias=normal(256)))
+    model = with_contrib(between_products("t = com.microsoft.Trilu(h, k)", k=np.int64(100)))
     feeds = [{"x": normal(rows, 256, seed=seed)} for seed, rows in enumerate((4, 4, 9))]
     work.put(model, feeds)
     for feed, actual in zip(feeds, work.outputs(device=device), strict=True):
         assert_agree(actual, onnxruntime_outputs(model, feed), 1e-5)
-    assert work.read("report.json")["fallback_ops"] == ["BiasGelu"]
+    assert work.read("report.json")["fallback_ops"] == ["Trilu"]
 
 
 def test_their_shapes_may_follow_the_data(work):
@@ -34,11 +29,11 @@ def test_their_shapes_may_follow_the_data(work):
 
 
 def test_fix_leaves_them_in_fp32_and_narrows_around_them(work):
-    work.put(with_contrib(between_products("t = com.microsoft.Gelu(h)")), batches())
+    work.put(with_contrib(between_products("t = com.microsoft.Trilu(h)")), batches())
     outcome = work.job("fix", "--atol", 0.02, "-o", "mixed.onnx")
     assert outcome.status == 0
-    assert outcome.report["fallback_ops"] == ["Gelu"]
-    assert "Computed by ONNX Runtime on the CPU, and never narrowed: Gelu" in outcome.stdout
+    assert outcome.report["fallback_ops"] == ["Trilu"]
+    assert "Computed by ONNX Runtime on the CPU, and never narrowed: Trilu" in outcome.stdout
     assert all(weight.data_type == onnx.TensorProto.FLOAT16 for weight in work.mixed().graph.initializer)
     original = onnx.load(work / "model.onnx")
     for feed in batches():
@@ -47,7 +42,7 @@ def test_fix_leaves_them_in_fp32_and_narrows_around_them(work):
 
 
 def test_blame_crosses_them(work):
-    body = "up = Add(h, big) down = Sub(up, big) t = com.microsoft.Gelu(down)"
+    body = "up = Add(h, big) down = Sub(up, big) t = com.microsoft.Trilu(down)"
     work.put(with_contrib(between_products(body, big=1000.0)), batches())
     assert work.job("explain", "--atol", 0.02).report["causes"][0]["tensor"] in ("up", "down")
 
