@@ -47,7 +47,8 @@ Value attend(const Call& call, const Heads& heads, Value mask, Value bias) {
     scores = mask || bias ? call.stored(scores * scale) : scores * scale;
   }
   if (bias) scores = scores + broadcast(bias, shape);
-  if (mask) scores = scores + broadcast(select(shown_by(mask, shape), 0.0, call.real("mask_filter_value", -1e4F)), shape);
+  if (mask)
+    scores = scores + broadcast(select(shown_by(mask, shape), 0.0, call.real("mask_filter_value", -1e4F)), shape);
   if (call.flag("unidirectional")) {
     const Value ahead = positions(call.builder(), shape, 3) - positions(call.builder(), shape, 2);
     scores = scores + select(ahead <= static_cast<double>(shape[3] - shape[2]), 0.0, kMasked);
@@ -113,7 +114,8 @@ Value appended(Value past, Value fresh, Value start, int64_t room) {
 Heads grouped_heads(const Call& call) {
   const int64_t readers = call.integer("num_heads", 0);
   const int64_t shared = call.integer("kv_num_heads", 0);
-  if (call.optional(1)) return {split_heads(call[0], readers), split_heads(call[1], shared), split_heads(call[2], shared)};
+  if (call.optional(1))
+    return {split_heads(call[0], readers), split_heads(call[1], shared), split_heads(call[2], shared)};
   const Value all = split_heads(call[0], readers + 2 * shared);
   return {slice(all, 1, 0, readers), slice(all, 1, readers, shared), slice(all, 1, readers + shared, shared)};
 }
@@ -164,7 +166,8 @@ Value rotary_by_positions(const Call& call) {
   const bool packed = call[0].rank() == 3;
   const int64_t given = call.integer("rotary_embedding_dim", 0);
   const int64_t width = given > 0 ? given : 2 * call[2].size(-1);
-  const int64_t heads = call.flag("num_heads") ? call.integer("num_heads", 0) : call[0].size(-1) / std::max<int64_t>(width, 1);
+  const int64_t heads =
+      call.flag("num_heads") ? call.integer("num_heads", 0) : call[0].size(-1) / std::max<int64_t>(width, 1);
   const Value x = packed ? split_heads(call[0], heads) : call[0];
   // A single position is that of the first token.
   const Value places =

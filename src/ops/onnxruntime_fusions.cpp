@@ -136,8 +136,9 @@ void add_onnxruntime_fusions(Operators& ops) {
   ops.add("com.microsoft.FastGelu", [](const Call& c) { return fast_gelu(c, with_bias(c, c[0], 1)); });
   ops.add("com.microsoft.GemmFastGelu",
           [](const Call& c) { return fast_gelu(c, with_bias(c, c.stored(matmul(c[0], c[1])), 2)); });
-  ops.add("com.microsoft.QuickGelu",
-          [](const Call& c) { return as_standard(c, "Swish", {c[0]}, {{"alpha", c.real("alpha", 1.702F)}}); });
+  ops.add("com.microsoft.QuickGelu", [](const Call& c) {
+    return as_standard(c, "Swish", {c[0]}, {{"alpha", c.real("alpha", 1.702F)}});
+  });
   ops.add("com.microsoft.BiasSplitGelu", bias_split_gelu);
   ops.add("com.microsoft.BiasAdd", [](const Call& c) { return with_bias(c, c[0], 1) + c[2]; });
   ops.add("SimplifiedLayerNormalization", simplified_layer_normalization);

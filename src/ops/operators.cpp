@@ -91,11 +91,30 @@ InputError Call::unknown(std::string_view attribute) const {
 const Operators& Operators::all() {
   static const Operators kAll = [] {
     Operators ops;
-    for (const auto add_family :
-         {add_activations, add_attention,    add_containers, add_control_flow, add_convolutions, add_detection,
-          add_elementwise, add_generators,   add_indexing,   add_losses,       add_matrices,     add_normalizations,
-          add_packing,     add_quantization, add_random,     add_recurrent,    add_reductions,   add_regions,
-          add_resize,      add_sampling,     add_shapes,     add_signals, add_onnxruntime_attention, add_onnxruntime_fusions}) {
+    for (const auto add_family : {add_activations,
+                                  add_attention,
+                                  add_containers,
+                                  add_control_flow,
+                                  add_convolutions,
+                                  add_detection,
+                                  add_elementwise,
+                                  add_generators,
+                                  add_indexing,
+                                  add_losses,
+                                  add_matrices,
+                                  add_normalizations,
+                                  add_packing,
+                                  add_quantization,
+                                  add_random,
+                                  add_recurrent,
+                                  add_reductions,
+                                  add_regions,
+                                  add_resize,
+                                  add_sampling,
+                                  add_shapes,
+                                  add_signals,
+                                  add_onnxruntime_attention,
+                                  add_onnxruntime_fusions}) {
       add_family(ops);
     }
     return ops;

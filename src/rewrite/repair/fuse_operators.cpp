@@ -202,9 +202,7 @@ bool fuse(Editor& editor, Node& last, const Form& form) {
     if (!guess || !editor.decide({Repair::Kind::kFuse, last.id(), 0, form.op}, true)) continue;
     std::vector<std::string> inputs = guess->node.inputs;
     for (const auto& [name, tensor] : guess->weights) inputs.push_back(editor.add_weight(name, tensor));
-    editor.set_inputs(last, inputs);
-    last.op = form.op;
-    last.attributes = guess->node.attributes;
+    editor.replace(last, {form.op, inputs, {}, guess->node.attributes});
     context.needed_opset = std::max(context.needed_opset, form.since);
     return true;
   }
@@ -212,6 +210,29 @@ bool fuse(Editor& editor, Node& last, const Form& form) {
 }
 
 }  // namespace
+
+std::optional<Spelled> spelled_as(const Editor& editor, const Node& last, std::string_view op) {
+  if (last.is(op)) {
+    Spelled whole{{last.op, {last.inputs[0]}, last.outputs, last.attributes}, {}};
+    for (const std::string& input : std::span(last.inputs).subspan(1)) {
+      if (input.empty()) continue;
+      if (editor.constant(input) == nullptr) return std::nullopt;
+      whole.weights.push_back({input, *editor.constant(input)});
+    }
+    return whole;
+  }
+  for (const Form& form : kForms) {
+    if (form.op != op) continue;
+    for (const Region& region : regions_ending_at(editor, last, form)) {
+      const std::optional<Guess> guess = recognise(editor, region, form);
+      if (!guess) continue;
+      Spelled spelled{guess->node, guess->weights, 0};
+      for (const Node& node : region.nodes) spelled.reads += std::ranges::count(node.inputs, region.input);
+      return spelled;
+    }
+  }
+  return std::nullopt;
+}
 
 void fuse_operators(Editor& editor) {
   const EditContext& context = editor.context();

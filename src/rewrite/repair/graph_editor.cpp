@@ -48,8 +48,18 @@ bool Editor::is_open(const Node& node) const {
 }
 
 Node* Editor::writer(const std::string& tensor) const {
+  Node* node = any_writer(tensor);
+  return node != nullptr && is_open(*node) ? node : nullptr;
+}
+
+Node* Editor::any_writer(const std::string& tensor) const {
   const auto found = writers_.find(tensor);
-  return found != writers_.end() && is_open(*found->second) ? found->second : nullptr;
+  return found == writers_.end() ? nullptr : found->second;
+}
+
+bool Editor::defines(const std::string& tensor) const {
+  return writers_.contains(tensor) || weights_.contains(tensor) ||
+         std::ranges::count(shell_.inputs, tensor, &Port::name) > 0;
 }
 
 std::vector<Node*> Editor::readers(const std::string& tensor) const {
@@ -83,8 +93,11 @@ bool Editor::is_too_large(double magnitude) const {
 
 std::optional<Repair> Editor::decide(Repair edit, bool helps) {
   if (const auto& script = context_.options.script) {
-    const auto found = std::ranges::find_if(
-        *script, [&](const Repair& listed) { return listed.kind == edit.kind && listed.tensor == edit.tensor; });
+    // A standard operator may be fused again, at the same tensor, into one of a runtime's domain.
+    const auto is_in_domain = [](const Repair& each) { return each.kind == Repair::Kind::kFuse && each.value != 0; };
+    const auto found = std::ranges::find_if(*script, [&](const Repair& listed) {
+      return listed.kind == edit.kind && listed.tensor == edit.tensor && is_in_domain(listed) == is_in_domain(edit);
+    });
     helps = found != script->end();
     if (helps) edit.value = found->value;
   }
@@ -96,6 +109,26 @@ std::string Editor::add_weight(const std::string& hint, Tensor tensor) {
   shell_.weights.push_back({name, {}});
   weights_[name] = std::move(tensor);
   return name;
+}
+
+Node& Editor::insert(const Node& before, Node node) {
+  const auto place = nodes_.insert(places_.at(&before), std::move(node));
+  link(place);
+  return *place;
+}
+
+void Editor::replace(Node& node, Node other) {
+  set_inputs(node, std::move(other.inputs));
+  node.op = std::move(other.op);
+  node.domain = std::move(other.domain);
+  node.attributes = std::move(other.attributes);
+}
+
+void Editor::take_output(Node& node, size_t index, Node& source) {
+  node.outputs.resize(std::max(node.outputs.size(), index + 1));
+  node.outputs[index] = source.id();
+  writers_[source.id()] = &node;
+  remove(source);
 }
 
 void Editor::replace_by_weights(Node& node, const std::vector<Tensor>& values) {

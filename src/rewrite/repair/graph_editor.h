@@ -35,6 +35,10 @@ class Editor {
   [[nodiscard]] bool is_added(const Node& node) const { return added_.contains(&node); }
   /// Null unless the writer is in this scope, and open.
   [[nodiscard]] Node* writer(const std::string& tensor) const;
+  /// Null unless the writer is in this scope.
+  [[nodiscard]] Node* any_writer(const std::string& tensor) const;
+  /// Whether the tensor is an input, a weight or the output of a node of this scope.
+  [[nodiscard]] bool defines(const std::string& tensor) const;
   /// The nodes that read its values, which Shape and Size do not. One that reads it twice is there twice.
   [[nodiscard]] std::vector<Node*> readers(const std::string& tensor) const;
   /// Whether it is an output of the scope, or a nested scope reads it.
@@ -57,6 +61,11 @@ class Editor {
 
   /// Adds a weight with a new name like `hint`, and returns that name.
   std::string add_weight(const std::string& hint, Tensor tensor);
+  Node& insert(const Node& before, Node node);
+  /// Gives `node` the operator, the attributes and the inputs of `other`.
+  void replace(Node& node, Node other);
+  /// Removes `source`, whose output becomes output `index` of `node`. The nodes may then be out of order.
+  void take_output(Node& node, size_t index, Node& source);
   /// Removes a node, and gives the name of each output to a weight.
   void replace_by_weights(Node& node, const std::vector<Tensor>& values);
   void set_inputs(Node& node, std::vector<std::string> inputs);
@@ -103,6 +112,15 @@ bool is_matmul_or_conv(const Node& node);
 inline bool has_bias(const Node& product) { return product.inputs.size() > 2 && !product.inputs[2].empty(); }
 /// Whether the node's outputs are scaled by whatever positive factor all such inputs are.
 bool carries_scale(const Node& node, size_t input);
+
+/// A standard operator that one node or several compute.
+struct Spelled {
+  Node node;                         // with only its first input
+  std::vector<NamedTensor> weights;  // its others
+  size_t reads = 1;                  // of the first, by those nodes
+};
+/// The `op` that ends in `last`, if it is one that fuse_operators knows and has constant weights.
+std::optional<Spelled> spelled_as(const Editor& editor, const Node& last, std::string_view op);
 
 // The repairs, in the order that they are made.
 void tidy(Editor& editor);

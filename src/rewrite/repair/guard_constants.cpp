@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "ops/schema.h"
 #include "rewrite/repair/graph_editor.h"
 
 namespace halfwise {
@@ -9,6 +10,12 @@ namespace {
 
 /// Far below real scores, with room for several masks to be added.
 constexpr double kMask = 1e4;
+
+bool reads_as_attention_bias(const Node& node, const std::string& tensor) {
+  const size_t index = node.op == "GroupQueryAttention" ? 10 : 5;
+  return node.domain == kOnnxRuntimeDomain && node.op.ends_with("Attention") && index < node.inputs.size() &&
+         node.inputs[index] == tensor;
+}
 
 /// The tensors that a mask flows through from `first` on, if it reaches nothing but softmaxes.
 std::optional<std::vector<Node*>> path_to_softmax(const Editor& editor, Node& first) {
@@ -18,7 +25,9 @@ std::optional<std::vector<Node*>> path_to_softmax(const Editor& editor, Node& fi
     const bool passes = node.is_any({"Mul", "ConstantOfShape"}) || carries_scale(node, node.is("Where") ? 1 : 0);
     if (!passes || node.outputs.size() != 1 || editor.escapes(node.id())) return std::nullopt;
     for (Node* reader : editor.readers(node.id())) {
-      if (!reader->is("Softmax") && std::ranges::count(path, reader) == 0) path.push_back(reader);
+      if (!reader->is("Softmax") && !reads_as_attention_bias(*reader, node.id()) &&
+          std::ranges::count(path, reader) == 0)
+        path.push_back(reader);
     }
   }
   return path;

@@ -1,6 +1,7 @@
 #include "rewrite/repair/repairs.h"
 
 #include "ops/upgrade.h"
+#include "rewrite/fused/fusion.h"
 #include "rewrite/repair/graph_editor.h"
 
 namespace halfwise {
@@ -9,8 +10,8 @@ namespace {
 Graph repair_scope(const Graph& graph, const Editor* outer, EditContext& context) {
   Editor editor(graph, outer, context);
   // Moving a scale leaves a Mul, so folding comes after it. Masks come before it, as they would count as overflow.
-  for (const auto pass :
-       {tidy, fuse_operators, soften_masks, raise_epsilons, scale_queries, rescale, fold_scales, balance_channels})
+  for (const auto pass : {tidy, fuse_gelus, fuse_operators, soften_masks, raise_epsilons, scale_queries, rescale,
+                          fold_scales, balance_channels})
     pass(editor);
   Graph result = editor.graph();
   for (Node& node : result.nodes)
@@ -25,7 +26,10 @@ Repaired repair(Model model, Ranges ranges, const RepairOptions& options, const 
   EditContext context{options, devices, std::move(ranges), NameSource(model.graph), model.opset(), model.opset(), {}};
   model.graph = repair_scope(model.graph, nullptr, context);
   remove_unused(model.graph);
-  return {upgrade(std::move(model), context.needed_opset, types), std::move(context.ranges), std::move(context.edits)};
+  model = upgrade(std::move(model), context.needed_opset, types);
+  context.opset = model.opset();
+  model = with_fused_operators(std::move(model), context);
+  return {std::move(model), std::move(context.ranges), std::move(context.edits)};
 }
 
 Repaired equalize(Model model, Ranges ranges, const RepairOptions& options, const Devices& devices) {

@@ -1,0 +1,213 @@
+#include "rewrite/fused/attention_bias.h"
+
+#include <cmath>
+#include <utility>
+
+#include "rewrite/fused/key_padding.h"
+
+namespace halfwise {
+namespace {
+
+using TermKind = ScoreTerm::Kind;
+
+/// Masks of minus infinity, or of FP32's lowest number, stop here, which FP16 holds with room to spare.
+constexpr double kLowestBias = -3e4;
+
+/// The term before it was broadcast, since the bias is broadcast anyway.
+std::string unexpanded(Fusion& fusion, std::string tensor) {
+  const ShapeProbe& probe = fusion.probes.all().front();
+  for (const Node* writer = fusion.editor.any_writer(tensor); writer != nullptr;
+       writer = fusion.editor.any_writer(tensor)) {
+    if (!writer->is_any({"Expand", "Cast"}) || !fusion.probes.has(writer->inputs[0]) ||
+        probe.value(writer->inputs[0]).dtype() != probe.value(tensor).dtype())
+      break;
+    tensor = writer->inputs[0];
+  }
+  return tensor;
+}
+
+/// Whether a term is constant, adds nothing up to `ahead` keys beyond each query, and hides all later ones.
+bool hides_only_beyond(Value value, const ScoreTerm& term, const Dims& scores, int64_t ahead) {
+  if (!is_static(value)) return false;
+  Dims shape = broadcast_shapes(value.shape(), {scores[0], scores[1]});
+  const std::vector<double> numbers =
+      static_elements(value.builder().emit(prim::Broadcast{}, {value}, value.dtype(), shape)).to_doubles();
+  for (int64_t at = 0; at < std::ssize(numbers); ++at) {
+    const double added = term.added_by(numbers[at]);
+    if (at % scores[1] - at / scores[1] % scores[0] > ahead ? added > kHidingScore : added != 0) return false;
+  }
+  return true;
+}
+
+/// Whether the first half of the elements may differ from the second, for some input.
+bool halves_may_differ(const ShapeProbe& probe, const Elements& elements) {
+  const auto differ = [](const auto& list) {
+    return !std::equal(list.begin(), list.begin() + std::ssize(list) / 2, list.begin() + std::ssize(list) / 2);
+  };
+  const Elements found = probe.trace(elements).back();
+  const Value value = found.value;
+  if (!differ(found.positions)) return false;
+  if (is_static(value)) {
+    const std::vector<double> all = static_elements(value).to_doubles();
+    std::vector<double> picked;
+    picked.reserve(found.positions.size());
+    for (const int64_t position : found.positions) picked.push_back(all[position]);
+    return differ(picked);
+  }
+  const bool in_place =
+      value.instruction().as<prim::Elementwise>() != nullptr || value.instruction().as<prim::Reshape>() != nullptr;
+  if (!in_place) return true;
+  for (size_t index = 0; index < value.instruction().args.size(); ++index) {
+    if (halves_may_differ(probe, {operand(value, index), found.positions})) return true;
+  }
+  return false;
+}
+
+/// Whether the first and the last query may get different rows of it.
+bool depends_on_query(const ShapeProbe& probe, Value term) {
+  if (term.rank() < 2) return false;
+  Dims positions = sequence(0, term.size(-1));
+  for (int64_t key = 0; key < term.size(-1); ++key) positions.push_back((term.size(-2) - 1) * term.size(-1) + key);
+  return halves_may_differ(probe, {term, positions});
+}
+
+/// Such a mask gives no NaN, even where it hides every key.
+bool is_finite_mask(const Editor& editor, const ScoreTerm& term) {
+  return term.kind == TermKind::kAdded ? editor.range(term.tensor).largest >= -kHidingScore
+                                       : std::isfinite(term.number);
+}
+
+}  // namespace
+
+std::optional<ScoreBias> simplify_terms(Fusion& fusion, const AttentionMatch& match, bool may_be_causal) {
+  const auto& probes = fusion.probes.all();
+  const auto tokens = [&](size_t place) {
+    const HeadTensor& tensor = match.operands[place];
+    return fusion.size_of_axis(tensor.name, static_cast<int64_t>(tensor.layout.find('t') / 2));
+  };
+  // Only fixed lengths tell what a constant term is. A sliding window looks causal until a sequence outgrows it.
+  const bool is_whole = tokens(0).axes.empty() && tokens(1).axes.empty();
+  const Dims scores = {tokens(0).factor, tokens(1).factor};
+  ScoreBias bias;
+  bool has_heads = false;
+  for (ScoreTerm term : match.terms) {
+    term.tensor = unexpanded(fusion, term.tensor);
+    const std::optional<std::vector<Sizes>> axes = fusion.probes.axes(term.tensor);
+    if (!axes) return std::nullopt;
+    const auto is_constant = [&](int64_t ahead) {
+      return is_whole && std::ranges::all_of(probes, [&](const ShapeProbe& probe) {
+               return hides_only_beyond(probe.value(term.tensor), term, scores, ahead);
+             });
+    };
+    if (is_constant(scores[1])) continue;
+    if (may_be_causal && is_constant(0)) {
+      bias.is_causal = true;
+      continue;
+    }
+    const bool is_broad = axes->size() > 2 && std::ranges::max((*axes)[axes->size() - 3]) > 1;
+    term.joins_batch = term.joins_batch && is_broad;
+    has_heads = has_heads || (is_broad && match.heads > 1);
+    bias.zeroes_blind_rows =
+        bias.zeroes_blind_rows || (match.zero_for_nan && !is_finite_mask(fusion.editor, term) &&
+                                   depends_on_query(probes.back(), probes.back().value(term.tensor)));
+    bias.terms.push_back(std::move(term));
+  }
+  // Whether a query is blind would depend on the causal term too, or on its head.
+  if (match.zero_for_nan && bias.is_causal && !bias.terms.empty()) return simplify_terms(fusion, match, false);
+  // An exported model has no use for a constant mask that blinds a query.
+  if (std::ranges::all_of(bias.terms,
+                          [&](const ScoreTerm& term) { return is_static(probes.front().value(term.tensor)); }))
+    bias.zeroes_blind_rows = false;
+  return bias.zeroes_blind_rows && has_heads ? std::nullopt : std::optional(bias);
+}
+
+std::string BiasWriter::number(const std::string& hint, double value) {
+  return fusion_.editor.add_weight(hint, Tensor::scalar(value, DType::kF32));
+}
+
+std::string BiasWriter::write_term(const Node& before, const ScoreTerm& term, const std::vector<Fusion::Size>& sizes) {
+  const std::string hint = term.tensor + "_bias";
+  std::string tensor = term.tensor;
+  if (term.kind == TermKind::kKeyFlags) {
+    tensor = fusion_.add(before, hint, {"Reshape", {tensor, fusion_.add_ints(hint + "_shape", {0, 1, 1, -1})}, {}});
+    tensor = fusion_.add(before, hint, {"Cast", {tensor}, {}, {{"to", static_cast<int64_t>(DType::kBool)}}});
+  }
+  if (term.kind != TermKind::kAdded) {
+    std::vector inputs = {tensor, number(hint + "_shown", 0),
+                          number(hint + "_hidden", std::max(term.number, kLowestBias))};
+    if (term.kind == TermKind::kHides) std::swap(inputs[1], inputs[2]);
+    tensor = fusion_.add(before, hint, {"Where", inputs, {}});
+  } else if (term.number != 1) {
+    tensor = fusion_.add(before, hint, {"Mul", {tensor, number(hint + "_factor", term.number)}, {}});
+  }
+  if (!term.joins_batch) return tensor;
+  const auto shape = [&](const std::vector<Fusion::Size>& of) {
+    return fusion_.add_shape(before, hint + "_shape", of);
+  };
+  tensor = fusion_.add(before, hint, {"Expand", {tensor, shape({sizes[2], sizes[3]})}, {}});
+  return fusion_.add(before, hint, {"Reshape", {tensor, shape({{-1}, sizes[1], sizes[2], sizes[3]})}, {}});
+}
+
+std::string BiasWriter::bias(const Node& before, const std::vector<ScoreTerm>& terms,
+                             const std::vector<Fusion::Size>& sizes) {
+  if (terms.empty()) return "";
+  const auto& probes = fusion_.probes.all();
+  std::vector<Sizes> measured;
+  measured.reserve(sizes.size());
+  for (const Fusion::Size& size : sizes) {
+    measured.push_back(size.axes.empty() ? Sizes(probes.size(), size.factor)
+                                         : fusion_.probes.axes(size.axes[0].first).value()[size.axes[0].second]);
+  }
+  const auto is_same = [&](const ScoreTerm& left, ScoreTerm right) {
+    const std::string tensor = std::exchange(right.tensor, left.tensor);
+    return left == right && std::ranges::all_of(probes, [&](const ShapeProbe& probe) {
+             return is_same_computation(probe.value(left.tensor), probe.value(tensor));
+           });
+  };
+  for (const Written& each : written_) {
+    if (each.sizes == measured && std::ranges::equal(each.terms, terms, is_same)) return each.tensor;
+  }
+
+  std::vector<ScoreTerm> plain;
+  plain.reserve(terms.size());
+  for (const ScoreTerm& term : terms) plain.push_back(as_key_padding(fusion_, term).value_or(term));
+  const std::string hint = plain[0].tensor + "_bias";
+  std::string tensor;
+  for (const ScoreTerm& term : plain) {
+    const std::string next = write_term(before, term, sizes);
+    tensor = tensor.empty() ? next : fusion_.add(before, hint, {"Add", {tensor, next}, {}});
+  }
+  if (plain.size() > 1 || plain[0].kind == TermKind::kAdded)
+    tensor = fusion_.add(before, hint, {"Max", {tensor, number(hint + "_lowest", kLowestBias)}, {}});
+  const bool broadcasts = broadcasts_attention_bias(fusion_.editor.context().options.target);
+  const bool is_whole =
+      broadcasts && std::ranges::any_of(plain, [&](const ScoreTerm& term) {
+        const std::vector<Sizes> axes = fusion_.probes.axes(term.tensor).value();
+        return term.joins_batch || (axes.size() == 4 && axes[2] == measured[2] && axes[3] == measured[3]);
+      });
+  if (!is_whole) {
+    const std::vector<Fusion::Size> least = {{1}, {1}, sizes[2], sizes[3]};
+    tensor = fusion_.add(
+        before, hint, {"Expand", {tensor, fusion_.add_shape(before, hint + "_shape", broadcasts ? least : sizes)}, {}});
+  }
+  return written_.emplace_back(Written{terms, measured, tensor}).tensor;
+}
+
+std::string BiasWriter::sighted(const Node& before, const std::string& bias) {
+  constexpr int64_t kAxesAsInput = 18;
+  std::string& tensor = sighted_[bias];
+  if (!tensor.empty()) return tensor;
+  const std::string hint = bias + "_sighted";
+  Node highest{"ReduceMax", {bias}, {}, {{"keepdims", int64_t{0}}}};
+  if (fusion_.editor.context().opset < kAxesAsInput) {
+    highest.attributes["axes"] = Dims{1, 3};
+  } else {
+    highest.inputs.push_back(fusion_.add_ints(hint + "_axes", {1, 3}));
+  }
+  tensor = fusion_.add(before, hint, highest);
+  tensor = fusion_.add(before, hint, {"Reshape", {tensor, fusion_.add_ints(hint + "_shape", {0, 0, 1})}, {}});
+  tensor = fusion_.add(before, hint, {"Greater", {tensor, number(hint + "_limit", kHidingScore / 2)}, {}});
+  return tensor = fusion_.add(before, hint, {"Cast", {tensor}, {}, {{"to", static_cast<int64_t>(DType::kF32)}}});
+}
+
+}  // namespace halfwise
