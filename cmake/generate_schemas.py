@@ -1,7 +1,7 @@
 """Writes the type rules of operators as rows of C++, for src/ops/schema.cpp.
 
-The build runs it for ONNX's default domain. The rows of ONNX Runtime's own operators are kept in the repository, so that
-the build does not need that package:
+The build runs it for ONNX's default domain. The rows of ONNX Runtime's own operators are kept in the repository, so
+that the build does not need that package:
 
     python cmake/generate_schemas.py --onnxruntime src/ops/onnxruntime_schemas.inc
 """
@@ -23,8 +23,8 @@ CONTAINER_BIT = 1 << 31  # DType::kContainer
 ONNXRUNTIME_OPERATORS = {
     "": "LayerNormalization SimplifiedLayerNormalization",
     "com.microsoft": """Attention BiasAdd BiasGelu BiasSplitGelu EmbedLayerNormalization FastGelu FusedConv FusedGemm
-        FusedMatMul Gelu GemmFastGelu GroupNorm GroupQueryAttention MultiHeadAttention NhwcConv QuickGelu RotaryEmbedding
-        SkipGroupNorm SkipLayerNormalization SkipSimplifiedLayerNormalization TransposeMatMul""",
+        FusedMatMul Gelu GemmFastGelu GroupNorm GroupQueryAttention MultiHeadAttention NhwcConv QuickGelu
+        RotaryEmbedding SkipGroupNorm SkipLayerNormalization SkipSimplifiedLayerNormalization TransposeMatMul""",
 }
 # A cache has a type of its own only if it is quantized, and such a node is not lowered.
 SAME_VARIABLE = {"T_CACHE": "T"}

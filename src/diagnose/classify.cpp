@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "diagnose/suspects.h"
+#include "ops/schema.h"
 
 namespace halfwise {
 namespace {
@@ -13,7 +14,10 @@ bool is_any(const Node* node, std::initializer_list<std::string_view> ops) {
   return node != nullptr && node->is_any(ops);
 }
 
-bool is_softmax(const Read& read) { return is_any(read.node, {"Softmax", "LogSoftmax", "Exp", "ReduceLogSumExp"}); }
+bool is_softmax(const Read& read) {
+  return is_any(read.node, {"Softmax", "LogSoftmax", "Exp", "ReduceLogSumExp"}) ||
+         attention_bias_input(*read.node) == read.index;
+}
 bool is_masked(const Read& read) {
   return is_softmax(read) ||
          is_any(read.node, {"ReduceMax", "ReduceMin", "MaxPool", "GlobalMaxPool", "TopK", "ArgMax"});
@@ -125,6 +129,10 @@ class Classifier {
   [[nodiscard]] Kind of_overflow() const {
     if (is_constant(tensor_)) return Kind::kConstantRange;
     if (writer_ == nullptr) return Kind::kActivationOverflow;
+    if (measured_.overflows_inside(*writer_)) {
+      const TensorRange& range = measured_.sensitivities.ranges.at(writer_->id());
+      return range.largest_score == range.largest_inner ? Kind::kAttentionScoreOverflow : Kind::kActivationOverflow;
+    }
     const Node* summed = sums(writer_) || measured_.is_matmul_or_conv(*writer_) || writer_->is("Add")
                              ? maker_of(writer_->inputs[0])
                              : nullptr;

@@ -47,6 +47,11 @@ class Describer {
   [[nodiscard]] std::string overflow() const {
     const std::string end = format_.largest < 1e9F ? grouped(std::llround(format_.largest)) : number(format_.largest);
     const std::string limit = fmt::format("{} ends at {}", format_.name, end);
+    const Node* writer = measured_.graph.writer(suspect_.tensor);
+    if (writer != nullptr && !measured_.overflows(suspect_.tensor) && measured_.overflows_inside(*writer)) {
+      return fmt::format("{} inside it reach {}; {}", noun_of(cause_.kind),
+                         number(measured_.sensitivities.ranges.at(writer->id()).largest_inner), limit);
+    }
     if (cause_.kind != Kind::kMaskConstant)
       return fmt::format("{} reach {}; {}", noun_of(cause_.kind), number(largest_), limit);
     const std::string sum = cause_.tensor == suspect_.tensor ? "" : ", and masked scores go further";

@@ -55,6 +55,11 @@ bool Measurements::overflows(const std::string& tensor) const {
   return halfwise::overflows(format, largest(tensor)) && is_rounded(tensor);
 }
 
+bool Measurements::overflows_inside(const Node& node) const {
+  return halfwise::overflows(format, entry_or_empty(sensitivities.ranges, node.id()).largest_inner) &&
+         planned.writes_half(planned.plan, node, 0);
+}
+
 bool Measurements::underflows(const std::string& tensor) const {
   const TensorSensitivity& found = entry_or_empty(sensitivities.tensors, tensor);
   return found.underflow > found.stored.independent / 2 && found.stored.amount() > notable_ && is_rounded(tensor);

@@ -49,6 +49,8 @@ class Measurements {
   /// Whether the planned model rounds the tensor, for any reader.
   [[nodiscard]] bool is_rounded(const std::string& tensor) const;
   [[nodiscard]] bool overflows(const std::string& tensor) const;
+  /// Whether the node is 16-bit, and a tensor inside it  overflows.
+  [[nodiscard]] bool overflows_inside(const Node& node) const;
   /// Whether values below the normal range cause most of a computed tensor's sensitivity, and that sensitivity is of
   /// note.
   [[nodiscard]] bool underflows(const std::string& tensor) const;

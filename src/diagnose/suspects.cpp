@@ -13,6 +13,7 @@ class Finder {
     for (const std::string& weight : measured_.tiny_weights) add_tiny_weight(weight);
     for (const Node* node : graph_.nodes()) {
       for (const std::string& input : node->inputs) add_if_first(input);
+      add_if_inside(*node);
       for (const std::string& output : node->outputs) {
         add_if_first(output);
         const Drift drift = measured_.drift(output);
@@ -55,6 +56,14 @@ class Finder {
     if (!tensor.empty() && !explained_.contains(tensor) && is_out_of_range(tensor)) {
       spread(tensor, add(measured_.overflows(tensor) ? Fault::kOverflow : Fault::kUnderflow, tensor).widen);
     }
+  }
+
+  /// An overflow that comes in, or goes out, has a tensor to blame.
+  void add_if_inside(const Node& node) {
+    const auto overflows = [this](const std::string& tensor) { return !tensor.empty() && measured_.overflows(tensor); };
+    if (measured_.overflows_inside(node) && std::ranges::none_of(node.inputs, overflows) &&
+        std::ranges::none_of(node.outputs, overflows))
+      add(Fault::kOverflow, node.id()).widen.insert(node.id());
   }
 
   void widen_path(const std::vector<const Node*>& path, KeptFp32& kept) {

@@ -32,6 +32,13 @@ void record_ranges(const Lowering& lowering, Readback& readback, Ranges& ranges,
   });
 
   for (const Visit& visit : lowering.visits()) {
+    for (const InnerTensor& inner : visit.inner) {
+      if (inner.value.size() == 0) continue;
+      TensorRange& range = ranges[visit.node->id()];
+      const Value reading = largest_finite(inner.value);
+      readback.keep_largest(range.largest_inner, reading);
+      if (inner.is_scores) readback.keep_largest(range.largest_score, reading);
+    }
     if (std::ranges::none_of(visit.inputs, is_subnormal_guard)) continue;
     for (size_t index = 0; index < visit.inputs.size(); ++index) {
       const Value input = visit.inputs[index];

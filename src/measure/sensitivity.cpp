@@ -84,6 +84,12 @@ class RoundingProbes {
       }
     }
 
+    for (const InnerTensor& inner : visit.inner) {
+      if (inner.value.size() > 0 && inner.value.dtype() == DType::kF32 &&
+          std::ranges::count(visit.outputs, inner.value.id(), &Value::id) == 0)
+        probe(inner.value, narrowing->second.half, work.inner);
+    }
+
     count_work(visit, narrowing->second, work);
   }
 
@@ -228,6 +234,7 @@ void add_sensitivities(Sensitivities& sensitivities, const Sensitivities& more, 
     node.weight_measured += weight * found->second.weight_measured;
     node.weight_forecast += weight * found->second.weight_forecast;
     node.arithmetic += weight * found->second.arithmetic;
+    add(node.inner, found->second.inner);
     if (node.quantized) *node.quantized += weight * std::fmax(found->second.quantized.value_or(0), 0);
     for (size_t index = 0; index < node.reads.size(); ++index) add(node.reads[index], found->second.reads[index]);
   }

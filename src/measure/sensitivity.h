@@ -39,6 +39,7 @@ struct NodeSensitivity {
   double arithmetic = 0;           // of TF32 or FP16 sums, where the numerics have them
   std::string main_weight = {};    // the largest of its inputs that is a weight, or a view of one, and is rounded
   std::vector<Sensitivity> reads;  // of rounding each computed input for this node alone
+  Sensitivity inner;               // of rounding the tensors inside it that are none of its outputs
   bool is_exact = true;            // it only moves or picks values
   bool is_pointwise = true;        // each element follows from those at the same place
   bool is_static = true;           // it depends on weights and shapes alone

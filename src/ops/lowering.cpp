@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <map>
+#include <utility>
 
 #include "base/error.h"
 #include "base/limits.h"
@@ -72,6 +73,7 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
     Visit visit{&node, read_inputs(node), {}, builder_.size(), 0, repeats_[&node]++};
     visit.outputs = lower_node(visit, visit.inputs, numerics_.half_sums && types_.at(node.id()) == DType::kF16);
     visit.end = builder_.size();
+    visit.inner = std::exchange(inner_, {});
     for (size_t index = 0; index < node.outputs.size(); ++index) values_[node.outputs[index]] = visit.outputs[index];
     visits_.push_back(std::move(visit));
   }

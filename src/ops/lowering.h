@@ -12,6 +12,12 @@ namespace halfwise {
 /// Throws InputError, naming them all, if the model has foreign operators and there is no runtime for them.
 void check_operators(const Model& model);
 
+/// A tensor inside a node that real kernels store in the node's own type, and so round.
+struct InnerTensor {
+  Value value;
+  bool is_scores = false;  // of attention
+};
+
 /// One execution of a node. A node in a branch that is not taken has none, and one in a loop has many.
 struct Visit {
   const Node* node;
@@ -20,6 +26,7 @@ struct Visit {
   ValueId begin;  // its instructions are those from `begin` up to, not including, `end`
   ValueId end;
   int repeat = 0;  // how often the node ran before
+  std::vector<InnerTensor> inner = {};
 };
 
 /// Turns the path that a model takes on the builder's inputs into instructions.
@@ -39,6 +46,8 @@ class Lowering {
   /// Lowers a visit's node on any values of the right shapes. `half_sums` is whether it may sum in FP16. Normalizations
   /// and recurrent nodes never do, since ONNX and the runtimes keep their statistics and state in FP32.
   std::vector<Value> lower_node(const Visit& visit, const std::vector<Value>& inputs, bool half_sums = false);
+
+  void note_inner(InnerTensor tensor) { inner_.push_back(tensor); }
 
   /// A sequence, or an optional with one element or none. Its Value is an empty tensor that stands for it.
   struct Container {
@@ -67,6 +76,7 @@ class Lowering {
   std::unordered_map<const Node*, int> repeats_;
   std::unordered_map<const Graph*, int64_t> runs_;
   std::vector<Visit> visits_;
+  std::vector<InnerTensor> inner_;  // of the node that is being lowered
   bool separate_reads_ = false;
 };
 

@@ -39,12 +39,15 @@ Value attend(const Call& call, const Heads& heads, Value mask, Value bias) {
   const double scale = score_scale(call, heads.queries);
   Value scores = matmul(heads.queries, matrix_transpose(heads.keys));
   const Dims shape = scores.shape();
-  // With a mask or a bias, some lengths or all take the unfused kernels. They store the scores, and beside a mask of
-  // flags they do so before scaling them.
+  // Only the unfused kernels store the scores. They take every mask of flags, beside which they scale afterwards. Most
+  // GPUs and versions also need them for a mask of lengths, and for a bias whose rows are not aligned.
+  constexpr int64_t kAlignment = 8;
   if (mask && mask.rank() > 1) {
-    scores = call.stored(scores) * scale;
+    scores = call.stored(scores, true) * scale;
+  } else if (mask || (bias && shape[2] % kAlignment != 0)) {
+    scores = call.stored(scores * scale, true);
   } else {
-    scores = mask || bias ? call.stored(scores * scale) : scores * scale;
+    scores = scores * scale;
   }
   if (bias) scores = scores + broadcast(bias, shape);
   if (mask)

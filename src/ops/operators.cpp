@@ -74,7 +74,10 @@ std::optional<Dims> Call::ints_from(size_t index, std::string_view attribute) co
   return optional(index) ? std::optional(known_ints(index)) : std::nullopt;
 }
 
-Value Call::stored(Value inner) const { return fit(inner, output_type()); }
+Value Call::stored(Value inner, bool is_scores) const {
+  lowering_.note_inner({inner, is_scores});
+  return fit(inner, output_type());
+}
 
 const Graph& Call::subgraph(std::string_view attribute) const {
   const auto* graph = node_.find<std::shared_ptr<const Graph>>(attribute);

@@ -57,8 +57,8 @@ class Call {
   /// What older opsets give as an attribute and newer ones as an input.
   [[nodiscard]] std::optional<Dims> ints_from(size_t index, std::string_view attribute) const;
 
-  /// A tensor inside the node that real kernels store in the node's own type, and so round.
-  [[nodiscard]] Value stored(Value inner) const;
+  /// Rounds an InnerTensor, and has it measured.
+  [[nodiscard]] Value stored(Value inner, bool is_scores = false) const;
 
   [[nodiscard]] const Graph& subgraph(std::string_view attribute) const;
   [[nodiscard]] Values run(const Graph& body, const Values& inputs) const;

@@ -49,6 +49,12 @@ bool is_random(const Node& node) {
       {"RandomUniform", "RandomUniformLike", "RandomNormal", "RandomNormalLike", "Bernoulli", "Multinomial"});
 }
 
+std::optional<size_t> attention_bias_input(const Node& node) {
+  if (node.domain != kOnnxRuntimeDomain) return std::nullopt;
+  if (node.op == "GroupQueryAttention") return 10;
+  return node.op == "Attention" || node.op == "MultiHeadAttention" ? std::optional<size_t>(5) : std::nullopt;
+}
+
 std::string qualified_op(const Node& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
 
 const Schema* find_schema(const Node& node, int64_t opset) {

@@ -40,6 +40,9 @@ struct Schema {
 /// Null unless `node` is an operator of the default domain at this opset, or one of ONNX Runtime's that is lowered.
 const Schema* find_schema(const Node& node, int64_t opset);
 
+/// The input that one of ONNX Runtime's attention operators adds to its scores.
+std::optional<size_t> attention_bias_input(const Node& node);
+
 /// Whether the node draws new numbers on each run of a real runtime, and so is never a constant.
 bool is_random(const Node& node);
 

@@ -14,6 +14,9 @@ struct TensorRange {
   bool is_fp32 = false;
   double elements = 0;  // over all of them, if it is FP32
   double largest = 0;   // finite magnitude
+  /// Likewise of the inner tensors of the node whose first output this is, and of its attention scores among them.
+  double largest_inner = 0;
+  double largest_score = 0;
   /// One over its lowest value, where it meets a constant too small for FP16.
   double inverse_floor = 0;
   /// Only where it has been measured for a product that may read 8 bits.

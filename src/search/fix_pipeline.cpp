@@ -102,10 +102,12 @@ void FixPipeline::settle() {
     time(found_->plan);
     if (selection_.timing->plan > kNoise * selection_.timing->fp32 && prepared_->forced.empty()) found_->plan.clear();
   }
-  if (found_->plan.empty()) {  // so the file may as well be the user's own graph
+  if (found_->plan.empty()) {  // so the file may as well be the user's own graph, unless it is faster fused
     search_.reset();
-    prepared_.emplace(
-        prepare(session_, {.target = request_.target, .repairs = false, .opset = request_.opset}, false, {}));
+    if (std::ranges::none_of(prepared_->repairs, &Repair::is_runtime_fusion)) {
+      prepared_.emplace(
+          prepare(session_, {.target = request_.target, .repairs = false, .opset = request_.opset}, false, {}));
+    }
     found_ = {{}, session_.evaluate(prepared_->retyper.apply({}), executor_, {"checking the result"})};
     selection_.rounding.reset();
   }

@@ -65,7 +65,7 @@ Repair read_repair(const Json& json) {
   if (kind == Repair::kNames.end())
     throw InputError("{} is of an unknown kind; use one of {}", line(json), fmt::join(Repair::kNames, ", "));
   Repair repair{static_cast<Repair::Kind>(kind - Repair::kNames.begin()), json.at("tensor").get<std::string>(),
-                json.value("value", 0.0)};
+                json.value("value", 0.0), json.value("op", "")};
   const bool has_value = repair.kind == Repair::Kind::kMask || repair.kind == Repair::Kind::kEpsilon ||
                          repair.kind == Repair::Kind::kRescale;
   if (has_value && !(repair.value > 0))

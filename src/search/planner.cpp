@@ -126,6 +126,10 @@ void Planner::add_node(const Node& node) {
   charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false));
   charge(choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
          weight_error(work));
+  const auto range = sensitivities_.ranges.find(node.id());
+  const bool overflows_inside = range != sensitivities_.ranges.end() &&
+                                range->second.largest_inner * constraints_.headroom > format_of(half).largest;
+  charge(choice.result, kWide, 0, overflows_inside ? kForbidden : work.inner.amount());
   // With FP16 sums, a product with an FP32 result still sums in FP32.
   const double sums = half == DType::kF16 ? work.arithmetic : 0;
   charge(choice.result, kWide, 0, constraints_.keep_wide.contains(node.id()) ? kForbidden : sums);

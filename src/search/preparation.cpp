@@ -32,20 +32,22 @@ Repaired checked_repair(Session& session, decltype(repair) pass, const Repaired&
   if (all.edits.empty() || options.script || keeps_result(session, all.model)) return all;
 
   // A kind at a time first: a fault is most often in all of one kind, as with a tolerance near FP32's noise.
-  std::vector<std::vector<Repair>> pending(Repair::kNames.size());
+  std::map<std::pair<Repair::Kind, std::string>, std::vector<Repair>, std::greater<>> kinds;
   for (const Repair& repair : all.edits)
-    pending[pending.size() - 1 - static_cast<size_t>(repair.kind)].push_back(repair);
+    kinds[{repair.kind, repair.is_runtime_fusion() ? repair.detail : ""}].push_back(repair);
+  std::vector<std::vector<Repair>> pending;
+  pending.reserve(kinds.size());
+  for (const auto& [kind, repairs] : kinds) pending.push_back(repairs);
   all = {};
   std::vector<Repair> kept;
   constexpr int kMostChecks = 16;
   for (int checks = 0; !pending.empty();) {
     const std::vector<Repair> run = std::move(pending.back());
     pending.pop_back();
-    if (run.empty()) continue;
     options.script = kept;
     options.script->insert(options.script->end(), run.begin(), run.end());
     const auto middle = run.begin() + std::ssize(run) / 2;
-    if (checks < kMostChecks + std::ssize(Repair::kNames) && (++checks, keeps_result(session, make().model))) {
+    if (checks < kMostChecks + std::ssize(kinds) && (++checks, keeps_result(session, make().model))) {
       kept = *options.script;
     } else if (run.size() > 1 && checks < kMostChecks) {
       pending.insert(pending.end(), {{middle, run.end()}, {run.begin(), middle}});
@@ -67,7 +69,8 @@ std::set<std::string> beyond_fp16(const Model& model, const Ranges& ranges, doub
   };
   std::set<std::string> ids;
   for (const Node* node : graph.nodes()) {
-    if (std::ranges::any_of(node->inputs, is_beyond) || std::ranges::any_of(node->outputs, is_beyond))
+    const bool inside = ranges.contains(node->id()) && ranges.at(node->id()).largest_inner * headroom > kFp16.largest;
+    if (inside || std::ranges::any_of(node->inputs, is_beyond) || std::ranges::any_of(node->outputs, is_beyond))
       ids.insert(node->id());
   }
   return ids;

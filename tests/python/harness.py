@@ -143,12 +143,12 @@ class Workspace:
     def plan(self):
         return self.read("plan.json")
 
-    def repaired(self):
+    def repaired(self, *words):
         """The model of the last `fix` with its repairs, and with every node in FP32."""
         plan = self.plan()
         plan["nodes"] = [node | {"precision": "fp32"} for node in plan["nodes"]]
         (self / "wide.json").write_text(json.dumps(plan))
-        self.job("fix", "--plan", "wide.json", "-o", "wide.onnx")
+        self.job("fix", "--plan", "wide.json", "-o", "wide.onnx", *words)
         model = onnx.load(self / "wide.onnx")
         onnx.checker.check_model(model, full_check=True)
         return model

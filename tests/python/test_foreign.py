@@ -21,6 +21,15 @@ def test_run_lists_them(work, device):
     assert work.read("report.json")["fallback_ops"] == ["Trilu"]
 
 
+def test_a_variant_without_a_lowering_is_one(work):
+    text = """g (float[1,5,32] x) => (float[1,2,5,5] weights) { y, keys, values, weights =
+        com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=2, qk_output=2>(x, x, x, "", "", last, total) }"""
+    model = with_contrib(make_model(text, last=np.int32([4]), total=np.int32(5)))
+    work.put(model, [{"x": normal(1, 5, 32)}])
+    assert_agree(work.outputs()[0], onnxruntime_outputs(model, work.samples()[0]), 1e-5)
+    assert work.read("report.json")["fallback_ops"] == ["GroupQueryAttention"]
+
+
 def test_their_shapes_may_follow_the_data(work):
     text = "g (float[6] x) => (float[N] y) { some, places, counts = com.microsoft.Unique(x) y = Neg(some) }"
     feeds = [{"x": np.array(x, np.float32)} for x in ([1, 1, 2, 2, 3, 3], [5] * 6, [1, 2, 3, 4, 4, 4])]

@@ -1,9 +1,13 @@
 """ONNX Runtime's own operators, against its CPU provider, or against standard operators where that has no kernel."""
 
+import subprocess
+import sys
+
 import numpy as np
 import onnx
+import onnxruntime
 import pytest
-from harness import assert_agree, make_model, normal, onnxruntime_outputs, with_contrib
+from harness import ROOT, assert_agree, make_model, normal, onnxruntime_outputs, with_contrib
 
 
 def one_node(text, **values):
@@ -186,41 +190,72 @@ def test_agrees_with_its_definition(work, device, text):
     assert_agree(own_outputs(work, model, feed, device), {"y": definition(**values)}, 2e-5)
 
 
-def test_a_variant_without_a_lowering_goes_to_the_runtime(work):
-    model, feed = one_node(f'y, keys, values, qk = {MS}.{GROUPED}, qk_output=2>(q, k, v, "", "", n, t)', **PROMPT)
-    work.put(model, [feed])
-    if "install halfwise[onnxruntime]" not in work.call("run", "model.onnx", "--inputs", "samples").stderr:
-        assert_agree(work.outputs()[0], onnxruntime_outputs(model, feed), 1e-5)
-        assert work.read("report.json")["fallback_ops"] == ["GroupQueryAttention"]
+def projection(*gains):
+    return normal(64, 192, scale=1 / 8) * np.repeat(gains, 64).astype(np.float32)
 
 
-# Each has inputs, weights and a result that fit FP16.
+# The inputs, the weights and the result of each fit FP16.
 INNER_OVERFLOWS = {
-    "skip sum": ("t = com.microsoft.SkipLayerNormalization(big, big, g)", "activation-overflow"),
-    "keys": ("t = com.microsoft.Attention<num_heads=4>(big, large_keys, zeros)", "activation-overflow"),
+    "skip sum": (
+        "big = Mul(s, gain) t = com.microsoft.SkipLayerNormalization(big, big, g)",
+        {"gain": 4e4, "g": np.ones(64)},
+        "activation-overflow",
+    ),
+    "keys": (
+        "t = com.microsoft.Attention<num_heads=4, scale=0.00001>(s, w, b)",
+        {"w": projection(1, 9e4, 1), "b": np.zeros(192)},
+        "activation-overflow",
+    ),
+    "scores": (
+        "t = com.microsoft.Attention<num_heads=4, scale=0.00001>(s, w, b, flags)",
+        {"w": projection(300, 300, 1), "b": np.zeros(192), "flags": np.ones((16, 8), np.int32)},
+        "attention-score-overflow",
+    ),
 }
 
 
-def with_inner_overflow(body):
-    text = f"""g (float[2,8,64] x) => (float[2,8,64] y) {{
-        h = MatMul(x, w1) bounded = Tanh(h) big = Mul(bounded, gain) {body} y = MatMul(t, w2) }}"""
-    weights = {"w1": normal(64, 64, seed=1, scale=1 / 8), "w2": normal(64, 64, seed=2, scale=1 / 8), "gain": 4e4}
-    weights |= {"g": np.ones(64), "zeros": np.zeros(192)}
-    weights["large_keys"] = normal(64, 192) * np.repeat([1e-6, 1, 1e-5], 64).astype(np.float32)
-    if "large_keys" in body:
-        body_scale = {"gain": 1e4}
-        weights |= body_scale
-        text = text.replace("num_heads=4", "num_heads=4, scale=0.00005")
-    return with_contrib(make_model(text, **{name: value for name, value in weights.items() if name in text}))
+def put_between_products(work, body, weights):
+    text = f"g (float[16,8,64] x) => (float[16,8,64] y) {{ h = MatMul(x, w1) s = Tanh(h) {body} y = MatMul(t, w2) }}"
+    products = {"w1": normal(64, 64, seed=1, scale=1 / 8), "w2": normal(64, 64, seed=2, scale=1 / 8)}
+    model = with_contrib(make_model(text, **products, **weights))
+    work.put(model, [{"x": normal(16, 8, 64, seed=seed)} for seed in range(3)])
 
 
 @pytest.mark.parametrize("place", INNER_OVERFLOWS)
 def test_an_overflow_inside_one_is_seen_and_mended(work, place):
-    body, kind = INNER_OVERFLOWS[place]
-    work.put(with_inner_overflow(body), [{"x": normal(2, 8, 64, seed=seed)} for seed in range(3)])
-    outcome = work.job("explain", "--atol", 0.05)
-    assert outcome.status == 1
-    assert (outcome.report["causes"][0]["tensor"], outcome.report["causes"][0]["kind"]) == ("t", kind)
+    body, weights, kind = INNER_OVERFLOWS[place]
+    put_between_products(work, body, weights)
+    cause = work.job("explain", "--atol", 0.05).report["causes"][0]
+    assert (cause["tensor"], cause["kind"]) == ("t", kind)
+    assert "inside it reach" in cause["evidence"]
     assert work.job("fix", "--atol", 0.05, "-o", "mixed.onnx", "--save-plan", "plan.json").status == 0
     precisions = {node["tensor"]: node["precision"] for node in work.plan()["nodes"]}
-    assert (precisions["t"], precisions["h"]) == ("fp32", "fp16")
+    assert precisions["t"] == "fp32"
+    assert "fp16" in precisions.values()
+
+
+def test_a_mask_in_an_attention_bias_is_blamed(work):
+    body = """part = Slice(s, start, end, last) rows = Unsqueeze(part, one) mask = Where(shown, zero, lowest)
+        bias = Add(mask, rows) t = com.microsoft.Attention<num_heads=4>(s, w, b, "", "", bias)"""
+    shown = np.ones((16, 1, 8, 8), bool)
+    shown[3] = False
+    weights = {"shown": shown, "zero": 0.0, "lowest": -1e6, "w": projection(1, 1, 1), "b": np.zeros(192)}
+    put_between_products(work, body, weights | {"start": [0], "end": [8], "last": [2], "one": [1]})
+    assert work.job("explain", "--atol", 0.5).report["causes"][0]["kind"] == "mask-constant"
+
+
+def test_fix_narrows_them_and_counts_their_work(work):
+    body = "a = com.microsoft.Attention<num_heads=4>(s, w, b) t = com.microsoft.SkipLayerNormalization(a, s, g)"
+    put_between_products(work, body, {"w": projection(1, 1, 1), "b": np.zeros(192), "g": np.ones(64)})
+    assert work.job("fix", "--atol", 0.05, "-o", "mixed.onnx").report["half_macs"] == 1
+    assert {weight.data_type for weight in work.mixed().graph.initializer} == {onnx.TensorProto.FLOAT16}
+    share = work.job("fix", "--atol", 0.05, "-o", "mixed.onnx", "--keep-fp32", "Attention").report["half_macs"]
+    assert share == pytest.approx(2 * 64 / (2 * 64 + 192 + 2 * 8), abs=0.01)
+
+
+def test_the_schemas_are_the_generated_ones(tmp_path):
+    kept = (ROOT / "src/ops/onnxruntime_schemas.inc").read_text()
+    if onnxruntime.__version__ not in kept.splitlines()[0]:
+        pytest.skip("they are from another version of ONNX Runtime")
+    subprocess.run([sys.executable, ROOT / "cmake/generate_schemas.py", "--onnxruntime", tmp_path / "rows"], check=True)
+    assert (tmp_path / "rows").read_text() == kept

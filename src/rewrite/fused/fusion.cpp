@@ -15,7 +15,7 @@ bool can_write(const EditContext& context, std::string_view /*op*/) {
 
 bool decide_fusion(Editor& editor, const Node& last, std::string_view op) {
   return can_write(editor.context(), op) &&
-         editor.decide({Repair::Kind::kFuse, last.id(), 1, fmt::format("{}.{}", kOnnxRuntimeDomain, op)}, true);
+         editor.decide({Repair::Kind::kFuse, last.id(), 0, fmt::format("{}.{}", kOnnxRuntimeDomain, op)}, true);
 }
 
 bool broadcasts_attention_bias(const Target& target) {

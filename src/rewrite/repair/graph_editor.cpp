@@ -94,9 +94,9 @@ bool Editor::is_too_large(double magnitude) const {
 std::optional<Repair> Editor::decide(Repair edit, bool helps) {
   if (const auto& script = context_.options.script) {
     // A standard operator may be fused again, at the same tensor, into one of a runtime's domain.
-    const auto is_in_domain = [](const Repair& each) { return each.kind == Repair::Kind::kFuse && each.value != 0; };
     const auto found = std::ranges::find_if(*script, [&](const Repair& listed) {
-      return listed.kind == edit.kind && listed.tensor == edit.tensor && is_in_domain(listed) == is_in_domain(edit);
+      return listed.kind == edit.kind && listed.tensor == edit.tensor &&
+             listed.is_runtime_fusion() == edit.is_runtime_fusion();
     });
     helps = found != script->end();
     if (helps) edit.value = found->value;

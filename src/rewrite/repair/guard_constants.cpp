@@ -12,9 +12,8 @@ namespace {
 constexpr double kMask = 1e4;
 
 bool reads_as_attention_bias(const Node& node, const std::string& tensor) {
-  const size_t index = node.op == "GroupQueryAttention" ? 10 : 5;
-  return node.domain == kOnnxRuntimeDomain && node.op.ends_with("Attention") && index < node.inputs.size() &&
-         node.inputs[index] == tensor;
+  const std::optional<size_t> index = attention_bias_input(node);
+  return index && *index < node.inputs.size() && node.inputs[*index] == tensor;
 }
 
 /// The tensors that a mask flows through from `first` on, if it reaches nothing but softmaxes.

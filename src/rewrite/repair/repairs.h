@@ -40,6 +40,8 @@ struct Repair {
   std::string detail = {};  // the operator that a fusion gives, or that is folded
 
   [[nodiscard]] std::string_view name() const { return kNames[static_cast<size_t>(kind)]; }
+  /// Whether it gives one of a runtime's own operators, whose name has a domain. That is for speed, in any precision.
+  [[nodiscard]] bool is_runtime_fusion() const { return kind == Kind::kFuse && detail.find('.') != std::string::npos; }
 };
 
 struct RepairOptions {

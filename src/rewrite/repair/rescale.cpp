@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "rewrite/fused/fusion.h"
 #include "rewrite/repair/graph_editor.h"
 
 namespace halfwise {
@@ -163,7 +164,9 @@ void scale_queries(Editor& editor) {
       continue;
     }
     const double factor = node->is("Mul") ? *constant : 1 / *constant;
-    const bool helps = std::abs(factor) < 1 && (editor.context().options.digits || editor.overflows(scores));
+    // A fused attention applies the scale to sums that it has not rounded yet.
+    const bool for_digits = editor.context().options.digits && !can_write(editor.context(), "Attention");
+    const bool helps = std::abs(factor) < 1 && (for_digits || editor.overflows(scores));
     if (!editor.decide({Repair::Kind::kScaleQuery, node->id(), factor}, helps)) continue;
     editor.scale_input(*product, 0, factor);
     editor.bypass(*node, data);
