@@ -162,6 +162,13 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
     if (precision == Precision::kInt8) equalize_fans(session, repaired, how, rejected);
   }
 
+  if (saved && std::ranges::any_of(saved->repairs, &Repair::is_runtime_fusion) &&
+      std::ranges::none_of(repaired.edits, &Repair::is_runtime_fusion))
+    throw InputError(
+        "the plan has ONNX Runtime's own operators, which this model does not get for {}; give the --target that the "
+        "plan was made for, or search again without --plan",
+        target.name());
+
   std::set<std::string> in_bf16;
   if (request.mixes_types) {
     in_bf16 = beyond_fp16(repaired.model, repaired.ranges, request.headroom);

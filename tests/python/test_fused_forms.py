@@ -313,3 +313,4 @@ def test_attention_can_be_fp16_beside_an_fp32_stream(work):
     assert (precisions["Attention"], precisions["SkipLayerNormalization"]) == ("fp16", "fp32")
     work.job("fix", "--plan", "plan.json", "--target", "onnxruntime", "--atol", 0.05, "-o", "again.onnx")
     assert (work / "again.onnx").read_bytes() == (work / "mixed.onnx").read_bytes()
+    assert "give the --target" in work.refusal("fix", "--plan", "plan.json", "-o", "other.onnx")
