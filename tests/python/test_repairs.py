@@ -92,7 +92,7 @@ def test_lookalikes_are_left_alone(work, body):
         (("--opset", 18), 18, ["LayerNormalization"]),
         (("--target", "tensorrt:8.6"), 17, ["LayerNormalization"]),
         (("--target", "tensorrt:8.5"), 14, []),
-        (("--target", "onnxruntime"), 17, ["LayerNormalization", "com.microsoft.Gelu"]),
+        (("--target", "onnxruntime"), 17, ["com.microsoft.Gelu", "LayerNormalization"]),
         (("--no-repair",), 14, []),
     ],
 )

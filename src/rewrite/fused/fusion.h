@@ -1,4 +1,4 @@
-// The repairs that write a runtime's own fused operators. docs/repairs.md describes them.
+// The repairs that write a runtime's own fused operators. docs/fix.md describes them.
 #pragma once
 
 #include "rewrite/fused/shape_probes.h"
