@@ -194,6 +194,16 @@ def test_a_fixed_causal_mask_becomes_an_attribute(work):
     assert onnx.helper.get_node_attr_value(attention, "unidirectional") == 1
 
 
+def test_a_length_behind_a_stride_stays_dynamic(work):
+    front = "pooled = AveragePool<kernel_shape=[100], strides=[100]>(sound) x = Transpose<perm=[0,2,1]>(pooled)"
+    bias = "loudness = ReduceMax<axes=[1]>(pooled) bias = Unsqueeze(loudness, second) masked = Add(s, bias)"
+    text = f"g (float[1,{WIDTH},n] sound) => (float[1,m,{WIDTH}] t) {{ {front} {QKV} {SCORES} {bias} {SOFTMAX} }}"
+    model = make_model(text, **CONSTANTS)
+    work.put(model, [{"sound": normal(1, WIDTH, 800)}])
+    work.job("fix", "--atol", 0.05, "--target", "onnxruntime", "-o", "mixed.onnx", "--save-plan", "plan.json")
+    assert count(assert_same_in_fp32(work, model, {"sound": normal(1, WIDTH, 1300)}), "Attention") == 1
+
+
 def test_a_cache_that_the_samples_leave_empty_is_kept(work):
     text = f"""g (float[batch,tokens,{WIDTH}] x, float[batch,{HEADS},past,8] keys, float[batch,{HEADS},past,8] values)
         => (float[batch,tokens,{WIDTH}] t) {{ {heads_of("q")} {heads_of("k")} {heads_of("v")}

@@ -64,7 +64,14 @@ bool halves_may_differ(const ShapeProbe& probe, const Elements& elements) {
 }
 
 /// Whether the first and the last query may get different rows of it.
-bool depends_on_query(const ShapeProbe& probe, Value term) {
+bool depends_on_query(const std::deque<ShapeProbe>& probes, const std::string& tensor) {
+  constexpr int64_t kAffordable = 1 << 22;
+  const auto rows = [&](const ShapeProbe& each) {
+    const Value value = each.value(tensor);
+    return value.rank() < 2 || value.size() > kAffordable ? 0 : value.size(-2);
+  };
+  const ShapeProbe& probe = *std::ranges::max_element(probes, {}, rows);
+  const Value term = probe.value(tensor);
   if (term.rank() < 2) return false;
   Dims positions = sequence(0, term.size(-1));
   for (int64_t key = 0; key < term.size(-1); ++key) positions.push_back((term.size(-2) - 1) * term.size(-1) + key);
@@ -107,9 +114,8 @@ std::optional<ScoreBias> simplify_terms(Fusion& fusion, const AttentionMatch& ma
     const bool is_broad = axes->size() > 2 && std::ranges::max((*axes)[axes->size() - 3]) > 1;
     term.joins_batch = term.joins_batch && is_broad;
     has_heads = has_heads || (is_broad && match.heads > 1);
-    bias.zeroes_blind_rows =
-        bias.zeroes_blind_rows || (match.zero_for_nan && !is_finite_mask(fusion.editor, term) &&
-                                   depends_on_query(probes.back(), probes.back().value(term.tensor)));
+    bias.zeroes_blind_rows = bias.zeroes_blind_rows || (match.zero_for_nan && !is_finite_mask(fusion.editor, term) &&
+                                                        depends_on_query(probes, term.tensor));
     bias.terms.push_back(std::move(term));
   }
   // Whether a query is blind would depend on the causal term too, or on its head.

@@ -88,6 +88,7 @@ void keep_common(Sources& kept, const Sources& other) {
 
 class Matcher {
  public:
+  // NOLINTNEXTLINE(cert-msc51-cpp): a model is always to match in the same way
   explicit Matcher(const ShapeProbe& probe) : probe_(probe) {}
 
   std::optional<Sighting> run(const HeadTensor& output) {
@@ -117,7 +118,7 @@ class Matcher {
 
   /// Looks through Where(IsNaN(x), 0, x).
   Elements unguarded(Elements from) {
-    const Elements found = root(std::move(from));
+    Elements found = root(std::move(from));
     if (!applies(found.value, Scalar::kSelect) || static_number(operand(found.value, 1)) != 0.0) return found;
     const Node* where = probe_.node(found.value);
     const Node* test = where->is("Where") ? probe_.node(probe_.value(where->inputs[0])) : nullptr;
@@ -317,8 +318,8 @@ class Matcher {
   }
 
   const ShapeProbe& probe_;
-  std::mt19937_64 random_;  // NOLINT(cert-msc32-c,cert-msc51-cpp): a model is always to match in the same way
-  Dims scores_shape_;       // batch, heads, queries, keys
+  std::mt19937_64 random_;
+  Dims scores_shape_;  // batch, heads, queries, keys
   AttentionMatch match_;
   AttentionMatch::Packed packed_;
   int projected_ = 0;

@@ -41,13 +41,13 @@ std::string Fusion::add_shape(const Node& before, const std::string& hint, const
   if (std::ranges::all_of(sizes, [](const Size& size) { return size.axes.empty(); })) return add_ints(hint, numbers);
   std::map<std::string, std::string> shapes;
   std::vector<std::string> parts;
+  const std::string name = hint + "_size";
   for (const Size& size : sizes) {
-    std::string part = size.factor != 1 || size.axes.empty() ? add_ints(hint + "_size", {size.factor}) : "";
+    std::string part = size.factor != 1 || size.axes.empty() ? add_ints(name, {size.factor}) : "";
     for (const auto& [tensor, axis] : size.axes) {
       if (!shapes.contains(tensor)) shapes[tensor] = add(before, tensor + "_shape", {"Shape", {tensor}, {}});
-      const std::string one =
-          add(before, hint + "_size", {"Gather", {shapes[tensor], add_ints(hint + "_axis", {axis})}, {}});
-      part = part.empty() ? one : add(before, hint + "_size", {"Mul", {part, one}, {}});
+      const std::string one = add(before, name, {"Gather", {shapes[tensor], add_ints(hint + "_axis", {axis})}, {}});
+      part = part.empty() ? one : add(before, name, {"Mul", {part, one}, {}});
     }
     parts.push_back(part);
   }

@@ -194,10 +194,14 @@ bool ShapeProbes::try_sizes(const Group& group, int64_t times, int64_t plus) {
   return true;
 }
 
-/// A length may be at its limit, and an image may need to stay a multiple of its patches.
+/// By a little, which breaks any proportion, and by a lot, which shows behind a stride. A length may be at its limit,
+/// and an image may need to stay a multiple of its patches.
 bool ShapeProbes::vary(const Group& group) {
-  return try_sizes(group, 1, 2 + std::ssize(probes_) / 2) || try_sizes(group, 1, -1) || try_sizes(group, 2, 0) ||
-         try_sizes(group, 1, -32);
+  const bool a_little = try_sizes(group, 1, 2 + std::ssize(probes_) / 2) || try_sizes(group, 1, -1);
+  const auto [input, axis] = group[0];
+  const bool a_lot =
+      try_sizes(group, 2, 0) || try_sizes(group, 1, -shapes_[input][axis] / 2) || try_sizes(group, 1, -32);
+  return a_little || a_lot;
 }
 
 const std::deque<ShapeProbe>& ShapeProbes::all() {
