@@ -1,136 +1,182 @@
-"""Converts models with halfwise and with its peers, judges every file alike, and prints Markdown tables.
+"""Converts models with halfwise and its peers, runs every file on ONNX Runtime's CUDA provider, and prints the tables.
 
-    pip install nvidia-modelopt onnx-graphsurgeon onnxconverter-common onnxruntime onnxscript onnxslim polygraphy lief
-    python benchmarks/peers.py FOLDER... [--program build/halfwise] [--atol 0.01]
+    python benchmarks/peers.py WORK FOLDER... [--batch roberta=32] [--program build/halfwise] [--atol 0.01]
 
-Each folder holds model.onnx and samples/. The peers have their default settings and keep the input and output types.
-AutoCast gets the samples as calibration data. Only halfwise is told the tolerance, since the others take none.
+Each folder holds model.onnx, samples/ and, if there are any, unseen/. The stages can also run apart. The first needs no
+GPU, and leaves in WORK all that the second needs:
+
+    pip install onnxruntime nvidia-modelopt onnx-graphsurgeon onnxconverter-common onnxscript onnxslim polygraphy lief
+    python benchmarks/peers.py WORK FOLDER... --stages convert
+
+    pip install onnx onnxruntime-gpu
+    python benchmarks/peers.py WORK --stages measure print
 """
 
 import argparse
+import collections
+import dataclasses
 import json
-import multiprocessing
+import math
 import os
-import subprocess
+import shutil
+import statistics
 import sys
-import tempfile
-import time
-from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from multiprocessing.connection import Connection
 from pathlib import Path
 
-import modelopt.onnx.autocast
-import onnx
-import onnxconverter_common.float16
-import onnxruntime.transformers.onnx_model
+import converters
+import onnxruntime
+from cuda_provider import SAMPLE_SETS, Measurement, Worker
 
-JUDGE = Path(__file__).parents[1] / "tests/python/strict_check.py"
-TIME_LIMIT = 600
+STAGES = ["convert", "measure", "print"]
+ORIGINAL, OURS = "model", "for_onnxruntime"
+TITLES = {  # by the name of the file
+    ORIGINAL: "Original",
+    "plain_fp16": "Plain FP16",
+    "optimizer": "ORT's optimizer",
+    "autocast": "AutoCast",
+    OURS: "halfwise for ORT",
+    "for_default": "halfwise, default target",
+}
 
-Converter = Callable[[Path, Path], object]  # from a model's folder to a file
+
+def convert(work: Path, folders: list[Path], program: str, atol: float, only: list[str]) -> None:
+    tools: dict[str, converters.Converter] = {
+        "plain_fp16": converters.plain_fp16,
+        "optimizer": converters.optimizer,
+        "autocast": converters.autocast,
+        OURS: converters.halfwise(program, "--atol", str(atol), "--target", "onnxruntime"),
+        "for_default": converters.halfwise(program, "--atol", str(atol)),
+    }
+    for folder in folders:
+        copy = work / folder.name
+        copy.mkdir(parents=True, exist_ok=True)
+        shutil.copyfile(folder / "model.onnx", copy / "model.onnx")
+        for name in SAMPLE_SETS:
+            (copy / name).mkdir(exist_ok=True)
+            for sample in (folder / name).glob("*.npz"):
+                shutil.copyfile(sample, copy / name / sample.name)
+        for name in only:
+            print(f"converting {folder.name}: {TITLES[name]}", file=sys.stderr)
+            converters.run_apart(tools[name], copy, copy / f"{name}.onnx")
+
+
+def measure(folders: list[Path], atol: float, batches: dict[str, int]) -> None:
+    if "CUDAExecutionProvider" not in onnxruntime.get_available_providers():
+        sys.exit("ONNX Runtime has no CUDA provider here; install onnxruntime-gpu, or run only --stages convert")
+
+    def load(folder: Path) -> Worker:
+        files = [folder / f"{name}.onnx" for name in TITLES]
+        return Worker([file for file in files if file.exists()], atol, batches.get(folder.name))
+
+    together = (os.cpu_count() or 1) // 2 + 1
+    for first in range(0, len(folders), together):
+        group = folders[first : first + together]
+        with ThreadPoolExecutor(together) as pool:
+            workers = list(pool.map(load, group))
+        for folder, worker in zip(group, workers, strict=True):
+            files = {name: dataclasses.asdict(result) for name, result in worker.finish().items()}
+            (folder / "measured.json").write_text(json.dumps({"batch": batches.get(folder.name), "files": files}))
 
 
 @dataclass
-class Result:
-    seconds: float
-    problem: str = ""
-    error: float = 0
-    half_macs: float = 0
-    half_elements: float = 0
-    casts: int = 0
+class Row:
+    name: str
+    files: dict[str, Measurement]
+    printed: float | None  # the speed-up in halfwise's report
+    batch: int | None
 
-    def passed(self) -> bool:
-        return not self.problem and self.error <= 1
+    @classmethod
+    def read(cls, folder: Path) -> "Row":
+        measured = json.loads((folder / "measured.json").read_text())
+        files = {name: Measurement("no file") for name in TITLES}
+        files |= {name: Measurement(**fields) for name, fields in measured["files"].items()}
+        report = folder / f"{OURS}.json"
+        plan = json.loads(report.read_text()).get("plan") if report.exists() else None
+        return cls(folder.name, files, plan and plan["estimated_speedup"], measured["batch"])
 
-    def __str__(self) -> str:
-        if self.problem:
-            return self.problem
-        verdict = "**pass**" if self.passed() else f"{self.error:.3g}x" if self.error < float("inf") else "NaN or Inf"
-        return f"{verdict}; {self.half_macs:.2f}, {self.half_elements:.2f}; {self.casts}; {self.seconds:.1f} s"
+    def passes(self, file: str) -> bool:
+        return not self.files[file].problem and max(self.files[file].errors.values()) <= 1
 
+    def speedup(self, file: str, suffix: str = "") -> float | None:
+        """Under a CUDA graph if both files allow one."""
+        ours, original = self.files[file].seconds, self.files[ORIGINAL].seconds
+        modes = [mode for mode in ("graph" + suffix, "stream" + suffix) if mode in ours and mode in original]
+        return original[modes[0]] / ours[modes[0]] if modes else None
 
-def autocast(folder: Path, output: Path) -> None:
-    mixed = modelopt.onnx.autocast.convert_to_mixed_precision(
-        str(folder / "model.onnx"), keep_io_types=True, calibration_data=str(folder / "samples")
-    )
-    onnx.save(mixed, output)
+    def error_cell(self, file: str) -> str:
+        result = self.files[file]
+        errors = " / ".join(f"{error:.3g}" if error >= 10 else f"{error:.2f}" for error in result.errors.values())
+        return result.problem or (f"**{errors}**" if self.passes(file) else errors.replace("inf", "not finite"))
 
-
-def onnxconverter(folder: Path, output: Path) -> None:
-    model = onnx.load(folder / "model.onnx")
-    onnx.save(onnxconverter_common.float16.convert_float_to_float16(model, keep_io_types=True), output)
-
-
-def onnxruntime_float16(folder: Path, output: Path) -> None:
-    model = onnxruntime.transformers.onnx_model.OnnxModel(onnx.load(folder / "model.onnx"))
-    model.convert_float_to_float16(use_symbolic_shape_infer=False, keep_io_types=True)
-    model.save_model_to_file(str(output))  # which sorts the Casts into place
-
-
-def halfwise(program: str, atol: float) -> Converter:
-    flags = ["--atol", str(atol), "--device", "cpu"]
-    return lambda folder, output: subprocess.run(
-        [program, "fix", folder / "model.onnx", "--inputs", folder / "samples", "-o", output, *flags], check=True
-    )
+    def speed_cell(self, file: str, suffix: str) -> str:
+        speedup, seconds = self.speedup(file, suffix), self.files[file].seconds
+        if speedup is None:
+            return ""
+        if file == ORIGINAL:
+            graph = seconds.get("graph" + suffix)
+            return f"{1000 * graph:.3f} ms" if graph else f"{1000 * seconds['stream' + suffix]:.3f} ms, no graph"
+        fallen = collections.Counter(self.files[file].on_cpu) - collections.Counter(self.files[ORIGINAL].on_cpu)
+        note = f"; {fallen.total()} on the CPU" if fallen else ""
+        return (f"**{speedup:.2f}**" if self.passes(file) else f"{speedup:.2f}") + note
 
 
-def timed(convert: Converter, folder: Path, output: Path) -> float | None:
-    """Seconds, without Python's imports; None if the converter fails. A process of its own may crash or hang."""
-
-    def work(pipe: Connection) -> None:
-        quiet = os.open(os.devnull, os.O_WRONLY)
-        for stream in (sys.stdout, sys.stderr):
-            os.dup2(quiet, stream.fileno())
-        start = time.perf_counter()
-        convert(folder, output)
-        pipe.send(time.perf_counter() - start)
-
-    receiver, sender = multiprocessing.Pipe()
-    process = multiprocessing.get_context("fork").Process(target=work, args=(sender,))
-    process.start()
-    process.join(TIME_LIMIT)
-    process.kill()
-    return float(receiver.recv()) if receiver.poll() else None
+def print_table(header: list[str], rows: list[list[str]]) -> None:
+    lines = ["| " + " | ".join(cells) + " |" for cells in (header, *rows)]
+    print(lines[0], "|---" * len(header) + "|", *lines[1:], "", sep="\n")
 
 
-def measure(convert: Converter, folder: Path, atol: float) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
-        output = Path(scratch) / "mixed.onnx"
-        seconds = timed(convert, folder, output)
-        if seconds is None:
-            return Result(0, "stops with an error")
-        command = [sys.executable, JUDGE, folder / "model.onnx", output, folder / "samples", "--atol", atol]
-        verdict = json.loads(subprocess.run(list(map(str, command)), capture_output=True, check=False).stdout)
-    if "invalid" in verdict:
-        return Result(seconds, "invalid model")
-    return Result(seconds, "", *(verdict[key] for key in ("error_over_limit", "half_macs", "half_elements", "casts")))
+def mean_cell(speedups: list[float | None]) -> str:
+    known = [speedup for speedup in speedups if speedup]
+    return f"{statistics.geometric_mean(known):.2f} of {len(known)}" if known else ""
 
 
-def print_row(*cells: object) -> None:
-    print("| " + " | ".join(map(str, cells)) + " |", flush=True)
+def print_tables(rows: list[Row]) -> None:
+    print("The worst error over the limit, on the samples / on unseen inputs. Bold passes on both.\n")
+    errors = [[row.name, *map(row.error_cell, TITLES)] for row in rows]
+    passes = [f"{sum(row.passes(file) for row in rows)} of {len(rows)}" for file in TITLES]
+    print_table(["Model", *TITLES.values()], [*errors, ["Passes", *passes]])
+
+    print("The original's time, and each file's speed-up over it. Bold passes.\n")
+    speeds = []
+    for row in rows:
+        printed = f"{row.printed:.2f}" if row.printed else ""
+        speeds.append([row.name, *(row.speed_cell(file, "") for file in TITLES), printed])
+        if row.batch:
+            speeds.append([f"{row.name}, batch {row.batch}", *(row.speed_cell(file, " batch") for file in TITLES), ""])
+    means = [mean_cell([row.speedup(file) for row in rows]) for file in list(TITLES)[1:]]
+    speeds.append(["Geometric mean", "", *means, mean_cell([row.printed for row in rows])])
+    print_table(["Model", *TITLES.values(), "Printed for ORT"], speeds)
+
+    near = sum(abs((row.printed or math.inf) / (row.speedup(OURS) or math.nan) - 1) <= 0.25 for row in rows)
+    print(f"The printed speed-up is within 25% of the measured one for {near} of {len(rows)}.")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("folders", type=Path, nargs="+")
+    parser.add_argument("work", type=Path, help="a folder for the converted files and their measurements")
+    parser.add_argument("folders", type=Path, nargs="*", help="by default, those that are in WORK")
+    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES)
+    parser.add_argument("--converters", nargs="+", choices=list(TITLES)[1:], default=list(TITLES)[1:])
+    parser.add_argument(
+        "--batch", action="append", default=[], metavar="NAME=N", help="also time that model at batch N"
+    )
     parser.add_argument("--program", default="halfwise")
     parser.add_argument("--atol", type=float, default=0.01)
     args = parser.parse_args()
-    tools = {
-        "halfwise": halfwise(args.program, args.atol),
-        "AutoCast": autocast,
-        "onnxconverter-common": onnxconverter,
-        "ONNX Runtime": onnxruntime_float16,
-    }
-    print("Each cell: a pass, or the worst error over the limit; `half_macs`, `half_elements`; Casts; time.\n")
-    print_row("Model", *tools)
-    print("|---" * (len(tools) + 1) + "|")
-    rows = []
-    for folder in args.folders:
-        rows.append([measure(convert, folder, args.atol) for convert in tools.values()])
-        print_row(folder.name, *rows[-1])
-    print_row("Passes", *(f"{sum(map(Result.passed, column))} of {len(rows)}" for column in zip(*rows, strict=True)))
+    if "convert" in args.stages:
+        convert(args.work, args.folders, args.program, args.atol, args.converters)
+    names = [folder.name for folder in args.folders] or sorted(
+        file.parent.name for file in args.work.glob("*/model.onnx")
+    )
+    if not names:
+        parser.error(f"there are no models in {args.work}; name their folders, and run the convert stage")
+    folders = [args.work / name for name in names]
+    if "measure" in args.stages:
+        measure(folders, args.atol, {name: int(size) for name, size in (each.split("=") for each in args.batch)})
+    if "print" in args.stages:
+        print_tables([Row.read(folder) for folder in folders])
 
 
 if __name__ == "__main__":

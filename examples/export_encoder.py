@@ -1,4 +1,4 @@
-"""Exports a Hugging Face text encoder to ONNX, with padded sentences as samples.
+"""Exports a Hugging Face text encoder to ONNX, with padded sentences in samples/ and others in unseen/.
 
     python examples/export_encoder.py FacebookAI/roberta-base roberta
     halfwise compare roberta/model.onnx --inputs roberta/samples --atol 0.01
@@ -14,10 +14,11 @@ from pathlib import Path
 import numpy as np
 import torch
 import transformers
-from sentences import SENTENCES
+from sentences import SENTENCES, UNSEEN
 
 INPUTS = ["input_ids", "attention_mask"]
 OUTPUTS = ["last_hidden_state", "pooler_output"]
+TEXTS = SENTENCES + UNSEEN
 Sample = dict[str, np.ndarray]
 
 
@@ -35,7 +36,7 @@ class Encoder(torch.nn.Module):
 
 def pretrained(name: str, tokens: int) -> tuple[torch.nn.Module, list[Sample]]:
     tokenizer = transformers.AutoTokenizer.from_pretrained(name)
-    encoded = [tokenizer(text, padding="max_length", max_length=tokens, return_tensors="np") for text in SENTENCES]
+    encoded = [tokenizer(text, padding="max_length", max_length=tokens, return_tensors="np") for text in TEXTS]
     model = transformers.AutoModelForTextEncoding.from_pretrained(name, attn_implementation="eager")
     return model, [{key: each[key].astype(np.int64) for key in INPUTS} for each in encoded]
 
@@ -43,7 +44,7 @@ def pretrained(name: str, tokens: int) -> tuple[torch.nn.Module, list[Sample]]:
 def generated(tokens: int) -> tuple[torch.nn.Module, list[Sample]]:
     config = transformers.RobertaConfig(vocab_size=50265, max_position_embeddings=514, attn_implementation="eager")
     random = np.random.default_rng(0)
-    masks = [(np.arange(tokens) < random.integers(8, tokens))[None].astype(np.int64) for _ in SENTENCES]
+    masks = [(np.arange(tokens) < random.integers(8, tokens))[None].astype(np.int64) for _ in TEXTS]
     ids = [np.where(mask, random.integers(3, config.vocab_size, mask.shape), config.pad_token_id) for mask in masks]
     model = transformers.RobertaModel(config)
     for weight in model.parameters():  # the exporter would merge the biases, which all start as zeros
@@ -62,9 +63,10 @@ def main() -> None:
 
     torch.manual_seed(0)  # a checkpoint without a pooler gets a random one
     model, samples = generated(args.tokens) if args.generated else pretrained(args.model, args.tokens)
-    (args.folder / "samples").mkdir(parents=True, exist_ok=True)
-    for index, sample in enumerate(samples):
-        np.savez(args.folder / "samples" / f"{index:02}.npz", allow_pickle=False, **sample)
+    for name, part in (("samples", samples[: len(SENTENCES)]), ("unseen", samples[len(SENTENCES) :])):
+        (args.folder / name).mkdir(parents=True, exist_ok=True)
+        for index, sample in enumerate(part):
+            np.savez(args.folder / name / f"{index:02}.npz", allow_pickle=False, **sample)
     encoder = Encoder(model).eval()
     batch = tuple(torch.from_numpy(np.concatenate([samples[0][name], samples[1][name]])) for name in INPUTS)
     outputs = OUTPUTS[: len(encoder(*batch))]  # T5 has no pooler
