@@ -73,6 +73,7 @@ def measure(folders: list[Path], atol: float, batches: dict[str, int]) -> None:
     together = (os.cpu_count() or 1) // 2 + 1
     for first in range(0, len(folders), together):
         group = folders[first : first + together]
+        print("measuring", *(folder.name for folder in group), file=sys.stderr)
         with ThreadPoolExecutor(together) as pool:
             workers = list(pool.map(load, group))
         for folder, worker in zip(group, workers, strict=True):

@@ -99,14 +99,6 @@ class RoundingProbes {
     bool moves_data = false;
     for (ValueId id = visit.begin; id < visit.end; ++id) {
       const Instruction& instruction = builder_[id];
-      if (instruction.is_matmul_or_conv())
-        readback_.keep_largest(work.filters,
-                               static_cast<double>(instruction.as<prim::MatMul>() != nullptr ? instruction.shape.back()
-                                                                                             : instruction.shape[1]));
-      work.is_pointwise = work.is_pointwise &&
-                          (instruction.args.empty() || instruction.as<prim::Elementwise>() != nullptr ||
-                           instruction.as<prim::Broadcast>() != nullptr || instruction.as<prim::Reshape>() != nullptr);
-
       moves_data =
           moves_data || (instruction.as<prim::Reshape>() == nullptr && instruction.as<prim::Constant>() == nullptr);
     }

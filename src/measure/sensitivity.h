@@ -29,7 +29,6 @@ struct TensorSensitivity {
 /// A node that ran. Counts are summed over the samples.
 struct NodeSensitivity {
   double multiply_adds = 0;
-  double filters = 0;          // of a matmul or convolution: the channels or columns of its result
   double elements_moved = 0;   // read and written, of the operands that would narrow
   double weight_measured = 0;  // of rounding its weights
   /// The mean of that sensitivity over roundings of the same size for each channel. It is far steadier, and holds as
@@ -41,7 +40,6 @@ struct NodeSensitivity {
   std::vector<Sensitivity> reads;  // of rounding each computed input for this node alone
   Sensitivity inner;               // of rounding the tensors inside it that are none of its outputs
   bool is_exact = true;            // it only moves or picks values
-  bool is_pointwise = true;        // each element follows from those at the same place
   bool is_static = true;           // it depends on weights and shapes alone
   /// Of reading 8-bit operands, if it can; NaN if a derivative says nothing of that.
   std::optional<double> quantized = {};

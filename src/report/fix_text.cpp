@@ -193,9 +193,9 @@ std::string plan_rows(const FixResult& result) {
                             number(timing->fp32 * 1000)));
   }
   if (result.plan.size() > 0 && result.estimated_speedup) {
-    row("Speed", fmt::format("about {:.1f} times FP32's without TF32, estimated {}", *result.estimated_speedup,
+    row("Speed", fmt::format("about {:.1f} times the original's, estimated {}", *result.estimated_speedup,
                              result.timing ? "from the products' measured times"
-                                           : fmt::format("for the {} from bytes and multiply-adds",
+                                           : fmt::format("for the {} from launches, bytes and multiply-adds",
                                                          result.request.target.gpu().name)));
   }
   if (!result.trade_offs.empty()) row("Trade-off", trade_off_text(result.trade_offs));

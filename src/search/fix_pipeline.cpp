@@ -16,7 +16,10 @@ FixPipeline::FixPipeline(Session& session, const FixRequest& request, Margin mar
 
 bool FixPipeline::is_accepted(const Plan& plan) { return !accepts_ || accepts_(prepared_->retyper.apply(plan)); }
 
-bool FixPipeline::can_time() const { return session_.devices().gpu() != nullptr && !request_.target.names_gpu(); }
+bool FixPipeline::can_time() const {
+  return session_.devices().gpu() != nullptr && !request_.target.names_gpu() &&
+         request_.target.runtime().name == "halfwise";
+}
 
 void FixPipeline::time(const Plan& plan) {
   session_.monitor.step("timing the plan");

@@ -48,7 +48,7 @@ class FixPipeline {
   void apply_saved();
   void settle();
   [[nodiscard]] bool is_accepted(const Plan& plan);
-  /// Whether times can be measured: there is a GPU, and the user has named no other.
+  /// Whether times can be measured: the target is our own engine, on the GPU that is here.
   [[nodiscard]] bool can_time() const;
   void time(const Plan& plan);
 

@@ -1,164 +1,302 @@
 #include "search/latency_model.h"
 
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <utility>
+
+#include "search/kernel_work.h"
+
 namespace halfwise {
 namespace {
 
+using Place = GeneratedKernels::Place;
+
 constexpr double kCastBytes = 2 + 4;
 
-/// The part of a data sheet's rate of arithmetic that a product reaches, as measured with cuDNN on an H200. Few filters
-/// leave most of a kernel's tile empty.
-double efficiency(double filters) { return 0.65 * std::clamp(filters / 56, 0.25, 1.0); }
+bool has_port(const std::vector<Port>& ports, const std::string& name) {
+  return std::ranges::count(ports, name, &Port::name) > 0;
+}
 
 }  // namespace
 
-LatencyModel::LatencyModel(const Graph& graph, const Sensitivities& sensitivities, const Target& target,
-                           MeasuredRates rates)
-    : graph_(graph),
-      sensitivities_(sensitivities),
-      gpu_(target.gpu()),
-      unfused_share_(target.runtime().unfused_share),
-      rates_(std::move(rates)) {
-  for (const Node* node : graph_.nodes()) place(*node);
-  for (const Node* node : graph_.nodes()) {
-    if (node->is("Softmax")) find_attention(*node);
+LatencyModel::LatencyModel(const Model& model, Workload workload, LatencyOptions options)
+    : model_(model),
+      graph_(model.graph),
+      workload_(std::move(workload)),
+      options_(std::move(options)),
+      costs_(options_.target, options_.use_tf32),
+      unfused_share_(options_.target.runtime().unfused_share),
+      placement_(generates_kernels() ? Placement() : place_nodes(model, workload_, options_.target)),
+      generated_(generates_kernels() ? GeneratedKernels(graph_, workload_) : GeneratedKernels()) {
+  if (options_.target.runtime().name != "halfwise") options_.rates = {};
+  for (const Node* node : graph_.nodes()) times_[node->id()] = time_of(*node);
+  if (!generates_kernels()) {
+    for (const FusedChain& chain : find_fused_chains(graph_, workload_)) fuse(chain);
   }
-}
-
-const NodeSensitivity* LatencyModel::work_of(const Node* node) const {
-  const auto found = node == nullptr ? sensitivities_.nodes.end() : sensitivities_.nodes.find(node->id());
-  return found == sensitivities_.nodes.end() || found->second.is_static ? nullptr : &found->second;
-}
-
-bool LatencyModel::is_pointwise(const Node* node) const {
-  const NodeSensitivity* work = work_of(node);
-  return work != nullptr && work->is_pointwise && work->elements_moved > 0;
-}
-
-bool LatencyModel::is_matmul_or_conv(const Node* node) const {
-  return work_of(node) != nullptr && work_of(node)->multiply_adds > 0;
-}
-
-double LatencyModel::elements(const std::string& tensor) const {
-  const auto found = sensitivities_.ranges.find(tensor);
-  return found == sensitivities_.ranges.end() ? 0 : found->second.elements;
-}
-
-LatencyModel::Place LatencyModel::place_of(const std::string& tensor) const {
-  const auto found = places_.find(tensor);
-  return found == places_.end() ? Place::kBetweenKernels : found->second;
-}
-
-void LatencyModel::place(const Node& writer) {
-  constexpr int kLongestEpilogue = 3;  // a bias, a residual and an activation
-  const std::string& tensor = writer.id();
-  std::vector<const Node*> readers;
-  for (const GraphIndex::Read& read : graph_.reads(tensor)) {
-    if (!read.node->is_any({"Shape", "Size"})) readers.push_back(read.node);
-  }
-  int depth = is_matmul_or_conv(&writer) ? 0 : kLongestEpilogue + 1;
-  for (const std::string& input : writer.inputs) {
-    if (place_of(input) == Place::kInEpilogue) depth = std::min(depth, epilogue_depths_.at(input) + 1);
-  }
-  epilogue_depths_[tensor] = depth;
-  const bool into_pointwise = !readers.empty() && std::ranges::all_of(readers, [&](const Node* reader) {
-    return is_pointwise(reader) && elements(reader->id()) == elements(tensor);
-  });
-  const bool from_pointwise = is_pointwise(&writer) && depth > kLongestEpilogue;
-  if (into_pointwise && readers.size() == 1 && depth < kLongestEpilogue) {
-    places_[tensor] = Place::kInEpilogue;
-  } else if (into_pointwise && is_pointwise(&writer)) {
-    places_[tensor] = Place::kAmongPointwise;
-  } else if (into_pointwise || from_pointwise) {
-    places_[tensor] = Place::kBesidePointwise;
-  }
-}
-
-void LatencyModel::find_attention(const Node& softmax) {
-  constexpr size_t kLongest = 10;
-  Block block{{&softmax}};
-  const auto is_scores = [&](const std::string& tensor) {
-    return elements(tensor) == elements(softmax.id()) && graph_.reads(tensor).size() == 1;
-  };
-  while (!is_matmul_or_conv(block.nodes.front()) && block.nodes.size() < kLongest) {
-    const std::vector<std::string>& inputs = block.nodes.front()->inputs;
-    const auto scores = std::ranges::find_if(inputs, is_scores);
-    const Node* writer = scores == inputs.end() ? nullptr : graph_.writer(*scores);
-    if (!is_matmul_or_conv(writer) && (work_of(writer) == nullptr || !work_of(writer)->is_pointwise)) return;
-    block.nodes.insert(block.nodes.begin(), writer);
-  }
-  while (!is_matmul_or_conv(block.nodes.back()) && block.nodes.size() < kLongest) {
-    const Node* reader = is_scores(block.nodes.back()->id()) ? graph_.reads(block.nodes.back()->id())[0].node : nullptr;
-    if (!is_matmul_or_conv(reader) && (work_of(reader) == nullptr || !work_of(reader)->is_pointwise)) return;
-    block.nodes.push_back(reader);
-  }
-  if (!is_matmul_or_conv(block.nodes.front()) || !is_matmul_or_conv(block.nodes.back())) return;
-  for (size_t index = 0; index + 1 < block.nodes.size(); ++index)
-    places_[block.nodes[index]->id()] = Place::kInAttention;
   // Apart, the scores and the weights are each written and read, and one of the two in FP32.
-  block.seconds = byte_seconds((1 - unfused_share_) * elements(softmax.id()) * 2 * kCastBytes);
-  blocks_.push_back(std::move(block));
+  for (const std::vector<const Node*>& nodes : generated_.attention_blocks())
+    blocks_.push_back({nodes, byte_seconds((1 - unfused_share_) * elements(nodes[0]->id()) * 2 * kCastBytes)});
+  add_up();
+}
+
+std::vector<KernelWork> LatencyModel::kernels(const Node& node, const NodeRuns& run) const {
+  std::vector<KernelWork> kernels = kernels_of(node, workload_.nodes.at(node.id()), run);
+  if (!generates_kernels()) return kernels;
+  std::erase_if(kernels, [](const KernelWork& kernel) { return kernel.kind == KernelClass::kBias; });
+  for (const auto* tensors : {&node.inputs, &node.outputs}) {
+    for (const std::string& tensor : *tensors) {
+      if (generated_.place_of(tensor) < Place::kAmongPointwise) continue;
+      const TensorWork work = workload_.tensor(tensor);
+      kernels[0].elements -=
+          std::min((1 - unfused_share_) * work.elements / std::max(work.count, 1.0), kernels[0].elements);
+    }
+  }
+  return kernels;
+}
+
+void LatencyModel::add_kernel(NodeTime& time, const KernelWork& kernel, double count) const {
+  time.wide.add({costs_.gpu_seconds(kernel, false), costs_.host_seconds(kernel, false)}, count);
+  time.half.add({costs_.gpu_seconds(kernel, true), costs_.host_seconds(kernel, true)}, count);
+  const KernelCost& wide = costs_.of(kernel.kind, false);
+  const KernelCost& half = costs_.of(kernel.kind, true);
+  time.launches.add({std::min(wide.launch, half.launch), std::min(wide.host_launch, half.host_launch)}, count);
+}
+
+LatencyModel::NodeTime LatencyModel::time_of(const Node& node) const {
+  NodeTime time;
+  const std::string& id = node.id();
+  const bool on_shapes = placement_.on_shapes.contains(id);
+  if (workload_.work_of(&node) == nullptr && !on_shapes && !placement_.from_shapes.contains(id)) return time;
+  for (const NodeRuns& run : workload_.nodes.at(id).runs) {
+    for (const KernelWork& kernel : on_shapes ? std::vector<KernelWork>(1) : kernels(node, run)) {
+      if (placement_.on_cpu.contains(id)) {
+        // Neither side goes on meanwhile.
+        const Time wait{KernelCosts::fallback_seconds(kernel), KernelCosts::fallback_seconds(kernel)};
+        for (Time* part : {&time.wide, &time.half, &time.launches}) part->add(wait, run.count);
+        continue;
+      }
+      add_kernel(time, kernel, run.count);
+      // A view is copied into the caller's buffer. In another type than the caller's, the Cast does that.
+      if (kernel.kind == KernelClass::kView && !generates_kernels() && has_port(model_.graph.outputs, id)) {
+        const KernelWork copy{KernelClass::kElementwise, 2 * static_cast<double>(element_count(run.outputs[0]))};
+        time.wide.add({costs_.gpu_seconds(copy, false), costs_.host_seconds(copy, false)}, run.count);
+      }
+    }
+  }
+  if (generated_.place_of(id) >= Place::kAmongPointwise) {  // it shares a launch with its reader
+    const Time saved = time.launches;
+    for (Time* part : {&time.wide, &time.half, &time.launches}) part->add(saved, unfused_share_ - 1);
+  }
+  return time;
+}
+
+/// The last node of the chain gets the time of the one kernel.
+void LatencyModel::fuse(const FusedChain& chain) {
+  const Node& last = *chain.nodes.back();
+  NodeTime fused;
+  for (const NodeRuns& run : workload_.nodes.at(last.id()).runs) {
+    if (chain.kind != KernelClass::kView)
+      add_kernel(fused, {chain.kind, 2 * static_cast<double>(element_count(run.outputs[0]))}, run.count);
+  }
+  Time lost;
+  lost.add(fused.wide, -1);
+  for (const Node* node : chain.nodes) lost.add(std::exchange(times_.at(node->id()), {}).wide);
+  times_.at(last.id()) = fused;
+  if (!chain.folded_into.empty()) unfusing_[chain.folded_into] = lost;
+  for (const Node* node : chain.nodes) {
+    if (node != &last) unfusing_[node->id()] = lost;
+  }
+}
+
+bool LatencyModel::is_half_now(const Node& node) const {
+  const auto holds_half = [&](const std::string& tensor) {
+    const auto found = workload_.types.find(tensor);
+    return found != workload_.types.end() && is_half(found->second);
+  };
+  const auto is_cast_up = [&](const std::string& tensor) {
+    const Node* writer = graph_.writer(tensor);
+    return writer != nullptr && writer->is("Cast") && holds_half(writer->inputs[0]);
+  };
+  return holds_half(node.id()) || (options_.target.runtime().has_wide_results && node.is_any({"MatMul", "Gemm"}) &&
+                                   is_cast_up(node.inputs[0]) && is_cast_up(node.inputs[1]));
+}
+
+void LatencyModel::add_up() {
+  constexpr double kStart = 9e-6;  // of a run, with the wait for its end
+  Time total;
+  for (const Node* node : graph_.nodes()) {
+    const NodeTime& time = times_.at(node->id());
+    total.add(is_half_now(*node) ? time.half : time.wide);
+  }
+  // The two overlap, though not perfectly: the whole is near their 3-norm. The weights are its derivatives.
+  if (!(options_.cuda_graph && allows_cuda_graph()) && total.host > 0) {
+    const double whole = std::cbrt(std::pow(total.gpu, 3) + std::pow(total.host, 3));
+    gpu_weight_ = std::pow(total.gpu / whole, 2);
+    host_weight_ = std::pow(total.host / whole, 2);
+  }
+  model_seconds_ = kStart * workload_.samples;
+  for (const Node* node : graph_.nodes())
+    model_seconds_ += node_seconds(*node, is_half_now(*node)) + seconds(times_.at(node->id()).launches);
+  for (const Block& block : blocks_) {
+    if (!std::ranges::all_of(block.nodes, [&](const Node* node) { return is_half_now(*node); }))
+      model_seconds_ += block.seconds;
+  }
+}
+
+bool LatencyModel::prefers_nhwc() const {
+  constexpr double kLeastShare = 0.4;  // of the GPU's time
+  double dense = 0;
+  double all = 0;
+  for (const Node* node : graph_.nodes()) {
+    const NodeWork* work = workload_.work_of(node);
+    if (work == nullptr) continue;
+    const double gpu = times_.at(node->id()).wide.gpu;
+    all += gpu;
+    if (kernels_of(*node, *work, work->runs[0])[0].kind == KernelClass::kDenseConv) dense += gpu;
+  }
+  return has_fitted_costs(options_.target.runtime()) && dense > kLeastShare * all;
+}
+
+double LatencyModel::multiply_adds(const Node& node) const {
+  double total = 0;
+  if (!workload_.is_matmul_or_conv(&node)) return total;
+  for (const NodeRuns& run : workload_.work_of(&node)->runs) total += run.count * run.multiply_adds;
+  return total;
+}
+
+double LatencyModel::modelled_seconds(const Node& node, bool half) const {
+  const NodeTime& time = times_.at(node.id());
+  return std::max(seconds(half ? time.half : time.wide) - seconds(time.launches), 0.0);
 }
 
 double LatencyModel::node_seconds(const Node& node, bool half) const {
-  const NodeSensitivity& work = sensitivities_.nodes.at(node.id());
-  const auto& rates = half ? rates_.half : rates_.wide;
-  if (const auto rate = rates.find(node.label()); rate != rates.end()) return rate->second * work.multiply_adds;
-  return estimated_seconds(node, half);
+  const auto& rates = half ? options_.rates.half : options_.rates.wide;
+  const auto rate = rates.empty() ? rates.end() : rates.find(node.label());
+  return rate != rates.end() ? rate->second * multiply_adds(node) : modelled_seconds(node, half);
 }
 
-double LatencyModel::estimated_seconds(const Node& node, bool half) const {
-  const NodeSensitivity& work = sensitivities_.nodes.at(node.id());
-  double moved = work.elements_moved;
-  for (const auto* tensors : {&node.inputs, &node.outputs}) {
-    for (const std::string& tensor : *tensors)
-      moved -= place_of(tensor) >= Place::kAmongPointwise ? (1 - unfused_share_) * elements(tensor) : 0;
-  }
-  return byte_seconds(std::max(moved, 0.0) * (half ? 2 : 4)) +
-         work.multiply_adds / efficiency(work.filters) /
-             (half ? gpu_.half_multiply_adds_per_second : gpu_.wide_multiply_adds_per_second);
+/// Whether it is there only when the model runs. What follows from weights is done at load.
+bool LatencyModel::is_computed(const std::string& tensor) const {
+  const Node* writer = graph_.writer(tensor);
+  return workload_.tensor(tensor).count > 0 && (writer == nullptr || workload_.work_of(writer) != nullptr);
 }
 
-double LatencyModel::quantized_saving(const Node& node, size_t input) const {
-  const NodeSensitivity& work = sensitivities_.nodes.at(node.id());
-  if (!is_matmul_or_conv(&node)) return byte_seconds(elements(node.inputs[input]));
-  if (const auto rate = rates_.quantized.find(node.label()); rate != rates_.quantized.end())
-    return node_seconds(node, true) - rate->second * work.multiply_adds;
-  const double arithmetic = work.multiply_adds / efficiency(work.filters) / gpu_.half_multiply_adds_per_second;
-  const double saving =
-      byte_seconds(work.elements_moved - elements(node.id())) + arithmetic * (1 - 1 / gpu_.quantized_speedup);
-  return saving / estimated_seconds(node, true) * node_seconds(node, true);
-}
-
-double LatencyModel::quantize_seconds(const std::string& tensor) const {
-  // The kernel that computes the tensor writes the codes too. An input needs a kernel for them.
-  return graph_.writer(tensor) != nullptr ? byte_seconds(elements(tensor))
-                                          : byte_seconds(3 * elements(tensor)) + rates_.launch;
-}
-
-double LatencyModel::unwritten_saving(const std::string& tensor) const {
-  return graph_.writer(tensor) != nullptr ? byte_seconds(2 * elements(tensor)) : 0;
+/// Of a kernel that reads and writes that many tensors of this one's size.
+double LatencyModel::pass_seconds(KernelClass kind, const std::string& tensor, double operands, bool half) const {
+  if (!is_computed(tensor)) return 0;
+  const TensorWork work = workload_.tensor(tensor);
+  const KernelWork kernel{kind, operands * work.elements / work.count};
+  return work.count * seconds({costs_.gpu_seconds(kernel, half), costs_.host_seconds(kernel, half)});
 }
 
 double LatencyModel::cast_seconds(const std::string& tensor) const {
-  const Place place = place_of(tensor);
+  if (!generates_kernels()) {
+    const auto lost = unfusing_.find(tensor);
+    return std::midpoint(pass_seconds(KernelClass::kElementwise, tensor, 2, false),
+                         pass_seconds(KernelClass::kElementwise, tensor, 2, true)) +
+           (lost == unfusing_.end() ? 0 : std::max(seconds(lost->second), 0.0));
+  }
+  // Unless it has been measured, such a runtime is taken to find a neighbour's launch for a Cast to share.
+  const Place place = generated_.place_of(tensor);
   double share = unfused_share_;
   if (place == Place::kBetweenKernels) share = (1 + unfused_share_) / 2;  // a change of layout may be there to join
   if (place == Place::kInEpilogue) share = 2 - unfused_share_;            // and the tensor now goes through memory
-  const bool is_kernel = place == Place::kBetweenKernels || place == Place::kInEpilogue || unfused_share_ == 1;
-  return byte_seconds(share * kCastBytes * elements(tensor)) + (is_kernel ? rates_.launch : 0);
+  const bool is_kernel = place == Place::kBetweenKernels || place == Place::kInEpilogue;
+  return byte_seconds(share * kCastBytes * elements(tensor)) + (is_kernel ? options_.rates.launch : 0);
 }
 
-double LatencyModel::wide_result_seconds(const Node& product) const {
-  // Not every runtime has a kernel for it. At more than a Cast's cost, it is chosen only for accuracy.
-  const bool in_epilogue = place_of(product.id()) == Place::kInEpilogue;
-  return 1.1 * (in_epilogue ? byte_seconds(unfused_share_ * kCastBytes * elements(product.id()))
-                            : cast_seconds(product.id()));
+double LatencyModel::wide_result_seconds(const Node& matmul) const {
+  // Without a kernel for it, the factors are cast up again and the matmul is an FP32 one.
+  if (!options_.target.runtime().has_wide_results) {
+    return std::max(node_seconds(matmul, false) - node_seconds(matmul, true), 0.0) + cast_seconds(matmul.inputs[0]) +
+           cast_seconds(matmul.inputs[1]);
+  }
+  // Not every version has that kernel. At more than a Cast's cost, it is chosen only for accuracy.
+  const bool in_epilogue = generated_.place_of(matmul.id()) == Place::kInEpilogue;
+  return 1.1 *
+         (in_epilogue ? byte_seconds(unfused_share_ * kCastBytes * elements(matmul.id())) : cast_seconds(matmul.id()));
 }
 
-double LatencyModel::split_seconds(const Node& product, size_t factor) const {
-  // The remainder is read and written in one pass, and the second result is written and read in FP32.
-  return node_seconds(product, true) + 2 * rates_.launch +
-         byte_seconds(kCastBytes * (elements(product.inputs[factor]) + elements(product.id())));
+/// A Cast there and back, and a Sub.
+double LatencyModel::remainder_seconds(const std::string& tensor) const {
+  if (generates_kernels()) return byte_seconds(kCastBytes * elements(tensor)) + options_.rates.launch;
+  return 2 * cast_seconds(tensor) + pass_seconds(KernelClass::kElementwise, tensor, 3, false);
+}
+
+double LatencyModel::split_seconds(const Node& matmul, size_t factor) const {
+  const double second = node_seconds(matmul, true) + remainder_seconds(matmul.inputs[factor]);
+  if (generates_kernels()) return second + byte_seconds(kCastBytes * elements(matmul.id())) + options_.rates.launch;
+  // The second result is 16-bit too, and is cast up to be added.
+  return second + seconds(times_.at(matmul.id()).launches) + cast_seconds(matmul.id()) +
+         pass_seconds(KernelClass::kElementwise, matmul.id(), 3, false);
+}
+
+double LatencyModel::tf32_split_seconds(const Node& node, size_t factor) const {
+  if (!workload_.is_matmul_or_conv(&node)) return 0;
+  NodeTime added;
+  for (const NodeRuns& run : workload_.work_of(&node)->runs) {
+    NodeRuns longer = run;
+    longer.multiply_adds *= 2;
+    if (node.is_any({"Conv", "ConvTranspose"})) {
+      longer.inputs[0][1] *= 2;
+      longer.inputs[1][node.is("Conv") ? 1 : 0] *= 2;
+    }
+    add_kernel(added, kernels(node, longer)[0], run.count);
+    add_kernel(added, kernels(node, run)[0], -run.count);
+  }
+  double total = std::max(seconds(added.wide), 0.0) + remainder_seconds(node.inputs[factor]);
+  for (const std::string& concatenated : {node.inputs[0], node.inputs[1]}) {
+    total += generates_kernels() ? byte_seconds(is_computed(concatenated) ? 3 * 4 * elements(concatenated) : 0)
+                                 : pass_seconds(KernelClass::kMovement, concatenated, 4, false);
+  }
+  return total;
+}
+
+double LatencyModel::download_saving(const Node& node) const {
+  double saved_bytes = 0;
+  for (const std::string& input : node.inputs) {
+    const Weight* weight = graph_.weight(input);
+    if (weight != nullptr && weight->tensor.dtype() == DType::kF32)
+      saved_bytes += 2.0 * static_cast<double>(weight->tensor.size()) / static_cast<double>(graph_.reads(input).size());
+  }
+  return workload_.samples * costs_.download_seconds(saved_bytes);
+}
+
+double LatencyModel::quantized_saving(const Node& node, size_t input) const {
+  const bool multiplies = workload_.is_matmul_or_conv(&node);
+  if (!generates_kernels()) {
+    // Each DequantizeLinear is a kernel, that of the weights too, and the node stays as it was.
+    double added = pass_seconds(KernelClass::kBroadcast, node.inputs[input], 2, true);
+    for (const NodeRuns& run : multiplies ? workload_.work_of(&node)->runs : std::vector<NodeRuns>()) {
+      const KernelWork weights{KernelClass::kBroadcast, 2 * kernels(node, run)[0].weights};
+      added += run.count * seconds({costs_.gpu_seconds(weights, true), costs_.host_seconds(weights, true)});
+    }
+    return -added;
+  }
+  if (!multiplies) return byte_seconds(elements(node.inputs[input]));
+  if (const auto rate = options_.rates.quantized.find(node.label()); rate != options_.rates.quantized.end())
+    return node_seconds(node, true) - rate->second * multiply_adds(node);
+  double saving = -byte_seconds(elements(node.id()));
+  for (const NodeRuns& run : workload_.work_of(&node)->runs) {
+    const KernelWork kernel = kernels_of(node, *workload_.work_of(&node), run)[0];
+    const double arithmetic = kernel.multiply_adds * costs_.of(kernel.kind, true).multiply_add;
+    const double gain =
+        kernel.kind == KernelClass::kDepthwiseConv ? 0 : 1 - 1 / options_.target.gpu().quantized_speedup;
+    saving += run.count * (byte_seconds(kernel.elements + kernel.weights) + gain * arithmetic);
+  }
+  return saving / modelled_seconds(node, true) * node_seconds(node, true);
+}
+
+double LatencyModel::quantize_seconds(const std::string& tensor) const {
+  if (!generates_kernels()) return pass_seconds(KernelClass::kBroadcast, tensor, 2, true);
+  // The kernel that computes the tensor writes the codes too. An input needs a kernel for them.
+  return graph_.writer(tensor) != nullptr ? byte_seconds(elements(tensor))
+                                          : byte_seconds(3 * elements(tensor)) + options_.rates.launch;
+}
+
+double LatencyModel::unwritten_saving(const std::string& tensor) const {
+  return generates_kernels() && graph_.writer(tensor) != nullptr ? byte_seconds(2 * elements(tensor)) : 0;
 }
 
 }  // namespace halfwise

@@ -5,13 +5,12 @@
 #include <unordered_map>
 #include <vector>
 
-#include "graph/index.h"
-#include "measure/sensitivity.h"
-#include "targets/target.h"
+#include "search/placement.h"
+#include "search/shared_kernels.h"
 
 namespace halfwise {
 
-/// Seconds for each multiply-add on a real GPU, by the label of the node. Empty if there is no GPU to ask.
+/// Seconds for each multiply-add in our own engine on a real GPU, by the label of the node.
 struct MeasuredRates {
   std::map<std::string, double> wide;
   std::map<std::string, double> half;
@@ -20,22 +19,42 @@ struct MeasuredRates {
   std::map<std::string, double> quantized = {};
 };
 
-/// GPU time for the samples. A node takes the time to move its bytes and to do its multiply-adds, unless it has
-/// been measured. Launch overhead is left out, since it is the same in either precision.
+struct LatencyOptions {
+  Target target = {};
+  MeasuredRates rates = {};  // of no use for any target but our own engine
+  bool use_tf32 = true;      // if that is the runtime's default
+  bool cuda_graph = true;    // if the model allows one
+};
+
+/// The time that a target takes for the samples: for each kernel a launch, its bytes and its multiply-adds.
 ///
-/// Runtimes make one kernel of a product and the pointwise nodes after it, of a run of pointwise nodes, and of an
-/// attention block. A tensor inside such a kernel costs little, and a Cast there breaks the first and the last kind.
+/// Without a CUDA graph the host has to start each kernel, and the slower of it and the GPU sets the pace. The seconds
+/// of a node are then what it adds to the whole, given which of the two that is for the model as it stands.
 class LatencyModel {
  public:
-  LatencyModel(const Graph& graph, const Sensitivities& sensitivities, const Target& target, MeasuredRates rates);
+  /// The model must outlive it.
+  LatencyModel(const Model& model, Workload workload, LatencyOptions options);
 
+  /// Of the whole model, with the types that it has.
+  [[nodiscard]] double model_seconds() const { return model_seconds_; }
+  [[nodiscard]] bool allows_cuda_graph() const { return placement_.allows_cuda_graph; }
+  /// Whether ONNX Runtime's prefer_nhwc is likely to gain. It saves changes of layout around dense convolutions, and
+  /// adds them around most other nodes.
+  [[nodiscard]] bool prefers_nhwc() const;
+
+  /// Without the launches that it has in either type.
   [[nodiscard]] double node_seconds(const Node& node, bool half) const;
   [[nodiscard]] double cast_seconds(const std::string& tensor) const;
-  /// What it adds to a 16-bit product to have an FP32 result, or to split one factor.
-  [[nodiscard]] double wide_result_seconds(const Node& product) const;
-  [[nodiscard]] double split_seconds(const Node& product, size_t factor) const;
+  /// What it adds to a 16-bit matmul to have an FP32 result, or to split one factor.
+  [[nodiscard]] double wide_result_seconds(const Node& matmul) const;
+  [[nodiscard]] double split_seconds(const Node& matmul, size_t factor) const;
+  /// What it adds to an FP32 matmul or convolution to split one factor into its TF32 rounding and the remainder, and
+  /// sum over both in one kernel.
+  [[nodiscard]] double tf32_split_seconds(const Node& node, size_t factor) const;
+  /// What 16-bit weights save in fetching the file, as the share of the samples' runs. It is no part of any other time.
+  [[nodiscard]] double download_saving(const Node& node) const;
 
-  /// What a 16-bit node saves by reading that input, and any weights, in 8 bits.
+  /// What a 16-bit node saves by reading that input, and any weights, in 8 bits. It may be negative.
   [[nodiscard]] double quantized_saving(const Node& node, size_t input) const;
   /// What it takes to write a tensor's codes, and what is saved if nothing else of it is written.
   [[nodiscard]] double quantize_seconds(const std::string& tensor) const;
@@ -49,27 +68,51 @@ class LatencyModel {
   [[nodiscard]] const std::vector<Block>& blocks() const { return blocks_; }
 
  private:
-  /// Where a tensor lies.
-  enum class Place : uint8_t { kBetweenKernels, kBesidePointwise, kAmongPointwise, kInEpilogue, kInAttention };
+  struct Time {
+    double gpu = 0;
+    double host = 0;
 
-  [[nodiscard]] const NodeSensitivity* work_of(const Node* node) const;
-  [[nodiscard]] bool is_pointwise(const Node* node) const;
-  [[nodiscard]] bool is_matmul_or_conv(const Node* node) const;
-  [[nodiscard]] double elements(const std::string& tensor) const;
-  [[nodiscard]] Place place_of(const std::string& tensor) const;
-  [[nodiscard]] double byte_seconds(double bytes) const { return bytes / gpu_.bytes_per_second; }
-  [[nodiscard]] double estimated_seconds(const Node& node, bool half) const;
-  void place(const Node& writer);
-  void find_attention(const Node& softmax);
+    void add(Time more, double count = 1) {
+      gpu += count * more.gpu;
+      host += count * more.host;
+    }
+  };
+  struct NodeTime {
+    Time wide;
+    Time half;
+    Time launches;  // the part of those that they have in common
+  };
 
+  [[nodiscard]] bool generates_kernels() const { return unfused_share_ < 1; }
+  [[nodiscard]] bool is_half_now(const Node& node) const;
+  [[nodiscard]] double seconds(Time time) const { return gpu_weight_ * time.gpu + host_weight_ * time.host; }
+  [[nodiscard]] double byte_seconds(double bytes) const { return bytes / options_.target.gpu().bytes_per_second; }
+  [[nodiscard]] double elements(const std::string& tensor) const { return workload_.tensor(tensor).elements; }
+  [[nodiscard]] bool is_computed(const std::string& tensor) const;
+  [[nodiscard]] double multiply_adds(const Node& node) const;
+  [[nodiscard]] double pass_seconds(KernelClass kind, const std::string& tensor, double operands, bool half) const;
+  [[nodiscard]] double remainder_seconds(const std::string& tensor) const;
+  [[nodiscard]] double modelled_seconds(const Node& node, bool half) const;
+  [[nodiscard]] std::vector<KernelWork> kernels(const Node& node, const NodeRuns& run) const;
+  void add_kernel(NodeTime& time, const KernelWork& kernel, double count) const;
+  [[nodiscard]] NodeTime time_of(const Node& node) const;
+  void fuse(const FusedChain& chain);
+  void add_up();
+
+  const Model& model_;
   GraphIndex graph_;
-  const Sensitivities& sensitivities_;
-  const Gpu& gpu_;
+  Workload workload_;
+  LatencyOptions options_;
+  KernelCosts costs_;
   double unfused_share_;
-  MeasuredRates rates_;
-  std::unordered_map<std::string, Place> places_;
-  std::unordered_map<std::string, int> epilogue_depths_;
+  Placement placement_;
+  GeneratedKernels generated_;
+  std::unordered_map<std::string, NodeTime> times_;
+  std::unordered_map<std::string, Time> unfusing_;  // what is lost by a Cast of the tensor
   std::vector<Block> blocks_;
+  double gpu_weight_ = 1;
+  double host_weight_ = 0;
+  double model_seconds_ = 0;
 };
 
 }  // namespace halfwise

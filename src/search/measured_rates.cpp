@@ -22,20 +22,15 @@ std::map<std::string, double> rates_of(const Session& session, Model model) {
 
 MeasuredRates measure_rates(const Session& session, Retyper& retyper, const FixRequest& request) {
   constexpr double kLaunchSeconds = 1.2e-6;  // of an empty kernel in a CUDA graph
-  const bool is_our_engine = request.target.runtime().name == "halfwise";
   session.monitor.step("timing the matmuls and convolutions");
   MeasuredRates rates;
   try {
     rates = {rates_of(session, retyper.model()), rates_of(session, retyper.apply(retyper.plain_plan())),
              kLaunchSeconds * static_cast<double>(session.samples().size())};
-    if (is_quantized(request.precision) && is_our_engine)
+    if (is_quantized(request.precision))
       rates.quantized = rates_of(session, retyper.apply(retyper.with_quantized(retyper.plain_plan())));
   } catch (const InputError&) {
     return {};  // with everything in 16 bits, an index or a shape can go wrong
-  }
-  // Where a 16-bit kernel of ours is the slower, another runtime's need not be.
-  for (auto& [label, rate] : rates.half) {
-    if (!is_our_engine && rates.wide.contains(label)) rate = std::min(rate, rates.wide.at(label));
   }
   return rates;
 }

@@ -30,7 +30,8 @@ Planner::Planner(const Retyper& retyper, const Sensitivities& sensitivities, con
       sensitivities_(sensitivities),
       latency_(latency),
       constraints_(std::move(constraints)),
-      typical_error_(median_sensitivity(sensitivities)) {
+      typical_error_(median_sensitivity(sensitivities)),
+      shared_seconds_(latency.model_seconds()) {
   const auto vertex_of = [&](const Port& port) { return is_half(retyper.interface_type(port.name)) ? kNarrow : kWide; };
   for (const Port& input : retyper.model().graph.inputs) flows_[input.name].writer = vertex_of(input);
   for_each_graph(retyper.model().graph, [&](const Graph& graph) {
@@ -45,6 +46,7 @@ Planner::Planner(const Retyper& retyper, const Sensitivities& sensitivities, con
   for (const LatencyModel::Block& block : latency.blocks()) {
     const int whole = vertices_++;
     charge(kNarrow, whole, block.seconds);
+    shared_seconds_ -= block.seconds;
     for (const Node* node : block.nodes)
       charge(whole, nodes_.contains(node->id()) ? nodes_.at(node->id()).result : kWide, kForbidden);
   }
@@ -123,7 +125,9 @@ void Planner::add_node(const Node& node) {
   if (narrowing == nullptr) return;
   nodes_.emplace(node.id(), choice);
   charge(choice.arithmetic, kWide, latency_.node_seconds(node, true));
-  charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false));
+  charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false) + latency_.download_saving(node));
+  shared_seconds_ -= latency_.node_seconds(node, false);
+  downloads_.emplace_back(choice.arithmetic, latency_.download_saving(node));
   charge(choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
          weight_error(work));
   const auto range = sensitivities_.ranges.find(node.id());
@@ -209,6 +213,12 @@ Candidate Planner::evaluate(std::vector<bool> narrow) const {
     candidate.error += error;
   }
   return candidate;
+}
+
+double Planner::model_seconds(const Candidate& candidate) const {
+  double seconds = shared_seconds_ + candidate.seconds;
+  for (const auto& [vertex, download] : downloads_) seconds -= candidate.narrow[vertex] ? 0 : download;
+  return seconds;
 }
 
 Plan Planner::plan_of(const Candidate& candidate) const {

@@ -34,6 +34,8 @@ class Planner {
   [[nodiscard]] Candidate within(double error, int effort = 24) const;
 
   [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;
+  /// The time of the whole model. A candidate's own seconds leave out what all share, and count the download.
+  [[nodiscard]] double model_seconds(const Candidate& candidate) const;
   [[nodiscard]] Plan plan_of(const Candidate& candidate) const;
 
  private:
@@ -91,6 +93,8 @@ class Planner {
   Constraints constraints_;
   double typical_error_ = 1;
   double rewards_ = 0;
+  double shared_seconds_;                          // that no charge accounts for
+  std::vector<std::pair<int, double>> downloads_;  // the charge if that vertex is wide
   int vertices_ = 2;
   std::map<std::string, Choice> nodes_;
   std::map<std::string, Flow> flows_;

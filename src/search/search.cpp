@@ -29,7 +29,8 @@ Search::Search(Session& session, const Executor& executor, Retyper& retyper, Sea
       options_(std::move(options)),
       meter_(session, retyper, options_.numerics, 1),
       sensitivities_(meter_.measure(OutputImportance(session), kRuns)),
-      latency_(retyper.model().graph, sensitivities_, options_.target, options_.rates) {
+      baseline_(session, options_.target, options_.rates),
+      latency_(baseline_.latency_of(retyper.model(), options_.use_tf32)) {
   set_quantization_sensitivities(sensitivities_, options_.quantization);
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
 }
@@ -167,10 +168,11 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
   for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
 }
 
-Found Search::found_in(const Trial& trial) const {
-  const double seconds = trial.candidate.seconds;
-  return {trial.plan, trial.verdict, seconds > 0 ? planner_->safest().seconds / seconds : 1};
+double Search::speedup_of(const Candidate& candidate) const {
+  return baseline_.speedup(latency_, planner_->model_seconds(candidate));
 }
+
+Found Search::found_in(const Trial& trial) const { return {trial.plan, trial.verdict, speedup_of(trial.candidate)}; }
 
 Found Search::accept(const Candidate& candidate) {
   accepted_ = candidate;
@@ -238,8 +240,7 @@ std::vector<TradeOff> Search::trade_offs() const {
       const bool is_quantized = products > 0 && planned->second == Width::kQuantized;
       (is_quantized ? shares.quantized_multiply_adds : shares.half_multiply_adds) += products * work.multiply_adds;
     }
-    offers.push_back({factor, candidate.seconds > 0 ? planner_->safest().seconds / candidate.seconds : 1,
-                      shares.of_multiply_adds(), shares.quantized()});
+    offers.push_back({factor, speedup_of(candidate), shares.of_multiply_adds(), shares.quantized()});
   }
   return offers;
 }

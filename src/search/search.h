@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "measure/quantization_sensitivity.h"
+#include "search/baseline.h"
 #include "search/margin.h"
 #include "search/planner.h"
 
@@ -16,13 +17,14 @@ struct SearchOptions {
   MeasuredRates rates = {};
   Margin margin = {};
   QuantizationSensitivities quantization = {};
+  bool use_tf32 = true;  // when the plan is deployed
 };
 
 /// A plan that has been run on every sample.
 struct Found {
   Plan plan;
   Verdict verdict;
-  double speedup = 1;  // over FP32, by the latency model
+  double speedup = 1;  // over the baseline, by the latency model
 };
 
 /// What the sensitivities predict for another tolerance.
@@ -48,6 +50,7 @@ class Search {
 
   [[nodiscard]] double margin() const;
   [[nodiscard]] std::vector<TradeOff> trade_offs() const;
+  [[nodiscard]] const Baseline& baseline() const { return baseline_; }
   [[nodiscard]] size_t trials() const { return trials_.size(); }
   [[nodiscard]] const Sensitivities& sensitivities() const { return sensitivities_; }
 
@@ -70,6 +73,7 @@ class Search {
   [[nodiscard]] Candidate next_candidate(size_t steps) const;
   [[nodiscard]] std::optional<Candidate> bolder_candidate() const;
   Found accept(const Candidate& candidate);
+  [[nodiscard]] double speedup_of(const Candidate& candidate) const;
   [[nodiscard]] Found found_in(const Trial& trial) const;
 
   Session& session_;
@@ -78,6 +82,7 @@ class Search {
   SearchOptions options_;
   SensitivityMeter meter_;
   Sensitivities sensitivities_;
+  Baseline baseline_;
   LatencyModel latency_;
   std::optional<Planner> planner_;
   std::deque<Trial> trials_;

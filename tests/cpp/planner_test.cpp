@@ -3,6 +3,7 @@
 
 #include <gtest/gtest.h>
 
+#include "search/baseline.h"
 #include "small_network.h"
 
 namespace halfwise {
@@ -13,7 +14,7 @@ struct Planning {
       : session(small_session(model, 0.01, 4096)),
         retyper(model, model.graph, DType::kF16),
         sensitivities(measure_sensitivities(session, retyper, {}, 1)),
-        latency(retyper.model().graph, sensitivities, target, {}),
+        latency(Baseline(session, target).latency_of(retyper.model())),
         planner(retyper, sensitivities, latency, std::move(constraints)) {}
 
   [[nodiscard]] const Node& node(const std::string& id) const {
@@ -57,6 +58,15 @@ TEST(Planner, TradesTimeForErrorAndKeepsToTheBudget) {
     seconds = candidate.seconds;
   }
   EXPECT_DOUBLE_EQ(seconds, planner.fastest().seconds);
+}
+
+TEST(Planner, GivesAPlanTheTimeOfItsTypedGraph) {
+  const Target target("onnxruntime", "");
+  Planning planning(tanh_network(), target, {.force_narrow = {"h", "t"}});
+  const Candidate candidate = planning.planner.safest();
+  const Model typed = planning.retyper.apply(planning.planner.plan_of(candidate));
+  const double seconds = Baseline(planning.session, target).latency_of(typed).model_seconds();
+  EXPECT_NEAR(planning.planner.model_seconds(candidate), seconds, 0.02 * seconds);
 }
 
 TEST(Planner, NeverStoresATensorNearOverflowIn16Bits) {

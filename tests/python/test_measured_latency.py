@@ -1,4 +1,4 @@
-"""`fix` on a GPU and without --gpu, where the plan rests on measured times. Only what holds for any times is tested."""
+"""`fix` for our engine on a GPU, where the plan rests on measured times. Only what holds for any times is tested."""
 
 import numpy as np
 import pytest
@@ -6,6 +6,7 @@ from faults import FAULTS
 from harness import MODELLED, batches, between_products, gpu_absence, onnxruntime_outputs
 
 pytestmark = pytest.mark.skipif(bool(gpu_absence()), reason=gpu_absence())
+OURS = ("--target", "halfwise")
 
 
 def assert_timed(report):
@@ -18,7 +19,7 @@ def assert_timed(report):
 
 def test_the_verdict_is_that_of_the_written_file(work):
     work.put(between_products("t = Relu(h)"), batches())
-    verdict = work.fix(0.01, device="cuda")
+    verdict = work.fix(0.01, *OURS, device="cuda")
     report = verdict["outcome"].report
     assert_timed(report)
     assert report["half_macs"] == pytest.approx(verdict["half_macs"])
@@ -29,23 +30,28 @@ def test_the_verdict_is_that_of_the_written_file(work):
 def test_a_fault_is_named_and_repaired(work, name):
     fault = FAULTS[name]
     work.put(fault.model(), fault.samples())
-    report = work.fix(fault.atol, device="cuda")["outcome"].report
+    report = work.fix(fault.atol, *OURS, device="cuda")["outcome"].report
     assert report["causes"][0]["kind"] == fault.kind
     if report["plan"]["half_nodes"]:
         assert_timed(report)
 
 
+def test_our_times_are_not_taken_for_another_runtime(work):
+    work.put(between_products("t = Relu(h)"), batches())
+    assert not work.fix(0.01, device="cuda")["outcome"].report.get("measured")
+
+
 def test_a_forced_node_is_narrowed_even_if_it_is_slower(work):
     work.put(between_products("t = Relu(h)"), batches())
-    verdict = work.fix(0.01, "--force-low", "MatMul", device="cuda")
+    verdict = work.fix(0.01, "--force-low", "MatMul", *OURS, device="cuda")
     assert verdict["half_macs"] == 1
     assert min(verdict["outcome"].report["measured"].values()) > 0
 
 
 def test_a_saved_plan_writes_the_same_file_whatever_the_times_are(work):
     work.put(between_products("t = Relu(h)"), batches())
-    work.fix(0.01, "--force-low", "MatMul", device="cuda")
-    again = work.job("fix", "--atol", 0.01, "--plan", "plan.json", "-o", "again.onnx", device="cuda")
+    work.fix(0.01, "--force-low", "MatMul", *OURS, device="cuda")
+    again = work.job("fix", "--atol", 0.01, "--plan", "plan.json", "-o", "again.onnx", *OURS, device="cuda")
     assert again.status == 0
     assert (work / "again.onnx").read_bytes() == (work / "mixed.onnx").read_bytes()
 
@@ -64,4 +70,4 @@ def test_an_8_bit_plan_keeps_its_metric(work):
 
 def test_naming_a_gpu_turns_the_timing_off(work):
     work.put(between_products("t = Relu(h)"), batches())
-    assert work.fix(0.01, *MODELLED, device="cuda")["outcome"].report["measured"] is None
+    assert work.fix(0.01, *MODELLED, *OURS, device="cuda")["outcome"].report["measured"] is None
