@@ -46,7 +46,8 @@ set_source_files_properties(backend/cpu/gemm_microkernel.cpp backend/cpu/element
 
 halfwise_layer(runtime halfwise_ops halfwise_cpu halfwise_cuda nlohmann_json::nlohmann_json)
 target_compile_definitions(halfwise_runtime PUBLIC HALFWISE_VERSION="${PROJECT_VERSION}")
-halfwise_layer(targets halfwise_tensor)
+halfwise_layer(targets halfwise_tensor nlohmann_json::nlohmann_json)
+halfwise_embed(halfwise_targets targets/tables tables)
 
 halfwise_layer(rewrite halfwise_runtime halfwise_targets)
 

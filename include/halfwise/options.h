@@ -42,7 +42,7 @@ struct Options {
   std::vector<std::string> force_low;
   std::vector<std::string> input_types;
 
-  // fix
+  // fix, and the first for explain, compare and run as well
   std::string target;
   std::string gpu;
   std::optional<std::int64_t> opset;

@@ -109,7 +109,8 @@ void add_criteria(std::vector<Flag>& flags, Criteria& criteria) {
 void add_fix(std::vector<Flag>& flags, Options& options) {
   Group{flags, kUngrouped}.add("-o,--output", &options.output, "FILE", "The ONNX file to write");
   const Group target{flags, "Target"};
-  target.add("--target", &options.target, "NAME[:VERSION]", "tensorrt (the default), onnxruntime or halfwise");
+  target.add("--target", &options.target, "NAME[:VERSION]",
+             "tensorrt, onnxruntime, webgpu or halfwise; by default for both of the first two");
   target.add("--gpu", &options.gpu, "NAME", "Such as t4, a100 or orin; by default this machine's, or an h100");
   target.add("--opset", &options.opset, "N", "The opset to write; by default it is raised only as repairs need");
 
@@ -228,6 +229,8 @@ std::vector<Flag> command_flags(Command command, Options& options) {
           "On a GPU, make every rounding and fuse less; fix, explain and compare do so anyway");
   all.add("--json", &options.json, "FILE", "Also write the result as JSON");
   all.add("--html", &options.html, "FILE", "Also write it as one page to look at");
+  if (command == kExplain || command == kCompare || command == kRun)
+    all.add("--target", &options.target, "NAME", "Round as the kernels of onnxruntime or webgpu do");
   add_own_flags(flags, command, options);
   if (command == kFix || command == kVerify || command == kInspect) return flags;
 

@@ -12,11 +12,13 @@ Comparison compare(const Session& shared, const Options& options, std::optional<
   // A verdict on a file holds for any runtime, so it has every rounding. An engine is judged as it runs.
   Numerics numerics = numerics_of(options);
   if (other && other->engine) {
+    if (!options.target.empty()) throw InputError("an engine runs only on halfwise; leave out --target");
     numerics = other->engine->numerics;
     numerics.exact = numerics.exact || options.exact;
     if (session.devices().gpu() != nullptr) adopt_tuning(*other->engine, *session.devices().gpu());
   }
   session.check_noise();
+  warn_of_faulty_kernels(session, other ? other->model : session.model(), options);
   const std::string subject = other ? other->name : plain.name();
   return {subject,
           session.evaluate(other ? std::move(other->model) : in_precision(session, plain), numerics, {subject})};

@@ -110,19 +110,21 @@ Explanation explain(const Session& shared, const Options& options, const std::op
   session.judge().require_no_nan();
   session.check_noise();
 
+  warn_of_faulty_kernels(session, deployed, options);
   Explanation result;
   if (quantizes) deployed = in_precision(session, plain);
   const bool has_qdq = quantizes || (has_qdq_pairs(deployed) && !has_qdq_pairs(session.model()));
   Numerics numerics = numerics_of(options);
   if (is_observed) {
-    const Observation& observation =
-        result.observation.emplace(explain_observed(session, deployed, options.observed, options.observed_inputs));
+    const Observation& observation = result.observation.emplace(
+        explain_observed(session, deployed, options.observed, options.observed_inputs, numerics.styles));
     result.subject = options.observed.empty() ? "FP32 on the deployment's inputs" : "the deployment";
     result.verdict = observation.verdict;
     if (!observation.causes.empty()) result.diagnosis.findings = {observation.causes};
     if (!observation.precision && options.check.empty() && !(has_qdq && observation.causes.empty())) return result;
     plain.precision = observation.precision.value_or(plain.precision);
-    numerics = {plain.precision == Precision::kTf32, observation.half_sums};
+    numerics.tf32 = plain.precision == Precision::kTf32;
+    numerics.half_sums = observation.half_sums;
   }
 
   if (has_qdq) {

@@ -1,5 +1,7 @@
 #include "commands/fix.h"
 
+#include <fmt/format.h>
+
 #include "base/files.h"
 #include "base/text.h"
 #include "commands/loading.h"
@@ -7,6 +9,7 @@
 #include "diagnose/observed_ratio.h"
 #include "executors/user_check.h"
 #include "graph/onnx_file.h"
+#include "rewrite/kernel_coverage.h"
 #include "samples/sample_quality.h"
 #include "samples/tiled_sample.h"
 #include "search/plan_file.h"
@@ -122,7 +125,9 @@ void try_other_arithmetic(Session& session, FixResult& result) {
     const bool multiplies_in_fp32 = shares.half_multiply_adds + shares.quantized_multiply_adds < shares.multiply_adds;
     result.with_tf32 =
         multiplies_in_fp32
-            ? session.evaluate(result.mixed, Numerics{true, numerics.half_sums}, {"with TF32", 1}).error_over_limit()
+            ? session
+                  .evaluate(result.mixed, Numerics{true, numerics.half_sums, true, numerics.styles}, {"with TF32", 1})
+                  .error_over_limit()
             : as_judged;
   }
   if (dtype_of(result.request.precision) != DType::kF16 || result.plan.empty() || result.quantized_nodes > 0) return;
@@ -130,7 +135,24 @@ void try_other_arithmetic(Session& session, FixResult& result) {
   result.with_half_sums =
       numerics.half_sums
           ? as_judged
-          : worst.evaluate(result.mixed, Numerics{.half_sums = true}, {"with FP16 sums"}).error_over_limit();
+          : worst.evaluate(result.mixed, Numerics{.half_sums = true, .styles = numerics.styles}, {"with FP16 sums"})
+                .error_over_limit();
+}
+
+/// A search loses none, but --opset, 8 bits and a saved plan may.
+void warn_of_lost_kernels(FixResult& result) {
+  const Target& target = result.request.target;
+  if (target.table() == nullptr) return;
+  if (result.mixed.ir_version > target.table()->newest_ir_version)
+    result.warnings.push_back(fmt::format("The model has IR version {}, and {} loads up to {}.",
+                                          result.mixed.ir_version, target.styles()->runtime,
+                                          target.table()->newest_ir_version));
+  const std::vector<std::string> lost = find_lost_kernels(result.mixed, target, result.original_opset);
+  if (lost.empty()) return;
+  result.warnings.push_back(fmt::format(
+      "{} has no kernel for this file's {} at opset {}, and will run that on the CPU or refuse it. A search in FP16 "
+      "without --opset avoids that.",
+      target.styles()->runtime, fmt::join(lost, ", "), result.mixed.opset()));
 }
 
 bool writes_weak_files(const FixResult& result) {
@@ -147,6 +169,7 @@ void finish(Session& session, FixPipeline& pipeline, FixResult& result) {
   describe(pipeline.prepared(), result);
   if (!result.passed()) return;
   result.mixed = retyper.apply(result.plan);
+  warn_of_lost_kernels(result);
   try_other_arithmetic(session, result);
   for_each_node(result.mixed.graph, [&](const Node& node) { result.casts += node.is("Cast") ? 1 : 0; });
   if (!result.output.empty()) save_model(result.mixed, result.output);

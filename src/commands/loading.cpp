@@ -3,6 +3,7 @@
 #include "base/shell.h"
 #include "commands/overwrite_guard.h"
 #include "graph/onnx_file.h"
+#include "rewrite/kernel_faults.h"
 #include "rewrite/quantize/qdq_pairs.h"
 #include "samples/input_shapes.h"
 #include "samples/loader_script.h"
@@ -82,6 +83,17 @@ Session open_session(const LoadedFile& file, const Options& options, SampleUse u
   Session session(file.model, std::move(samples), options.criteria, std::move(devices), generates && !inputs.empty());
   session.monitor = monitor;
   return session;
+}
+
+void warn_of_faulty_kernels(const Session& session, const Model& model, const Options& options) {
+  if (options.target.empty()) return;
+  const Target target(options.target, "");
+  const std::vector<std::string> nodes = find_faulty_nodes(model, target);
+  if (nodes.empty()) return;
+  session.monitor.warn(fmt::format(
+      "{} computes {}{} wrongly in any precision, which is not emulated. `halfwise fix --target {}` avoids that kernel",
+      target.styles()->runtime, nodes[0], nodes.size() > 1 ? fmt::format(" and {} more", nodes.size() - 1) : "",
+      options.target));
 }
 
 Session for_precision(const Session& session, std::optional<Precision> precision) {

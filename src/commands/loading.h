@@ -34,4 +34,7 @@ Monitor monitor_of(const Options& options);
 /// To be quantized again, a quantized model loses its QDQ pairs.
 Session for_precision(const Session& session, std::optional<Precision> precision);
 
+/// If there is a --target, and it has a kernel for one of the nodes that is wrong even in FP32.
+void warn_of_faulty_kernels(const Session& session, const Model& model, const Options& options);
+
 }  // namespace halfwise

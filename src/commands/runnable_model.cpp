@@ -1,5 +1,6 @@
 #include "commands/runnable_model.h"
 
+#include "ops/load_time_fusions.h"
 #include "rewrite/expose_tensors.h"
 #include "runtime/tuning.h"
 
@@ -13,7 +14,9 @@ Model typed_model(const Session& session, const Options& options) {
 
 Numerics inference_numerics(const LoadedFile& file, const Options& options) {
   Numerics numerics = numerics_of(options);
-  numerics.exact = numerics.half_sums;  // FP16 sums are made of roundings, so none is skipped with them
+  // FP16 sums and a target's kernels are made of roundings, so none is skipped with them.
+  numerics.exact = numerics.half_sums || !options.target.empty();
+  if (file.engine && !options.target.empty()) throw InputError("an engine runs only on halfwise; leave out --target");
   if (file.engine) numerics = file.engine->numerics;
   numerics.exact = numerics.exact || options.exact || !options.save_tensors.empty();
   return numerics;
@@ -26,7 +29,8 @@ RunnableModel::RunnableModel(const Options& options, SampleUse use)
       session(for_precision(open_session(file, options, use), main_precision(options))),
       subject(options.precision.empty() ? file.name : plain_precision(options).name()),
       numerics(inference_numerics(file, options)),
-      runner(typed_model(session, options), session.devices(), session.devices().chosen(), numerics) {
+      runner(as_loaded(typed_model(session, options), numerics.styles), session.devices(), session.devices().chosen(),
+             numerics) {
   if (!file.engine || session.devices().gpu() == nullptr) return;
   session.monitor.step("starting the engine");
   tuned_again = start_engine(*file.engine, runner, *session.devices().gpu());

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "diagnose/suspects.h"
+#include "ops/node_style.h"
 #include "ops/schema.h"
 
 namespace halfwise {
@@ -57,7 +58,8 @@ class Classifier {
       case Fault::kIndex: return {Kind::kIndexInFloat, tensor_};
       case Fault::kFlip: return {of_flip(), tensor_};
       case Fault::kArithmetic:
-        return {measured_.planned.plan.contains(tensor_) ? Kind::kNarrowAccumulator : Kind::kHiddenPrecision, tensor_};
+        if (!measured_.planned.plan.contains(tensor_)) return {Kind::kHiddenPrecision, tensor_};
+        return {sums_in_half() ? Kind::kNarrowAccumulator : Kind::kRounding, tensor_};
       default: return {of_digits(), tensor_};
     }
   }
@@ -74,6 +76,11 @@ class Classifier {
   }
   [[nodiscard]] bool is_constant(const std::string& tensor) const {
     return graph_.weight(measured_.origin(tensor)) != nullptr || is_any(maker_of(tensor), {"ConstantOfShape"});
+  }
+
+  [[nodiscard]] bool sums_in_half() const {
+    const KernelStyle style = style_of(*writer_, {}, measured_.planned.numerics);
+    return style.sum_block > 0 || style.sums || measured_.planned.numerics.styles == nullptr;
   }
 
   /// The Cast down, if the tensor is FP32, and is cast down only to be cast up again.
@@ -131,7 +138,10 @@ class Classifier {
     if (writer_ == nullptr) return Kind::kActivationOverflow;
     if (measured_.overflows_inside(*writer_)) {
       const TensorRange& range = measured_.sensitivities.ranges.at(writer_->id());
-      return range.largest_score == range.largest_inner ? Kind::kAttentionScoreOverflow : Kind::kActivationOverflow;
+      if (range.largest_score == range.largest_inner || writer_->is("Attention")) return Kind::kAttentionScoreOverflow;
+      if (writer_->is_any({"InstanceNormalization", "GroupNormalization"}) || is_square(writer_))
+        return Kind::kNormSquareOverflow;
+      return sums(writer_) ? Kind::kNarrowAccumulator : Kind::kActivationOverflow;
     }
     const Node* summed = sums(writer_) || measured_.is_matmul_or_conv(*writer_) || writer_->is("Add")
                              ? maker_of(writer_->inputs[0])

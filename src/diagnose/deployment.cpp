@@ -19,9 +19,10 @@ constexpr double kMostLeft = 0.3;
 
 class Inquiry {
  public:
-  Inquiry(Session& session, const Model& deployed)
+  Inquiry(Session& session, const Model& deployed, const KernelStyles* styles)
       : session_(session),
         deployed_(deployed),
+        styles_(styles),
         graph_(session.fp32_model().graph),
         fp32_(session.fp32_model(), session_.devices(), session_.devices().cpu()) {}
 
@@ -112,7 +113,7 @@ class Inquiry {
       Model model = precision ? deployed_ : wide;
       if (precision && !typed) model = in_precision(session_, deployed_, wide, {*precision});
       Outputs outputs;
-      session_.evaluate(model, Numerics{precision == Precision::kTf32, half_sums},
+      session_.evaluate(model, Numerics{precision == Precision::kTf32, half_sums, true, styles_},
                         {.label = fmt::format("trying {}", name), .keep = &outputs});
       const ErrorSimilarity similarity = similarity_to(outputs);
       const bool fits = precision ? similarity.same_precision() : is_fp32_noise();
@@ -239,6 +240,7 @@ class Inquiry {
 
   Session& session_;
   const Model& deployed_;
+  const KernelStyles* styles_;
   GraphIndex graph_;
   Runner fp32_;
   Recording recording_;
@@ -250,8 +252,9 @@ class Inquiry {
 
 }  // namespace
 
-Observation explain_observed(Session& session, const Model& deployed, const Data& outputs, const Data& inputs) {
-  return Inquiry(session, deployed).run(outputs, inputs);
+Observation explain_observed(Session& session, const Model& deployed, const Data& outputs, const Data& inputs,
+                             const KernelStyles* styles) {
+  return Inquiry(session, deployed, styles).run(outputs, inputs);
 }
 
 }  // namespace halfwise

@@ -33,7 +33,9 @@ struct Observation {
 };
 
 /// `outputs` and `inputs` are as `run --save-outputs` writes them: one .npz for each sample. Either may be empty.
-/// Without outputs, the verdict is on FP32 run from the deployment's inputs. `deployed` is the file that it runs.
-Observation explain_observed(Session& session, const Model& deployed, const Data& outputs, const Data& inputs);
+/// Without outputs, the verdict is on FP32 run from the deployment's inputs. `deployed` is the file that it runs,
+/// and `styles`, if set, is how its runtime rounds.
+Observation explain_observed(Session& session, const Model& deployed, const Data& outputs, const Data& inputs,
+                             const KernelStyles* styles);
 
 }  // namespace halfwise

@@ -76,7 +76,9 @@ class Describer {
   [[nodiscard]] std::string arithmetic() const {
     if (cause_.kind == Kind::kHiddenPrecision) return "TF32 rounds its operands to 3 decimal digits, where FP32 has 7";
     const Drift drift = measured_.drift(suspect_.tensor);
-    return fmt::format("summed in FP16, its results are off by {}%", number(100 * drift.relative(drift.error_squares)));
+    return fmt::format("{} in FP16, its results are off by {}%",
+                       cause_.kind == Kind::kNarrowAccumulator ? "summed" : "computed",
+                       number(100 * drift.relative(drift.error_squares)));
   }
 
   [[nodiscard]] std::string digits() const {

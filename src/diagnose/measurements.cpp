@@ -134,7 +134,7 @@ std::vector<Suspect> Measurements::roundings(const KeptFp32& kept) const {
   for (const Node* node : graph.nodes()) {
     const NodeSensitivity& work = entry_or_empty(sensitivities.nodes, node->id());
     const bool narrow = plan.contains(node->id());
-    if (narrow ? planned.numerics.half_sums : planned.numerics.tf32)
+    if (narrow ? planned.numerics.half_sums || planned.numerics.styles != nullptr : planned.numerics.tf32)
       by_place[{node->id(), Fault::kArithmetic}] += work.arithmetic;
     if (node->is("Cast") && is_exact(*node) && stored.contains(node->inputs[0])) stored.insert(node->id());
     if (!narrow) continue;

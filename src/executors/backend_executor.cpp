@@ -1,5 +1,7 @@
 #include "executors/backend_executor.h"
 
+#include "ops/load_time_fusions.h"
+
 namespace halfwise {
 namespace {
 
@@ -32,7 +34,7 @@ class BackendModel final : public LoadedModel {
 ExecutorInfo BackendExecutor::info() const { return {std::string(backend_.kind()), backend_.name(), numerics_}; }
 
 std::unique_ptr<LoadedModel> BackendExecutor::load(Model model) const {
-  return std::make_unique<BackendModel>(std::move(model), devices_, backend_, numerics_);
+  return std::make_unique<BackendModel>(as_loaded(std::move(model), numerics_.styles), devices_, backend_, numerics_);
 }
 
 std::vector<Tensor> run_sample(Runner& runner, const Sample& sample) {

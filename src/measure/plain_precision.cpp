@@ -2,6 +2,7 @@
 
 #include "measure/calibration.h"
 #include "ops/upgrade.h"
+#include "targets/target.h"
 #include "tensor/quantization_grid.h"
 
 namespace halfwise {
@@ -18,7 +19,9 @@ std::optional<Precision> main_precision(const Options& options) {
 }
 
 Numerics numerics_of(const Options& options) {
-  return {.tf32 = main_precision(options) == Precision::kTf32, .half_sums = options.accumulate == Accumulate::kFp16};
+  return {.tf32 = main_precision(options) == Precision::kTf32,
+          .half_sums = options.accumulate == Accumulate::kFp16,
+          .styles = options.target.empty() ? nullptr : Target(options.target, "").styles()};
 }
 
 std::string PlainPrecision::name() const {

@@ -1,5 +1,6 @@
 #include "measure/planned_model.h"
 
+#include "ops/load_time_fusions.h"
 #include "rewrite/widen.h"
 
 namespace halfwise {
@@ -32,11 +33,12 @@ bool PlannedModel::writes_half(const Plan& of, const Node& node, size_t output) 
 }
 
 PlannedModel plain_planned(const Model& model, const Model& wide, const PlainPrecision& plain, Numerics numerics) {
-  PlainTyping typing = plain_typing(model, wide, plain);
+  PlainTyping typing = plain_typing(model, with_patterns_fused(wide, numerics.styles), plain);
   return {plain.name(), std::move(typing.retyper), std::move(typing.plan), numerics};
 }
 
-PlannedModel typed_planned(std::string label, const Model& typed, const Model& original, Numerics numerics) {
+PlannedModel typed_planned(std::string label, const Model& file, const Model& original, Numerics numerics) {
+  const Model typed = with_patterns_fused(file, numerics.styles);
   const Types types = infer_types(typed);
   const DType half = half_type_of(types);
   const GraphIndex source(original.graph);

@@ -31,6 +31,6 @@ PlannedModel plain_planned(const Model& model, const Model& wide, const PlainPre
 
 /// A model in its own types. Its weights get their digits back from the same-named ones of `original`, wherever
 /// rounding those gives its own.
-PlannedModel typed_planned(std::string label, const Model& typed, const Model& original, Numerics numerics);
+PlannedModel typed_planned(std::string label, const Model& file, const Model& original, Numerics numerics);
 
 }  // namespace halfwise

@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "ops/node_style.h"
+
 namespace halfwise {
 
 void for_each_tensor(const Lowering& lowering,
@@ -52,6 +54,8 @@ bool is_exact(const Builder& builder, const Visit& visit) {
 }
 
 bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics) {
+  if (style_of(*visit.node, visit.inputs, {.styles = numerics.styles}) != KernelStyle() && !is_exact(builder, visit))
+    return true;
   for (ValueId id = visit.begin; id < visit.end && visit.node->subgraphs().empty(); ++id) {
     const Instruction& instruction = builder[id];
     const bool sums = (instruction.as<prim::Reduce>() != nullptr && !instruction.is_exact()) ||
@@ -63,6 +67,26 @@ bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics) 
   return false;
 }
 
+std::vector<Value> largest_half_sums(Builder& builder, const Visit& visit, Numerics numerics) {
+  const KernelStyle style = style_of(*visit.node, visit.inputs, {.styles = numerics.styles});
+  const bool whole = style.sum_block > 0 || style.sums;
+  std::vector<Value> largest;
+  for (ValueId id = visit.begin; id < visit.end && (whole || style.variances || style.squares); ++id) {
+    const auto* reduction = builder[id].as<prim::Reduce>();
+    const bool is_scores = style.sums && builder[id].as<prim::MatMul>() != nullptr;
+    if (!is_scores && (reduction == nullptr || reduction->op != Scalar::kAdd || builder[id].dtype != DType::kF32))
+      continue;
+    const Value total(&builder, id);
+    const Value terms(&builder, builder[id].args[0]);
+    if (whole || !style.squares) {
+      largest.push_back(largest_finite(total) / static_cast<double>(whole ? 1 : terms.size() / total.size()));
+    } else {
+      largest.push_back(largest_finite(terms));
+    }
+  }
+  return largest;
+}
+
 std::vector<Value> recompute_node(Lowering& lowering, const Visit& visit, std::vector<Value> inputs,
                                   Numerics numerics) {
   const bool tf32 = is_affected(lowering.builder(), visit, {.tf32 = numerics.tf32});
@@ -70,7 +94,7 @@ std::vector<Value> recompute_node(Lowering& lowering, const Visit& visit, std::v
     inputs[factor] = apply(Scalar::kRoundTf32, inputs[factor]);
   std::vector<Value> outputs;
   try {
-    outputs = lowering.lower_node(visit, inputs, numerics.half_sums);
+    outputs = lowering.lower_node(visit, inputs, numerics);
   } catch (const InputError&) {
     outputs.resize(visit.outputs.size());  // a rounded scale or bound that no longer makes sense
   }

@@ -33,8 +33,11 @@ Value rounded_weight(Value weight, Retyper& retyper, DType half);
 /// Whether the node only moves or picks values.
 bool is_exact(const Builder& builder, const Visit& visit);
 
-/// Whether TF32 or FP16 sums, if `numerics` has them, can change the node's result.
+/// Whether TF32, FP16 sums or a kernel style, if `numerics` has them, can change the node's result.
 bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics);
+
+/// The largest magnitude of each sum, variance or square that the node's kernel style would keep in FP16.
+std::vector<Value> largest_half_sums(Builder& builder, const Visit& visit, Numerics numerics);
 
 /// The visit's outputs from other inputs. Should those change a shape, the outputs are NaN, or -1 if integers.
 std::vector<Value> recompute_node(Lowering& lowering, const Visit& visit, std::vector<Value> inputs, Numerics numerics);

@@ -90,6 +90,10 @@ class RoundingProbes {
         probe(inner.value, narrowing->second.half, work.inner);
     }
 
+    if (narrowing->second.half == DType::kF16) {
+      for (const Value& largest : largest_half_sums(builder_, visit, numerics_))
+        readback_.keep_largest(sensitivities_.ranges[node.id()].largest_inner, largest);
+    }
     count_work(visit, narrowing->second, work);
   }
 
@@ -165,8 +169,11 @@ class RoundingProbes {
     auto [recomputed, added] = recomputed_.try_emplace(&visit);
     auto& [weights, arithmetic] = recomputed->second;
     if (added) weights = with_rounded_weights(visit, work);
-    if (added && is_affected(builder_, visit, numerics_))
-      arithmetic = recompute_node(pass_.lowering, visit, visit.inputs, numerics_);
+    Numerics numerics = numerics_;
+    if (retyper_.half_of(*visit.node) != DType::kF16 || !retyper_.narrowings().contains(visit.node->id()))
+      numerics.styles = nullptr;
+    if (added && is_affected(builder_, visit, numerics))
+      arithmetic = recompute_node(pass_.lowering, visit, visit.inputs, numerics);
     if (!weights.empty()) {
       const Value error = difference(weights[output], visit.outputs[output]);
       const Dims axes = shared_axes(visit, visit.outputs[output], work.main_weight);

@@ -35,7 +35,7 @@ struct NodeSensitivity {
   /// well for other inputs.
   double weight_forecast = 0;
   double weight_squares = 0;       // the summed squares of what that does to its own outputs
-  double arithmetic = 0;           // of TF32 or FP16 sums, where the numerics have them
+  double arithmetic = 0;           // of TF32, FP16 sums or a kernel style, where the numerics have them
   std::string main_weight = {};    // the largest of its inputs that is a weight, or a view of one, and is rounded
   std::vector<Sensitivity> reads;  // of rounding each computed input for this node alone
   Sensitivity inner;               // of rounding the tensors inside it that are none of its outputs

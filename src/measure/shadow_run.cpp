@@ -75,8 +75,10 @@ class Follower {
     std::vector<Value> inputs;
     for (size_t index = 0; index < node.inputs.size(); ++index) inputs.push_back(read(visit, index));
     const bool narrow = planned_.plan.contains(node.id());
-    const Numerics numerics{.tf32 = planned_.numerics.tf32 && !narrow,
-                            .half_sums = planned_.numerics.half_sums && narrow};
+    const Numerics numerics{
+        .tf32 = planned_.numerics.tf32 && !narrow,
+        .half_sums = planned_.numerics.half_sums && narrow,
+        .styles = narrow && planned_.retyper.half() == DType::kF16 ? planned_.numerics.styles : nullptr};
     const bool same_inputs = std::ranges::equal(inputs, visit.inputs, {}, &Value::id, &Value::id);
     const bool same = same_inputs && !is_affected(lowering_.builder(), visit, numerics);
     const std::vector<Value> outputs = same ? visit.outputs : recompute_node(lowering_, visit, inputs, numerics);

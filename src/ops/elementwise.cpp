@@ -6,7 +6,7 @@
 namespace halfwise {
 namespace {
 
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kInfinite = std::numeric_limits<double>::infinity();
 
 template <Scalar kOp>
 Value unary(const Call& call) {
@@ -54,8 +54,8 @@ Value clip(const Call& call) {
 
 Value is_infinite(const Call& call) {
   Value result = filled(call.builder(), 0, DType::kBool, call[0].shape());
-  if (call.flag("detect_positive", true)) result = maximum(result, equal(call[0], kInfinity));
-  if (call.flag("detect_negative", true)) result = maximum(result, equal(call[0], -kInfinity));
+  if (call.flag("detect_positive", true)) result = maximum(result, equal(call[0], kInfinite));
+  if (call.flag("detect_negative", true)) result = maximum(result, equal(call[0], -kInfinite));
   return result;
 }
 

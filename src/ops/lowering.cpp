@@ -10,6 +10,7 @@
 #include "base/limits.h"
 #include "base/text.h"
 #include "ops/foreign.h"
+#include "ops/node_style.h"
 #include "ops/operators.h"
 #include "ops/schema.h"
 
@@ -71,7 +72,7 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   for (const Weight& weight : graph.weights) values_[weight.name] = builder_.constant(weight.tensor);
   for (const Node& node : graph.nodes) {
     Visit visit{&node, read_inputs(node), {}, builder_.size(), 0, repeats_[&node]++};
-    visit.outputs = lower_node(visit, visit.inputs, numerics_.half_sums && types_.at(node.id()) == DType::kF16);
+    visit.outputs = lower_node(visit, visit.inputs, types_.at(node.id()) == DType::kF16 ? numerics_ : Numerics());
     visit.end = builder_.size();
     visit.inner = std::exchange(inner_, {});
     for (size_t index = 0; index < node.outputs.size(); ++index) values_[node.outputs[index]] = visit.outputs[index];
@@ -94,15 +95,14 @@ const Lowering::Container* Lowering::container(Value value) const {
   return found == containers_.end() ? nullptr : &found->second;
 }
 
-std::vector<Value> Lowering::lower_node(const Visit& visit, const std::vector<Value>& inputs, bool half_sums) {
+std::vector<Value> Lowering::lower_node(const Visit& visit, const std::vector<Value>& inputs, Numerics as_fp16) {
   const Node& node = *visit.node;
   builder_.set_origin(node.label());
-  builder_.set_half_sums(half_sums && !node.op.ends_with("Normalization") &&
-                         !node.is_any({"RNN", "GRU", "LSTM", "LinearAttention"}));
   try {
+    const StyleScope style(builder_, style_of(node, inputs, as_fp16),
+                           {inputs.begin() + (inputs.empty() ? 0 : 1), inputs.end()});
     const Call call(node, inputs, *this, visit.repeat);
     std::vector<Value> outputs = is_foreign(node, model_.opset()) ? lower_foreign(call) : Operators::all().lower(call);
-    builder_.set_half_sums(false);
     outputs.resize(node.outputs.size());
     for (size_t index = 0; index < outputs.size(); ++index) {
       const std::string& name = node.outputs[index];
@@ -118,7 +118,6 @@ std::vector<Value> Lowering::lower_node(const Visit& visit, const std::vector<Va
     }
     return outputs;
   } catch (const InputError& error) {
-    builder_.set_half_sums(false);
     throw InputError("{}: {}", node.label(), error.what());
   }
 }

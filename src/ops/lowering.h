@@ -43,9 +43,9 @@ class Lowering {
   std::vector<Value> lower_model();
   /// Lowers one run of a subgraph.
   std::vector<Value> lower_graph(const Graph& graph, const std::vector<Value>& inputs);
-  /// Lowers a visit's node on any values of the right shapes. `half_sums` is whether it may sum in FP16. Normalizations
-  /// and recurrent nodes never do, since ONNX and the runtimes keep their statistics and state in FP32.
-  std::vector<Value> lower_node(const Visit& visit, const std::vector<Value>& inputs, bool half_sums = false);
+  /// Lowers a visit's node on any values of the right shapes. With `as_fp16`, it rounds inside as an FP16 node does
+  /// under those numerics.
+  std::vector<Value> lower_node(const Visit& visit, const std::vector<Value>& inputs, Numerics as_fp16 = {});
 
   void note_inner(InnerTensor tensor) { inner_.push_back(tensor); }
 

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "base/error.h"
+#include "program/function_formulas.h"
 #include "program/half_sums.h"
 #include "program/movement.h"
 #include "tensor/element.h"
@@ -20,11 +21,28 @@ Value resolve(const Operand& operand, Value other) {
   return filled(other.builder(), operand.number, compute_type(other.dtype()));
 }
 
+bool is_half_step(Scalar op, const std::vector<Value>& args) {
+  const Builder& builder = args[0].builder();
+  const KernelStyle& style = builder.style();
+  return style.steps || (style.squares && op == Scalar::kMul && args[0].id() == args[1].id()) ||
+         (style.parameters && std::ranges::any_of(args, [&](Value arg) { return builder.is_parameter(arg); }));
+}
+
+bool is_square(Value x) {
+  const Instruction& step = x.instruction().is_cast() ? x.builder()[x.instruction().args[0]] : x.instruction();
+  const auto* elementwise = step.as<prim::Elementwise>();
+  return elementwise != nullptr && elementwise->op == Scalar::kMul && step.args[0] == step.args[1];
+}
+
 Value elementwise(Scalar op, std::vector<Value> args, DType dtype) {
+  const bool in_half = dtype == DType::kF32 && !is_exact(op) && is_half_step(op, args);
+  const bool twice = args.size() == 2 && args[0].id() == args[1].id();
+  for (size_t index = 0; index < args.size(); ++index)
+    args[index] = twice && index == 1 ? args[0] : half_if(in_half, args[index]);
   Dims shape;
   for (const Value& arg : args) shape = broadcast_shapes(shape, arg.shape());
   for (Value& arg : args) arg = broadcast(arg, shape);
-  return args[0].builder().emit(prim::Elementwise{op}, args, dtype, shape);
+  return half_if(in_half, args[0].builder().emit(prim::Elementwise{op}, args, dtype, shape));
 }
 
 bool is_for_floats(Scalar op) { return op >= Scalar::kSqrt && op <= Scalar::kAtanh; }
@@ -52,6 +70,8 @@ Value cast(Value x, DType dtype) {
 
 Value fit(Value x, DType dtype) { return dtype == DType::kF32 && is_half(x.dtype()) ? x : cast(x, dtype); }
 
+Value half_if(bool rounds, Value x) { return rounds && x.dtype() == DType::kF32 ? cast(x, DType::kF16) : x; }
+
 DType common_type(DType left, DType right) {
   if (left == right) return left;
   if (left == DType::kBool || right == DType::kBool) return left == DType::kBool ? right : left;
@@ -69,6 +89,7 @@ Value apply(Scalar op, Value x) {
     if (is_for_floats(op)) return apply(op, cast(x, DType::kF64));
     if (op != Scalar::kNeg && op != Scalar::kAbs) return x;  // integers are whole already
   }
+  if (const Value spelled = widened(x.dtype()) == DType::kF32 ? by_formula(op, x) : Value()) return spelled;
   return elementwise(op, {x}, is_exact(op) && is_float(x.dtype()) ? x.dtype() : compute_type(x.dtype()));
 }
 
@@ -102,22 +123,26 @@ Value reduce(Scalar op, Value x, Dims axes) {
   if (x.size() == 0) return broadcast(x.builder().constant(identity_of(op, dtype)), shape);
   std::ranges::sort(axes);
   axes.erase(std::unique(axes.begin(), axes.end()), axes.end());
-  const bool long_sum = op == Scalar::kAdd && x.size() > kSumBlock * element_count(shape);
-  if (x.builder().half_sums() && long_sum && widened(x.dtype()) == DType::kF32) return sum_in_half(x, axes);
-  return x.builder().emit(prim::Reduce{op, std::move(axes)}, {x}, dtype, shape);
+  const KernelStyle style =
+      op == Scalar::kAdd && widened(x.dtype()) == DType::kF32 ? x.builder().style() : KernelStyle();
+  if (style.sum_block > 0 && x.size() > style.sum_block * element_count(shape)) return sum_in_half(x, axes);
+  return half_if(style.sums, x.builder().emit(prim::Reduce{op, std::move(axes)}, {x}, dtype, shape));
 }
 
 Value mean(Value x, const Dims& axes) {
   const Value total = sum(x, axes);
   const int64_t count = total.size() == 0 ? 1 : x.size() / total.size();
-  return count == 1 ? total : total / static_cast<double>(count);
+  if (count == 1) return total;
+  const KernelStyle& style = x.builder().style();
+  const Value divisor = half_if(style.sums, resolve(static_cast<double>(count), total));
+  return half_if(is_square(x) ? style.variances : style.means, total / divisor);
 }
 
 Value reduce_all(Scalar op, Value x) { return reshape(reduce(op, x, sequence(0, x.rank())), {}); }
 
 Value scan(Scalar op, Value x, int64_t axis) {
   const Value wide = cast(x, compute_type(x.dtype()));
-  const bool in_half = x.builder().half_sums() && op == Scalar::kAdd && wide.dtype() == DType::kF32;
+  const bool in_half = x.builder().style().sum_block > 0 && op == Scalar::kAdd && wide.dtype() == DType::kF32;
   return x.builder().emit(prim::Scan{op, normalize_axis(axis, x.rank())}, {wide}, in_half ? DType::kF16 : wide.dtype(),
                           x.shape());
 }

@@ -1,7 +1,7 @@
 // Elementwise arithmetic and reductions on Values, with NumPy's broadcasting.
 //
 // Results have the compute_type of their operands and are not rounded: that takes a cast. Exact operations, such as
-// maximum and select, keep their operands' type.
+// maximum and select, keep their operands' type. The exceptions are those that the builder's KernelStyle makes.
 #pragma once
 
 #include "program/builder.h"
@@ -22,6 +22,8 @@ struct Operand {
 Value cast(Value x, DType dtype);
 /// Like cast, but a 16-bit value that is wanted as FP32 is left as it is, since arithmetic reads it as FP32 anyway.
 Value fit(Value x, DType dtype);
+/// An FP32 value in FP16 if a style `rounds` it, and otherwise the value itself.
+Value half_if(bool rounds, Value x);
 /// The narrowest type that holds the values of both types.
 DType common_type(DType left, DType right);
 

@@ -1,6 +1,7 @@
 #include "program/builder.h"
 
 #include <algorithm>
+#include <numeric>
 #include <queue>
 #include <utility>
 
@@ -56,6 +57,31 @@ Value Builder::emit(Primitive primitive, const std::vector<Value>& args, DType d
   instructions_.push_back(std::move(instruction));
   static_.push_back(is_static);
   return {this, size() - 1};
+}
+
+Value Builder::emit_on_host(Primitive primitive, const std::vector<Value>& args, Dims shape) {
+  Program program;
+  for (const Value& arg : args)
+    program.instructions.push_back({prim::Input{program.size()}, {}, DType::kF32, arg.shape()});
+  std::vector<ValueId> operands(args.size());
+  std::iota(operands.begin(), operands.end(), 0);
+  program.outputs = {program.size()};
+  program.instructions.push_back({std::move(primitive), std::move(operands), DType::kF32, shape});
+  return on_host([host = host_, program](std::span<const Tensor> inputs) { return host(program, inputs)[0]; }, args,
+                 DType::kF32, std::move(shape));
+}
+
+bool Builder::is_parameter(Value value) const {
+  for (ValueId id = value.id();; id = instructions_[id].args[0]) {
+    if (std::ranges::count(parameters_, id, &Value::id) > 0) return true;
+    if (instructions_[id].is_view()) continue;
+    // A reshaped constant is another constant, with the same storage.
+    const auto* constant = instructions_[id].as<prim::Constant>();
+    return constant != nullptr && std::ranges::any_of(parameters_, [&](Value parameter) {
+             const auto* own = parameter ? parameter.instruction().as<prim::Constant>() : nullptr;
+             return own != nullptr && own->tensor.bytes() == constant->tensor.bytes();
+           });
+  }
 }
 
 void Builder::set_origin(std::string label) { origins_.push_back(std::move(label)); }

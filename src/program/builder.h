@@ -6,6 +6,7 @@
 #include <span>
 #include <string>
 #include <unordered_map>
+#include <utility>
 #include <vector>
 
 #include "program/program.h"
@@ -64,11 +65,14 @@ class Builder {
   Value add_input(const Tensor& example);
   Value constant(Tensor tensor);
   Value emit(Primitive primitive, const std::vector<Value>& args, DType dtype, Dims shape);
+  /// Likewise, but the CPU computes it, whatever the back end is. The operands and the result are FP32.
+  Value emit_on_host(Primitive primitive, const std::vector<Value>& args, Dims shape);
 
-  /// While this is set, sums and products that are built have an FP16 accumulator.
-  void set_half_sums(bool half_sums) { half_sums_ = half_sums; }
-  [[nodiscard]] bool half_sums() const { return half_sums_; }
-  /// Says that the back end's products can have such an accumulator, and take 16-bit weights beside FP32 data.
+  /// Where the arithmetic that is built rounds. See StyleScope.
+  [[nodiscard]] const KernelStyle& style() const { return style_; }
+  /// Whether the value is one of the style's parameters, or a view of one.
+  [[nodiscard]] bool is_parameter(Value value) const;
+  /// Says that the back end's products can have an FP16 accumulator, and take 16-bit weights beside FP32 data.
   /// Otherwise both are spelled out.
   void allow_flexible_products(bool allowed) { flexible_products_ = allowed; }
   [[nodiscard]] bool has_flexible_products() const { return flexible_products_; }
@@ -101,6 +105,8 @@ class Builder {
   Trace finish(const std::vector<Value>& outputs);
 
  private:
+  friend class StyleScope;
+
   /// The instructions that `roots` need. Those in `given` become constants.
   [[nodiscard]] Program extract(const std::vector<ValueId>& roots,
                                 const std::unordered_map<ValueId, Tensor>& given) const;
@@ -118,9 +124,30 @@ class Builder {
   Evaluator host_;
   Evaluator device_;
   std::vector<DType> byte_types_;
-  bool half_sums_ = false;
+  KernelStyle style_;
+  std::vector<Value> parameters_;
   bool flexible_products_ = false;
   bool has_data_ = true;
+};
+
+/// Gives a builder a style for as long as it lives.
+class StyleScope {
+ public:
+  StyleScope(Builder& builder, KernelStyle style, std::vector<Value> parameters = {})
+      : builder_(builder),
+        outer_(std::exchange(builder.style_, style)),
+        outer_parameters_(std::exchange(builder.parameters_, std::move(parameters))) {}
+  StyleScope(const StyleScope&) = delete;
+  StyleScope& operator=(const StyleScope&) = delete;
+  ~StyleScope() {
+    builder_.style_ = outer_;
+    builder_.parameters_ = std::move(outer_parameters_);
+  }
+
+ private:
+  Builder& builder_;
+  KernelStyle outer_;
+  std::vector<Value> outer_parameters_;
 };
 
 /// See HostFunction. There must be at least one operand.

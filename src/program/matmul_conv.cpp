@@ -37,6 +37,23 @@ Value quantized_matmul(Value a, Value b) {
 /// An operand of a product in `type`. Where it may stay narrower, that saves a wide copy of every weight.
 Value as_factor(Value x, DType type) { return x.builder().has_flexible_products() ? fit(x, type) : cast(x, type); }
 
+/// The builder's sum_block, for a sum of `terms`; 0 if they are within one block.
+int sum_block_for(const Builder& builder, int64_t terms) {
+  return terms > builder.style().sum_block ? builder.style().sum_block : 0;
+}
+
+/// Only the CPU has kernels that sum in FP16. Elsewhere, blocks are spelled out, and single terms are left to the CPU.
+bool is_spelled_out(const Builder& builder, int sum_block) { return sum_block > 1 && !builder.has_flexible_products(); }
+
+template <class Sum>
+Value emit_sum(Sum primitive, std::vector<Value> args, const Dims& shape) {
+  Builder& builder = args[0].builder();
+  if (primitive.sum_block == 0 || builder.has_flexible_products())
+    return half_if(builder.style().sums, builder.emit(std::move(primitive), args, DType::kF32, shape));
+  for (Value& arg : args) arg = cast(arg, DType::kF32);
+  return builder.emit_on_host(std::move(primitive), args, shape);
+}
+
 void check_geometry(Value x, Value weights, const ConvGeometry& geometry) {
   const auto axes = static_cast<size_t>(std::max<int64_t>(x.rank() - 2, 0));
   if (axes < 1 || axes > 3 || weights.rank() != x.rank() || weights.size() == 0) {
@@ -59,7 +76,7 @@ ConvGeometry with_unit_height(ConvGeometry geometry) {
 }
 
 /// The adjoint of a convolution is one with mirrored weights, over the input with its gaps filled by zeros.
-Value conv_transpose_by_patches(Value y, Value weights, ConvGeometry geometry, const Dims& sizes) {
+Value conv_transpose_by_conv(Value y, Value weights, ConvGeometry geometry, const Dims& sizes) {
   const Value zero = filled(y.builder(), 0, y.dtype());
   for (int64_t axis = 2; axis < y.rank(); ++axis) {
     Dims shape = y.shape();
@@ -77,7 +94,7 @@ Value conv_transpose_by_patches(Value y, Value weights, ConvGeometry geometry, c
       reshape(weights, {geometry.groups, shape[0] / geometry.groups, shape[1], element_count(shape, 2, y.rank())});
   shape[1] = shape[0] / geometry.groups;
   shape[0] = sizes[1];
-  return conv_by_patches(y, reshape(transpose(grouped, {0, 2, 1, 3}), shape), geometry, sizes);
+  return conv(y, reshape(transpose(grouped, {0, 2, 1, 3}), shape), {}, geometry);
 }
 
 }  // namespace
@@ -94,16 +111,15 @@ Value matmul(Value a, Value b) {
   const DType type = common_type(a.dtype(), b.dtype());
   if (type == DType::kI16 && a.size(-1) > 0) return quantized_matmul(a, b);
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
-  const bool half_sums = a.builder().half_sums() && a.size(-1) > kSumBlock;
-  if (half_sums && !a.builder().has_flexible_products()) return matmul_in_half(a, b);
+  const int sum_block = sum_block_for(a.builder(), a.size(-1));
+  if (is_spelled_out(a.builder(), sum_block)) return matmul_in_half(a, b);
   const Dims batch =
       broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const bool one_matrix = element_count(b.shape(), 0, b.rank() - 2) == 1;
   const Value left = broadcast(cast(a, type), with_matrix(batch, a.size(-2), a.size(-1)));
   const Value right = one_matrix ? reshape(as_factor(b, type), {b.size(-2), b.size(-1)})
                                  : broadcast(as_factor(b, type), with_matrix(batch, b.size(-2), b.size(-1)));
-  return a.builder().emit(prim::MatMul{half_sums}, {left, right}, DType::kF32,
-                          with_matrix(batch, a.size(-2), b.size(-1)));
+  return emit_sum(prim::MatMul{sum_block}, {left, right}, with_matrix(batch, a.size(-2), b.size(-1)));
 }
 
 Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
@@ -125,16 +141,18 @@ Value conv(Value x, Value weights, Value bias, ConvGeometry geometry) {
   if (const Value product = conv_of_codes(x, weights, geometry, shape))
     return bias ? product + along(bias, 1, x.rank()) : product;
   DType type = common_type(x.dtype(), weights.dtype());
-  const bool half_sums = x.builder().half_sums() && weights.size() > kSumBlock * weights.size(0) && x.size() > 0;
-  if (half_sums && bias) return conv(x, weights, {}, geometry) + along(bias, 1, x.rank());
-  if (widened(type) != DType::kF32 || (half_sums && !x.builder().has_flexible_products())) {
+  const KernelStyle& style = x.builder().style();
+  const int sum_block = x.size() > 0 ? sum_block_for(x.builder(), weights.size() / weights.size(0)) : 0;
+  if (bias && (sum_block > 0 || style.sums || style.parameters || style.steps))
+    return conv(x, weights, {}, geometry) + along(bias, 1, x.rank());
+  if (widened(type) != DType::kF32 || is_spelled_out(x.builder(), sum_block)) {
     const Value product = conv_by_patches(x, weights, geometry, shape);
     return bias ? product + along(bias, 1, x.rank()) : product;
   }
   if (bias) type = common_type(type, bias.dtype());
   std::vector<Value> args = {cast(x, type), as_factor(weights, type)};
   if (bias) args.push_back(cast(bias, type));
-  return x.builder().emit(prim::Conv{std::move(geometry), half_sums}, args, DType::kF32, shape);
+  return emit_sum(prim::Conv{std::move(geometry), sum_block}, args, shape);
 }
 
 Value conv_transpose(Value y, Value weights, ConvGeometry geometry, Dims sizes) {
@@ -148,9 +166,13 @@ Value conv_transpose(Value y, Value weights, ConvGeometry geometry, Dims sizes) 
   }
   sizes.insert(sizes.begin(), {y.size(0), weights.size(1) * geometry.groups});
   const DType type = common_type(y.dtype(), weights.dtype());
-  if (widened(type) != DType::kF32) return conv_transpose_by_patches(y, weights, std::move(geometry), sizes);
+  const KernelStyle& style = y.builder().style();
+  // Adding a zero rounds nothing, but would change which terms share a block.
+  if (widened(type) != DType::kF32 || (style.sum_block == 1 && y.size() > 0))
+    return conv_transpose_by_conv(y, weights, std::move(geometry), sizes);
   const std::vector<Value> args = {cast(y, type), as_factor(weights, type)};
-  return y.builder().emit(prim::ConvTranspose{std::move(geometry)}, args, DType::kF32, std::move(sizes));
+  return half_if(style.sums,
+                 y.builder().emit(prim::ConvTranspose{std::move(geometry)}, args, DType::kF32, std::move(sizes)));
 }
 
 Value conv_by_patches(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape) {

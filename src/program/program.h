@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "program/kernel_style.h"
 #include "program/scalar.h"
 #include "tensor/tensor.h"
 
@@ -94,12 +95,12 @@ struct Scatter {
 // Those of 8-bit codes have an FP32 result; see byte_products.h.
 /// [.., M, K] by [.., K, N] with the same leading axes, or by [K, N].
 struct MatMul {
-  bool half_sums = false;  // see half_sums.h
+  int sum_block = 0;  // as in KernelStyle
 };
 /// (x, weights[, bias]) in ONNX's axis order, with two or three spatial axes.
 struct Conv {
   ConvGeometry geometry;
-  bool half_sums = false;  // over the taps, and within each over the channels; there is then no bias
+  int sum_block = 0;  // over the taps, and within each over the channels; there is then no bias
 };
 /// (y, weights): the adjoint of the Conv with these weights that maps the result's shape to y's.
 struct ConvTranspose {
@@ -147,8 +148,10 @@ struct Program {
 /// The choices of arithmetic that ONNX leaves open.
 struct Numerics {
   bool tf32 = false;       // FP32 products round their operands to TF32
-  bool half_sums = false;  // FP16 nodes sum in FP16; see half_sums.h
+  bool half_sums = false;  // FP16 nodes sum in FP16, as tensor cores can
   bool exact = true;       // otherwise a GPU fuses nodes, and skips the roundings between them
+  /// How a target's FP16 kernels round. It outlives every program. Without it, each result is rounded once.
+  const KernelStyles* styles = nullptr;
 
   bool operator==(const Numerics&) const = default;
 };

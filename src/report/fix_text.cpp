@@ -166,7 +166,7 @@ std::string plan_rows(const FixResult& result) {
     if (result.quantized_nodes > 0) row("Ranges", calibrators_text(result.calibrators));
   }
   row("In " + format, shares_text(result.verdict.shares));
-  row("Nodes", fmt::format("{} of {} in {}{}, with {}", result.plan.size(), result.nodes, format,
+  row("Nodes", fmt::format("{} of {} in {}{}, with {}", count_narrow(result.plan), result.nodes, format,
                            mixed ? fmt::format(" ({} in BF16)", in_bf16) : "", count(result.casts, "Cast")));
   if (result.unreached_nodes > 0)
     row("Untested",

@@ -24,6 +24,7 @@ Json describe(const Coverage& coverage) {
     shapes[input.name] = input.shapes;
     ranges[input.name] = {input.lowest, input.highest};
   }
+  const KernelStyles* styles = coverage.executor.numerics.styles;
   return {{"samples", coverage.samples},
           {"generated", coverage.generated},
           {"cautions", coverage.cautions},
@@ -34,7 +35,8 @@ Json describe(const Coverage& coverage) {
           {"device_name", coverage.executor.device_name},
           {"tf32", coverage.executor.numerics.tf32},
           {"exact", coverage.executor.numerics.exact || coverage.executor.device == "cpu"},
-          {"accumulate", coverage.executor.numerics.half_sums ? "fp16" : "fp32"}};
+          {"accumulate", coverage.executor.numerics.half_sums ? "fp16" : "fp32"},
+          {"kernels", styles != nullptr ? Json(styles->runtime) : Json(nullptr)}};
 }
 
 Json describe(const OutputError& output) {
@@ -324,7 +326,7 @@ std::string to_json(const FixResult& result) {
   json["written"] = text_or_null(result.passed() ? result.output.string() : "");
   json["plan"] = {{"precision", name_of(result.request.precision)},
                   {"nodes", result.nodes},
-                  {"half_nodes", result.plan.size()},
+                  {"half_nodes", count_narrow(result.plan)},
                   {"byte_nodes", result.quantized_nodes},
                   {"unreached_nodes", result.unreached_nodes},
                   {"casts", result.casts},

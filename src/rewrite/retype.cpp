@@ -6,6 +6,7 @@
 
 #include "graph/index.h"
 #include "ops/upgrade.h"
+#include "rewrite/cast_order.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -78,7 +79,11 @@ class Application {
 
   [[nodiscard]] bool is_factor(const Node& node, size_t index) const {
     const Width width = width_of(node).value_or(Width::kHalf);
-    return index < 2 && width != Width::kHalf && width != Width::kQuantized;
+    return index < 2 && width != Width::kHalf && width != Width::kHalfWeights && width != Width::kQuantized;
+  }
+
+  [[nodiscard]] bool is_cast_up(const Node& node, size_t index) const {
+    return is_factor(node, index) || (width_of(node) == Width::kHalfWeights && retyper_.is_large_weight(node, index));
   }
 
   [[nodiscard]] bool has_remainder(const Node& node, size_t index) const {
@@ -88,8 +93,8 @@ class Application {
   /// The type whose values the node is to see.
   [[nodiscard]] DType input_type(const Node& node, size_t index) const {
     const Narrowing* narrowing = narrowing_of(node);
-    return (narrowing != nullptr && narrowing->inputs[index]) || is_factor(node, index) ? retyper_.half_of(node)
-                                                                                        : DType::kF32;
+    return (narrowing != nullptr && narrowing->inputs[index]) || is_cast_up(node, index) ? retyper_.half_of(node)
+                                                                                         : DType::kF32;
   }
 
   void define(const std::string& tensor, const std::string& name, DType type) {
@@ -184,7 +189,7 @@ class Application {
       std::string& input = node.inputs[index];
       if (!is_retyped(input)) continue;
       input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
-      if (is_factor(original, index)) input = cast_up(input, graph);
+      if (is_cast_up(original, index)) input = cast_up(input, graph);
     }
     if (width_of(original) == Width::kQuantized) pairs_.quantize(original, node, graph);
     if (!node.inputs.empty()) pairs_.correct(original, node, input_type(original, 0), graph);
@@ -244,6 +249,8 @@ Retyper::Retyper(Model wide, const Graph& original, DType half, const HalfChoice
     for (const auto& [name, tensor, node] : graph.weights) {
       if (tensor.dtype() != DType::kF32) continue;
       weight_fits_[name] = measure_fit(tensor, format_of(half));
+      constexpr int64_t kLargeWeight = 256;
+      if (tensor.size() >= kLargeWeight && weight_fits_[name].overflowing == 0) large_weights_.insert(name);
     }
   });
 }
@@ -251,6 +258,12 @@ Retyper::Retyper(Model wide, const Graph& original, DType half, const HalfChoice
 DType Retyper::half_of(const Node& node) const {
   const auto found = narrowings_.find(node.id());
   return found == narrowings_.end() ? half_ : found->second.half;
+}
+
+bool Retyper::is_large_weight(const Node& node, size_t input) const {
+  const auto narrowing = narrowings_.find(node.id());
+  return narrowing != narrowings_.end() && narrowing->second.inputs[input] &&
+         large_weights_.contains(node.inputs[input]);
 }
 
 DType Retyper::interface_type(const std::string& tensor) const {
@@ -272,7 +285,7 @@ Plan Retyper::with_quantized(Plan plan) const {
 Model Retyper::apply(const Plan& plan, const std::set<std::string>& wide_ports) {
   Graph graph = Application(*this, plan, wide_ports).rewrite(wide_.graph);
   if (!quantization_.sites.empty()) remove_unused(graph);
-  return {std::move(graph), wide_.opsets, wide_.ir_version, wide_.extras};
+  return {with_casts_before_transposes(std::move(graph)), wide_.opsets, wide_.ir_version, wide_.extras};
 }
 
 Model Retyper::with_weights_of(const Plan& plan) {

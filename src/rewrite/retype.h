@@ -24,6 +24,8 @@ enum class Width : uint8_t {
   kSplitSecond,
   /// Three, with both factors split.
   kSplitBoth,
+  /// An FP32 node whose large weights are stored in 16 bits and cast up, which only makes the file smaller.
+  kHalfWeights,
   /// It reads 8-bit operands, as the retyper's quantization has them, and is otherwise like the nodes around.
   kQuantized,
 };
@@ -35,6 +37,11 @@ constexpr bool splits(Width width, size_t factor) {
 
 /// By id, the nodes that are not FP32.
 using Plan = std::map<std::string, Width>;
+
+/// How many of them compute in 16 bits or fewer.
+inline size_t count_narrow(const Plan& plan) {
+  return plan.size() - std::ranges::count(plan, Width::kHalfWeights, &Plan::value_type::second);
+}
 
 inline bool has_factors(const Node& node) { return node.is("MatMul") || node.is("Gemm"); }
 
@@ -84,6 +91,10 @@ class Retyper {
     return half_of(node) == half_ && weight != weight_fits_.end() && weight->second.is_exact();
   }
 
+  /// Whether that input is a weight that Width::kHalfWeights stores in 16 bits: one that saves more than its Cast
+  /// takes.
+  [[nodiscard]] bool is_large_weight(const Node& node, size_t input) const;
+
   /// A weight rounded to 16 bits, shared with the graphs.
   Tensor narrowed(const Tensor& weight, DType half);
   /// By their storage, the weights that have a 16-bit form other than the nearest values.
@@ -100,6 +111,7 @@ class Retyper {
   Roundings roundings_;
   Quantization quantization_;
   std::unordered_map<std::string, FormatFit> weight_fits_;
+  std::unordered_set<std::string> large_weights_;
 };
 
 }  // namespace halfwise

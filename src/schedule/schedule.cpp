@@ -275,7 +275,7 @@ class Scheduler {
     if (const auto* matmul = gemm.as<prim::MatMul>()) {
       const int64_t batch = element_count(weights.shape, 0, rank_of(weights.shape) - 2);
       View output = allocate(dtype, gemm.shape, sequence(0, rank));
-      add_step(kernel::MatMul{matmul->half_sums},
+      add_step(kernel::MatMul{matmul->sum_block},
                {matrices(data, batch, data.shape.back()), matrices(weights, batch, weights.shape.back())},
                matrices(output, batch, output.shape.back()));
       return output;
@@ -287,7 +287,7 @@ class Scheduler {
     const auto* forward = gemm.as<prim::Conv>();
     const ConvGeometry& geometry = forward != nullptr ? forward->geometry : gemm.as<prim::ConvTranspose>()->geometry;
     View output = allocate(dtype, gemm.shape, channels_last(rank));
-    add_step(kernel::Conv{geometry, forward == nullptr, forward != nullptr && forward->half_sums}, std::move(inputs),
+    add_step(kernel::Conv{geometry, forward == nullptr, forward != nullptr ? forward->sum_block : 0}, std::move(inputs),
              output);
     return output;
   }

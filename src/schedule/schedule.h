@@ -49,7 +49,7 @@ struct Sort {
 
 /// [B, M, K] by [B, K, N] into a dense output. In each operand, the rows have stride 1 or else the columns have.
 struct MatMul {
-  bool half_sums = false;
+  int sum_block = 0;
 };
 
 /// The images are dense and channels-last. See KernelTarget for the weights. If `transposed`, the first input is the
@@ -57,7 +57,7 @@ struct MatMul {
 struct Conv {
   ConvGeometry geometry;
   bool transposed;
-  bool half_sums = false;
+  int sum_block = 0;
 
   bool operator==(const Conv&) const = default;
 };

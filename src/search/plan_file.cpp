@@ -15,7 +15,7 @@ using Json = nlohmann::ordered_json;
 constexpr int kVersion = 1;
 constexpr const char* kFormat = "halfwise-plan";
 /// What follows "fp16" or "bf16", by Width.
-constexpr std::array kWidthSuffixes = {"", "-factors", "-split-first", "-split-second", "-split-both"};
+constexpr std::array kWidthSuffixes = {"", "-factors", "-split-first", "-split-second", "-split-both", "-weights"};
 
 std::string quantized_word(DType bytes) { return bytes == DType::kI8 ? "int8" : "fp8"; }
 

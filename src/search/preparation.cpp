@@ -3,6 +3,8 @@
 #include "measure/calibration.h"
 #include "ops/upgrade.h"
 #include "program/quantized_matmul_conv.h"
+#include "rewrite/kernel_coverage.h"
+#include "rewrite/kernel_faults.h"
 #include "search/weak_typing.h"
 #include "tensor/quantization_grid.h"
 
@@ -146,6 +148,7 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
   const Target& target = request.target;
   const std::optional<SavedPlan>& saved = request.saved;
   Repaired repaired{session.fp32_model(), {}, {}};
+  const auto newest_for = [&](int64_t wanted) { return newest_safe_opset(repaired.model, target, wanted); };
   std::vector<Repair> rejected;
   if (request.repairs || request.mixes_types) repaired.ranges = session.ranges();
   if (request.repairs) {
@@ -153,7 +156,7 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
                       request.headroom,
                       digits || saved,
                       target,
-                      request.opset.value_or(saved ? saved->opset : target.runtime().repair_opset),
+                      request.opset.value_or(saved ? saved->opset : newest_for(target.runtime().repair_opset)),
                       request.overrides.named_in(session.fp32_model().graph)};
     if (saved) how.script = saved->repairs;
     how.for_quantization = is_quantized(precision);
@@ -174,18 +177,29 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
     in_bf16 = beyond_fp16(repaired.model, repaired.ranges, request.headroom);
     in_bf16.insert(underflowing.begin(), underflowing.end());
   }
-  const int64_t for_bf16 =
-      half == DType::kBF16 || !in_bf16.empty() ? std::min(kBf16Opset, target.runtime().newest_opset) : 0;
-  const int64_t opset = request.opset.value_or(saved ? saved->opset : for_bf16);
+  int64_t needed = saved ? saved->opset : 0;
+  if (!saved && (half == DType::kBF16 || !in_bf16.empty())) {
+    needed = newest_for(std::min(kBf16Opset, target.runtime().newest_opset));
+  } else if (!saved && request.repairs) {
+    needed = opset_with_half_kernels(repaired.model, target, half, newest_for(target.runtime().repair_opset));
+  }
+  const int64_t opset = request.opset.value_or(needed);
   Model model = upgrade(std::move(repaired.model), std::max(opset, is_quantized(precision) ? kQdqOpset : 0));
+  model = with_faults_avoided(std::move(model), target);
   if (target.runtime().typing != Runtime::Typing::kStrong) model = with_layer_names(std::move(model));
 
   const auto entries = saved ? match_entries(*saved, model.graph) : std::map<std::string, SavedPlan::Entry>();
+  const int64_t written_opset = model.opset();
   const auto choose = [&](const Node& node) {
     const auto entry = entries.find(node.id());
     DType type = in_bf16.contains(node.id()) ? DType::kBF16 : half;
-    if (entry != entries.end() && entry->second.type != DType::kF32) type = entry->second.type;
-    return target.has(node.op, type) && !request.overrides.keeps(node) ? type : DType::kUndefined;
+    const bool is_listed = entry != entries.end() && entry->second.type != DType::kF32;
+    if (is_listed) type = entry->second.type;
+    // A saved plan may be older than the target's table, and must still apply.
+    return (is_listed ? target.unmeasured() : target).allows(node.domain, node.op, written_opset, type) &&
+                   !request.overrides.keeps(node)
+               ? type
+               : DType::kUndefined;
   };
   Prepared prepared{
       {std::move(model), session.model().graph, half, choose}, std::move(repaired.edits), std::move(rejected), {}, {}};

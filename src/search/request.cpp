@@ -60,6 +60,7 @@ FixRequest fix_request(const Options& options) {
                      .opset = options.opset,
                      .headroom = options.headroom,
                      .overrides = {options.keep_fp32, options.force_low}};
+  request.numerics.styles = request.target.styles();
   if (request.precision == Precision::kTf32) {
     throw InputError(
         "TF32 is a setting of the runtime, not a type that a file can have; use `halfwise compare "

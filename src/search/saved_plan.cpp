@@ -38,8 +38,8 @@ std::map<std::string, SavedPlan::Entry> match_entries(const SavedPlan& saved, co
           "graph, or search again without --plan",
           entry.op.empty() ? "the node" : entry.op, entry.tensor.empty() ? entry.node : entry.tensor);
     }
-    if (entry.type != DType::kF32 && entry.width != Width::kHalf && entry.width != Width::kQuantized &&
-        !has_factors(*node))
+    if (entry.type != DType::kF32 && entry.width != Width::kHalf && entry.width != Width::kHalfWeights &&
+        entry.width != Width::kQuantized && !has_factors(*node))
       throw InputError(
           "the plan gives {} an FP32 result, which only a MatMul or Gemm can have; make it plain 16-bit or fp32",
           node->label());

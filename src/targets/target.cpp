@@ -34,7 +34,7 @@ constexpr std::string_view kNotIn8 = "GroupNormalization LayerNormalization";
 constexpr std::string_view kNoTensorRtBf16 =
     "BlackmanWindow DeformConv GridSample HammingWindow HannWindow Mish NonMaxSuppression NonZero RoiAlign";
 
-// ONNX Runtime's CUDA provider has few BF16 kernels, and its kernels for a new opset come late.
+// ONNX Runtime's table is of 1.32. Versions before it had few BF16 kernels, and those for a new opset came late.
 constexpr std::string_view kOnnxRuntimeBf16 =
     "Add Concat Div Expand Flatten Gather Gemm Identity MatMul Mul Relu Reshape Slice Softmax Split Squeeze Sub Tanh "
     "Transpose Unsqueeze";
@@ -42,7 +42,7 @@ constexpr std::string_view kOnnxRuntimeBf16 =
 using enum Runtime::Typing;
 constexpr double kFused = 0.35;
 // Each runtime's versions ascend.
-constexpr std::array<Runtime, 17> kRuntimes = {{
+constexpr std::array<Runtime, 19> kRuntimes = {{
     {"tensorrt", 0, 24, 20, "", true, kNoTensorRtBf16, "", true, kFused, kStrong},
     {"tensorrt", 800, 13, 13, kNotIn8, false, "", "", false, kFused, kWeak},
     {"tensorrt", 805, 17, 17, kNotIn8, false, "", "", false, kFused, kWeak},
@@ -51,7 +51,7 @@ constexpr std::array<Runtime, 17> kRuntimes = {{
     {"tensorrt", 1000, 20, 20, "", true, kNoTensorRtBf16, "", true, kFused, kEither},
     {"tensorrt", 1015, 24, 24, "", true, kNoTensorRtBf16, "", true, kFused, kEither},
     {"tensorrt", 1100, 24, 24, "", true, kNoTensorRtBf16, "", true, kFused, kStrong},
-    {"onnxruntime", 0, 25, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 0, 25, 17, "", true, "", "", false, 1, kStrong},
     {"onnxruntime", 114, 18, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"onnxruntime", 115, 19, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"onnxruntime", 117, 20, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
@@ -59,6 +59,8 @@ constexpr std::array<Runtime, 17> kRuntimes = {{
     {"onnxruntime", 121, 22, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"onnxruntime", 123, 23, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
     {"onnxruntime", 124, 25, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 132, 25, 20, "", true, "", "", false, 1, kStrong},
+    {"webgpu", 0, 25, 17, "", false, "", "", false, 1, kStrong, false},
     {"halfwise", 0, 25, 23, "", true, "", "", true, kFused, kStrong},
 }};
 
@@ -85,10 +87,14 @@ std::string lowered(std::string_view text) {
 }  // namespace
 
 Target::Target(std::string_view runtime, std::string_view gpu) : names_gpu_(!gpu.empty()) {
+  if (runtime.ends_with(".json")) {
+    table_ = &load_table(runtime);
+    runtime = table_->target;
+  }
   const size_t colon = runtime.find(':');
   const std::string name = runtime.empty() ? "tensorrt" : lowered(runtime.substr(0, colon));
   if (std::ranges::count(kRuntimes, name, &Runtime::name) == 0)
-    throw InputError("there is no --target '{}'; use tensorrt, onnxruntime or halfwise", name);
+    throw InputError("there is no --target '{}'; use tensorrt, onnxruntime, webgpu or halfwise", name);
   if (colon != std::string_view::npos) version_ = runtime.substr(colon + 1);
   const int version = colon == std::string_view::npos ? 0 : version_number(version_);
   const bool has_versions = std::ranges::count(kRuntimes, name, &Runtime::name) > 1;
@@ -98,6 +104,8 @@ Target::Target(std::string_view runtime, std::string_view gpu) : names_gpu_(!gpu
   }
   if (runtime_ == nullptr)
     throw InputError("{} is older than halfwise knows; docs/targets.md lists the versions", runtime);
+  if (runtime.empty()) table_ = &portable_table();
+  if (table_ == nullptr && (name == "onnxruntime" || name == "webgpu")) table_ = &built_in_table(name);
 
   const auto* found = names_gpu_ ? std::ranges::find(kGpus, lowered(gpu), &Gpu::name) : kGpus.begin();
   if (found == kGpus.end()) {
@@ -112,6 +120,12 @@ std::string Target::name() const {
   return fmt::format("{}{}{}", runtime_->name, version_.empty() ? "" : ":", version_);
 }
 
+Target Target::unmeasured() const {
+  Target copy = *this;
+  copy.table_ = nullptr;
+  return copy;
+}
+
 bool Target::has(std::string_view op) const { return !lists(runtime_->lacks, op); }
 
 bool Target::has(DType type) const {
@@ -119,9 +133,17 @@ bool Target::has(DType type) const {
   return type != DType::kBF16 || (runtime_->has_bf16 && gpu_->has_bf16);
 }
 
-bool Target::has(std::string_view op, DType half) const {
-  return half != DType::kBF16 || (has(half) && !lists(runtime_->without_bf16, op) &&
-                                  (runtime_->only_bf16.empty() || lists(runtime_->only_bf16, op)));
+bool Target::has_kernel(std::string_view domain, std::string_view op, int64_t opset, DType type) const {
+  const bool lacks_bf16 =
+      lists(runtime_->without_bf16, op) || (!runtime_->only_bf16.empty() && !lists(runtime_->only_bf16, op));
+  return has(op) && has(type) && (type != DType::kBF16 || !lacks_bf16) &&
+         (table_ == nullptr || table_->has_kernel(domain, op, opset, type));
+}
+
+bool Target::allows(std::string_view domain, std::string_view op, int64_t opset, DType half) const {
+  if (table_ != nullptr && domain.empty() && table_->invalid_in_fp16.contains(op)) return false;
+  // ONNX Runtime puts Casts around an FP16 node that runs on the CPU, but not around a BF16 one.
+  return has_kernel(domain, op, opset, half) || (half == DType::kF16 && !has_kernel(domain, op, opset, DType::kF32));
 }
 
 }  // namespace halfwise

@@ -1,9 +1,10 @@
-// The runtime and the GPU that a file is going to. What each has is plain data, in target.cpp.
+// The runtime and the GPU that a file is going to. What each has is plain data, in target.cpp and tables/.
 #pragma once
 
 #include <string>
 #include <string_view>
 
+#include "targets/kernel_table.h"
 #include "tensor/dtype.h"
 
 namespace halfwise {
@@ -38,17 +39,26 @@ struct Runtime {
   /// The part of a tensor's traffic that is left, on average, where the nodes on its two sides could share a kernel.
   double unfused_share;
   Typing typing;
+  bool has_tf32 = true;
 };
 
 class Target {
  public:
-  /// TensorRT of an unknown version, on an H100.
+  /// TensorRT of an unknown version, on an H100. Where no runtime is named, the file must suit ONNX Runtime's CUDA
+  /// provider as well, whose table it so has.
   Target() : Target("", "") {}
-  /// As typed: "tensorrt:8.6" and "t4". Either may be empty. Throws InputError if one is unknown.
+  /// As typed: "tensorrt:8.6" and "t4". Either may be empty, and the runtime may be the path of a table. Throws
+  /// InputError if one is unknown.
   Target(std::string_view runtime, std::string_view gpu);
 
   [[nodiscard]] const Runtime& runtime() const { return *runtime_; }
   [[nodiscard]] const Gpu& gpu() const { return *gpu_; }
+  /// Null for a runtime that was not measured.
+  [[nodiscard]] const KernelTable* table() const { return table_; }
+  /// For Numerics.
+  [[nodiscard]] const KernelStyles* styles() const { return table_ != nullptr ? &table_->styles : nullptr; }
+  /// With only what its documents say, and no table.
+  [[nodiscard]] Target unmeasured() const;
   [[nodiscard]] bool names_version() const { return !version_.empty(); }
   [[nodiscard]] bool names_gpu() const { return names_gpu_; }
   /// "tensorrt:8.6".
@@ -56,12 +66,16 @@ class Target {
 
   [[nodiscard]] bool has(std::string_view op) const;
   [[nodiscard]] bool has(DType type) const;
-  [[nodiscard]] bool has(std::string_view op, DType half) const;
-  [[nodiscard]] bool has_tf32() const { return gpu_->has_bf16; }
+  /// Whether such a node runs on the GPU, as far as is known. `opset` is the default domain's.
+  [[nodiscard]] bool has_kernel(std::string_view domain, std::string_view op, int64_t opset, DType type) const;
+  /// Whether such a node still loads in `half`, and stays on the GPU if it was there in FP32.
+  [[nodiscard]] bool allows(std::string_view domain, std::string_view op, int64_t opset, DType half) const;
+  [[nodiscard]] bool has_tf32() const { return runtime_->has_tf32 && gpu_->has_bf16; }
 
  private:
   const Runtime* runtime_ = nullptr;
   const Gpu* gpu_ = nullptr;
+  const KernelTable* table_ = nullptr;
   std::string version_;
   bool names_gpu_;
 };

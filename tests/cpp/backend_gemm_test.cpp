@@ -195,7 +195,7 @@ TEST(CpuProducts, SumInFp16AsTheSpelledOutFormDoes) {
     const auto with = [&](bool spelled_out) {
       return evaluate(cpu_devices().cpu(), {whole(problem.image, 1), whole(problem.weights, 2)}, [&](const Values& x) {
         const Dims shape = conv(x[0], x[1], {}, problem.geometry).shape();
-        x[0].builder().set_half_sums(true);
+        const StyleScope style(x[0].builder(), {.sum_block = kTensorCoreBlock});
         if (!spelled_out) return conv(x[0], x[1], {}, problem.geometry);
         x[0].builder().allow_flexible_products(false);
         return cast(conv_by_patches(x[0], x[1], problem.geometry, shape), DType::kF32);

@@ -27,7 +27,7 @@ NORM = "s = Mul(h, h) m = ReduceMean<axes=[1]>(s) r = Sqrt(m) t = Div(h, r)"
 @pytest.mark.parametrize(
     ("words", "message"),
     [
-        (["--target", "openvino"], "use tensorrt, onnxruntime or halfwise"),
+        (["--target", "openvino"], "use tensorrt, onnxruntime, webgpu or halfwise"),
         (["--target", "tensorrt:7.2"], "older than halfwise knows"),
         (["--target", "tensorrt:new"], "is not a version"),
         (["--target", "tensorrt:8.2"], "opset 17, and tensorrt:8.2 reads up to 13"),
@@ -35,7 +35,7 @@ NORM = "s = Mul(h, h) m = ReduceMean<axes=[1]>(s) r = Sqrt(m) t = Div(h, r)"
         (["--target", "tensorrt:8.6", "--precision", "bf16"], "has no BF16"),
         (["--gpu", "t4", "--precision", "fp16,bf16"], "has no BF16"),
         (["--gpu", "voodoo"], "use the nearest of h100"),
-        (["--target", "onnxruntime", "--precision", "bf16", "--force-low", "t"], "has no 16-bit form"),
+        (["--target", "onnxruntime:1.24", "--precision", "bf16", "--force-low", "t"], "has no 16-bit form"),
     ],
 )
 def test_what_a_target_lacks_is_refused(work, words, message):
@@ -45,7 +45,8 @@ def test_what_a_target_lacks_is_refused(work, words, message):
 
 def test_bf16_goes_only_where_the_target_has_it(work):
     work.put(between_products("a = Mish(h) t = Erf(a)", 18), batches())
-    for target, expected in [("halfwise", [BF16, BF16]), ("tensorrt", [FP32, None]), ("onnxruntime", [FP32, FP32])]:
+    targets = {"halfwise": [BF16, BF16], "tensorrt": [FP32, None], "onnxruntime:1.24": [FP32, FP32]}
+    for target, expected in targets.items():
         work.fix(0.2, "--precision", "bf16", "--target", target)
         types = output_types(work.mixed())
         assert all(wanted in (None, types[name]) for name, wanted in zip("at", expected, strict=True)), target

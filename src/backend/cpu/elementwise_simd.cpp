@@ -1,7 +1,7 @@
 // The FP32 functions, compiled by Highway once for each instruction set.
 //
 // Highway's own narrowing and math functions are wrong on NaN, infinities, zeros or large arguments. So rounding is
-// written out here, and each math function is called only inside its valid range and corrected outside it.
+// our own, and each math function is called only inside its valid range and corrected outside it.
 #include <array>
 #include <bit>
 #include <cstring>
@@ -17,51 +17,18 @@
 // clang-format off
 #include <hwy/highway.h>
 #include <hwy/contrib/math/math-inl.h>
+#include "backend/cpu/vector_rounding-inl.h"
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
 namespace halfwise::cpu::HWY_NAMESPACE {
 namespace {
 
-namespace hn = hwy::HWY_NAMESPACE;
-
-constexpr size_t kMostLanes = 16;
-constexpr hn::CappedTag<float, kMostLanes> kFloats;
-constexpr hn::RebindToSigned<decltype(kFloats)> kInts;
-using V = hn::Vec<decltype(kFloats)>;
-
-constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
-
-HWY_INLINE V all(float value) { return hn::Set(kFloats, value); }
 HWY_INLINE V keep_nan(V x, V result) { return hn::IfThenElse(hn::IsNaN(x), x, result); }
-HWY_INLINE V at_most(V x, float limit) { return hn::IfThenElse(hn::Lt(x, all(limit)), x, all(limit)); }
 HWY_INLINE V within(V x, float low, float high) {
   return at_most(hn::IfThenElse(hn::Gt(x, all(low)), x, all(low)), high);
 }
 HWY_INLINE V truth(hn::Mask<decltype(kFloats)> mask) { return hn::IfThenElseZero(mask, all(1)); }
-
-constexpr bool kHasF16c = HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2;
-constexpr hn::Rebind<hwy::float16_t, decltype(kFloats)> kHalves;
-
-/// round_to() of rounding.h, on vectors.
-template <const Format& kFormat>
-HWY_INLINE V round_to_format(V x) {
-  if constexpr (kHasF16c && &kFormat == &kFp16) return hn::PromoteTo(kFloats, hn::DemoteTo(kHalves, x));
-  constexpr int kDropped = 23 - kFormat.fraction_bits;
-  const V magnitude = hn::Abs(x);
-  const auto bits = hn::BitCast(kInts, at_most(magnitude, kInfinity));
-  const auto odd = hn::And(hn::ShiftRight<kDropped>(bits), hn::Set(kInts, 1));
-  const auto carried = hn::Add(hn::Add(bits, odd), hn::Set(kInts, (1 << (kDropped - 1)) - 1));
-  V rounded = hn::BitCast(kFloats, hn::And(carried, hn::Set(kInts, -(1 << kDropped))));
-  if constexpr (kFormat.smallest_normal > std::numeric_limits<float>::min()) {
-    const V anchor = all(kFormat.smallest() * 0x1p23F);
-    rounded = hn::IfThenElse(hn::Lt(magnitude, all(kFormat.smallest_normal)),
-                             hn::Sub(hn::Add(magnitude, anchor), anchor), rounded);
-    rounded = hn::IfThenElse(hn::Gt(rounded, all(kFormat.largest)), all(kInfinity), rounded);
-  }
-  return hn::IfThenElse(hn::IsNaN(x), all(kNan), hn::CopySignToAbs(rounded, x));
-}
 
 HWY_INLINE V exp(V x) { return keep_nan(x, hn::Exp(kFloats, within(x, -105, 100))); }
 

@@ -32,6 +32,9 @@ struct PanelKernels {
   void (*dense)(const PanelGemm&);
   /// Column c reads data[starts[r] + offsets[k] + c], in whole vectors.
   void (*depthwise)(const PanelGemm&);
+  /// Like those two, but from the addend on, each term and each running total is rounded to FP16.
+  void (*dense_in_half)(const PanelGemm&);
+  void (*depthwise_in_half)(const PanelGemm&);
 };
 
 /// For the best instruction set that this CPU has.

@@ -20,7 +20,7 @@ GemmShape matmul_shape(const Step& step) {
   shape.batch = a.shape[0];
   shape.rows = a.shape[1];
   shape.columns = b.shape[2];
-  shape.half_sums = std::get<kernel::MatMul>(step.kernel).half_sums;
+  shape.sum_block = std::get<kernel::MatMul>(step.kernel).sum_block;
   shape.row_sizes = {a.shape[1]};
   shape.row_strides = {a.strides[1]};
   shape.data_offsets = multiples(a.shape[2], a.strides[2]);
@@ -42,7 +42,7 @@ GemmShape conv_shape(const kernel::Conv& conv, const Step& step) {
   const int64_t channels = step.inputs[0].shape[1] / geometry.groups;
   GemmShape shape;
   shape.depthwise = channels == 1 && filters == geometry.groups;
-  shape.half_sums = conv.half_sums;
+  shape.sum_block = conv.sum_block;
   shape.batch = shape.depthwise ? 1 : geometry.groups;
   shape.columns = filters / shape.batch;
   shape.rows = step.output.size() / filters;

@@ -15,7 +15,7 @@ struct GemmShape {
   int64_t rows = 1;
   int64_t columns = 1;
   bool depthwise = false;  // each column adds its own index to the place of its data
-  bool half_sums = false;
+  int sum_block = 0;       // as in KernelStyle
 
   Dims row_sizes;  // start(r) is the place of element r in an array of these sizes and strides
   Dims row_strides;

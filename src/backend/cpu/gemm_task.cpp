@@ -10,7 +10,6 @@
 
 #include "backend/cpu/gemm_microkernel.h"
 #include "backend/cpu/tile_evaluator.h"
-#include "program/half_sums.h"
 
 namespace halfwise::cpu {
 namespace {
@@ -61,6 +60,11 @@ void pack_panel(const GemmShape& shape, const std::byte* weights, DType dtype, i
 int64_t packed_place(const GemmShape& shape, int64_t batch, int64_t depth, Extent columns, int64_t lanes) {
   return (batch * round_up(shape.columns, lanes) + columns.first) * shape.depth() +
          depth * round_up(columns.count, lanes);
+}
+
+auto panel_kernel_for(const GemmShape& shape, const PanelKernels& kernels) {
+  if (shape.sum_block == 1) return shape.depthwise ? kernels.depthwise_in_half : kernels.dense_in_half;
+  return shape.depthwise ? kernels.depthwise : kernels.dense;
 }
 
 /// Puts each line of the image among zeros. The threads of a parallel region share the work.
@@ -127,7 +131,8 @@ class GemmTask {
         loads_(epilogue.loads),
         output_(epilogue.output),
         own_buffer_(step.output.buffer),
-        round_(shape_.half_sums ? find_simd_kernels().rounding(DType::kF16) : nullptr) {
+        multiply_(panel_kernel_for(shape_, kernels_)),
+        round_(shape_.sum_block > 1 ? find_simd_kernels().rounding(DType::kF16) : nullptr) {
     choose_blocks();
     for (const int64_t columns : {block_columns_, (shape_.columns - 1) % block_columns_ + 1}) {
       const auto block_of = [&](const View& view, bool own) {
@@ -171,7 +176,8 @@ class GemmTask {
   };
 
   [[nodiscard]] bool is_large() const {
-    return shape_.batch * shape_.rows * shape_.columns * (shape_.depth() + kSumBlock) > 8 * kParallelElements;
+    constexpr int64_t kEndingWork = 16;  // of each result, in multiply-adds
+    return shape_.batch * shape_.rows * shape_.columns * (shape_.depth() + kEndingWork) > 8 * kParallelElements;
   }
 
   /// Small weights stay in the cache whole, so a block takes whole rows, which the epilogue does fastest. Large ones
@@ -219,7 +225,7 @@ class GemmTask {
     std::array<int64_t, kMostBlockRows + 1> starts;
     find_starts(rows, starts.data());
 
-    const int64_t depth_step = shape_.half_sums ? kSumBlock : kDepthBlock;
+    const int64_t depth_step = shape_.sum_block > 1 ? shape_.sum_block : kDepthBlock;
     for (int64_t k = 0; k < shape_.depth(); k += depth_step) {
       const Extent depth = Extent{0, shape_.depth()}.part(k, depth_step);
       for (int64_t c = 0; c < columns.count; c += kernels_.width) {
@@ -230,10 +236,9 @@ class GemmTask {
         } else {
           pack_panel(shape_, inputs[1], weights_type_, batch, depth, panel, kernels_.lanes, fresh_panel);
         }
-        (shape_.depthwise ? kernels_.depthwise : kernels_.dense)(
-            {data + (shape_.depthwise ? panel.first : batch * shape_.data_batch), starts.data(), rows.count,
-             &shape_.data_offsets[k], depth.count, weights, panel.count, (k == 0 ? bias : sums) + c,
-             k == 0 ? 0 : columns.count, sums + c, columns.count});
+        multiply_({data + (shape_.depthwise ? panel.first : batch * shape_.data_batch), starts.data(), rows.count,
+                   &shape_.data_offsets[k], depth.count, weights, panel.count, (k == 0 ? bias : sums) + c,
+                   k == 0 ? 0 : columns.count, sums + c, columns.count});
       }
       if (round_ != nullptr) round_(sums, nullptr, nullptr, sums, rows.count * columns.count);
     }
@@ -264,6 +269,7 @@ class GemmTask {
   std::vector<View> loads_;
   View output_;
   int own_buffer_;
+  void (*multiply_)(const PanelGemm&);
   Elementwise round_;
   int64_t block_rows_ = 0;
   int64_t block_columns_ = 0;

@@ -57,7 +57,7 @@ std::shared_ptr<fe::graph::Graph> build_graph(const Step& step) {
 }  // namespace
 
 std::string convolution_id(const Step& step, Numerics numerics) {
-  const auto& [geometry, transposed, half_sums] = std::get<kernel::Conv>(step.kernel);
+  const auto& [geometry, transposed, sum_block] = std::get<kernel::Conv>(step.kernel);
   std::string key = fmt::format("{} {} {} {} {}", transposed, numerics.tf32, step.inputs.size(),
                                 name_of(step.inputs[0].dtype), name_of(step.output.dtype));
   for (const Dims& dims : {step.inputs[0].shape, step.inputs[1].shape, step.output.shape, geometry.strides,

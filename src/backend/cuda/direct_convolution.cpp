@@ -20,7 +20,7 @@ WeightPacking by_output_channel(const View& weights, const Tensor& stored, int64
 
 KernelLaunch direct_convolution(const Part& part, const CodegenOptions& options, Specialization level) {
   const Step& step = *part.core;
-  const auto& [geometry, transposed, half_sums] = std::get<kernel::Conv>(step.kernel);
+  const auto& [geometry, transposed, sum_block] = std::get<kernel::Conv>(step.kernel);
   const View& image = step.inputs[0];
   const View& weights = step.inputs[1];
   const int64_t axes = rank_of(image.shape) - 2;

@@ -33,9 +33,10 @@ class Engine:
         device: str | int = "auto",
         threads: int | None = None,
         exact: bool = False,
+        target: str | None = None,
     ) -> None:
         settings = {"precision": precision, "accumulate": accumulate, "device": device, "threads": threads}
-        self._engine = _core.Engine(keywords({"model": model, "exact": exact, **settings}))
+        self._engine = _core.Engine(keywords({"model": model, "exact": exact, "target": target, **settings}))
         self.device: str = "cpu" if self._engine.gpu() is None else "cuda"
         self.inputs: list[Port] = [Port(*port) for port in self._engine.ports(True)]
         self.outputs: list[Port] = [Port(*port) for port in self._engine.ports(False)]

@@ -67,6 +67,7 @@ class CallOptions(TypedDict, total=False):
     calibrator: Literal["max", "percentile", "entropy", "mse"]
     accumulate: Literal["fp32", "fp16"]
     exact: bool
+    target: str
     keep_fp32: Names
     force_low: Names
     json: PathLike
@@ -78,7 +79,6 @@ class CallOptions(TypedDict, total=False):
 
 
 class FixOptions(CallOptions, total=False):
-    target: str
     gpu: str
     opset: int
     margin: float

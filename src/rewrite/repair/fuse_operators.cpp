@@ -241,7 +241,8 @@ void fuse_operators(Editor& editor) {
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     for (const Form& form : kForms) {
       const bool exists =
-          form.since <= std::max(context.opset, context.options.newest_opset) && context.options.target.has(form.op);
+          form.since <= std::max(context.opset, context.options.newest_opset) &&
+          context.options.target.has_kernel("", form.op, std::max(context.opset, form.since), DType::kF32);
       if (exists && editor.is_open(**node) && fuse(editor, **node, form)) break;
     }
   }

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <span>
+
+#include "graph/graph.h"
+#include "program/builder.h"
+
+namespace halfwise {
+
+/// How the node rounds under `numerics`, if it is FP16. A table may tell these variants from their operator:
+/// "grouped" has a group attribute above 1, "tanh" has that approximation, "strided" reduces neither the first axes
+/// alone nor the last, and "batched" has more than one item on the first axis of its first input.
+KernelStyle style_of(const Node& node, std::span<const Value> inputs, Numerics numerics);
+
+}  // namespace halfwise

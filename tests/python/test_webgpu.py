@@ -1,0 +1,65 @@
+"""Holds `--target webgpu` against ONNX Runtime's WebGPU provider itself. See docs/development.md for its driver."""
+
+import os
+import sys
+
+import halfwise
+import numpy as np
+import onnx
+import pytest
+import strict_check
+from harness import ROOT, make_model, normal, onnxruntime_outputs
+
+sys.path.append(str(ROOT / "scripts/targets"))
+import probes
+import providers
+
+
+@pytest.fixture(scope="module", autouse=True)
+def adapter():
+    if not os.environ.get("VK_ICD_FILENAMES"):
+        pytest.skip("VK_ICD_FILENAMES does not name a Vulkan driver with FP16, such as Mesa's lavapipe")
+    return providers.open_session(probes.one("Relu", probes.normal(4)).model(), "webgpu")  # keeps the device open
+
+
+def on_webgpu(model, feed):
+    session = providers.open_session(model, "webgpu")
+    return dict(zip((output.name for output in session.get_outputs()), session.run(None, feed), strict=True))
+
+
+@pytest.mark.parametrize(
+    "name", ["MatMul", "Conv/grouped", "ConvTranspose", "ReduceMean", "Softmax", "LayerNormalization", "Tanh", "Gelu"]
+)
+def test_each_kernel_has_the_predicted_error(name):
+    chosen = [probe for probe in probes.kernel_probes() if probe.name == name]
+    assert chosen
+    for probe in chosen:
+        exact = onnxruntime_outputs(probe.model(np.float32), probe.feed(np.float32))["y0"]
+        real = on_webgpu(probe.model(), probe.feed())["y0"]
+        ours = halfwise.Engine(probe.model(), target="webgpu", device="cpu").run(probe.feed())["y0"]
+        assert np.isfinite(ours).all() == np.isfinite(real).all()
+        if np.isfinite(real).all():
+            assert 1 / 1.5 < np.linalg.norm(ours - exact) / np.linalg.norm(real - exact) < 1.5
+
+
+@pytest.mark.parametrize("opset", [10, 17])
+def test_the_faulty_convolution_is_avoided(work, opset):
+    text = "g (float[1,6,8,8] x) => (float[1,4,6,6] y) { y = Conv(x, w) }"
+    model, feed = make_model(text, opset, w=normal(4, 6, 3, 3) / 8), {"x": normal(1, 6, 8, 8, seed=1)}
+    work.put(model, [feed])
+    exact = onnxruntime_outputs(model, feed)["y"]
+    assert np.abs(on_webgpu(model, feed)["y"] - exact).max() > 0.1, "the provider is mended; record its table again"
+    assert "wrongly in any precision" in work.job("compare", "--target", "webgpu").stderr
+    work.fix(1e-4, "--target", "webgpu")
+    np.testing.assert_allclose(on_webgpu(work.mixed(), feed)["y"], exact, atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["cifar10_cnn", "dtln_stage2", "silero_vad"])
+def test_a_real_model_passes_on_unseen_inputs(work, models, name):
+    work.link(models / name)
+    work.fix(0.01, "--target", "webgpu")
+    reference = strict_check.session(onnx.load(work / "model.onnx"))
+    session = providers.open_session(work.mixed(), "webgpu")
+    for feed in (*work.samples(), *strict_check.load_samples(models / name / "unseen")):
+        for got, wanted in zip(session.run(None, feed), reference.run(None, feed), strict=True):
+            np.testing.assert_allclose(got, wanted, rtol=1e-5, atol=0.01)
