@@ -65,7 +65,7 @@ struct Options {
   // compare
   Data load_outputs;
 
-  // verify
+  // verify; `provider` and `no_tf32` for fix as well
   std::string trtexec;
   std::string provider;
   bool no_tf32 = false;

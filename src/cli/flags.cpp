@@ -112,6 +112,10 @@ void add_fix(std::vector<Flag>& flags, Options& options) {
   target.add("--target", &options.target, "NAME[:VERSION]",
              "tensorrt, onnxruntime, webgpu or halfwise; by default for both of the first two");
   target.add("--gpu", &options.gpu, "NAME", "Such as t4, a100 or orin; by default this machine's, or an h100");
+  target.add(
+      "--provider", &options.provider, "NAME",
+      "The provider of ONNX Runtime to check and time plans on, or none; by default the target's, if it runs here");
+  target.add("--noTF32", &options.no_tf32, "", "Plan for a runtime whose TF32 you turn off");
   target.add("--opset", &options.opset, "N", "The opset to write; by default it is raised only as repairs need");
 
   const Group safety{flags, "Safety"};

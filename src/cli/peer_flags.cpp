@@ -167,7 +167,8 @@ class Translator {
   /// Flags that a peer has too, on the commands where they are our own.
   [[nodiscard]] bool is_ours(const std::string& name) const {
     if (name.ends_with("Shapes")) return command_ == "build" || (command_ == "fix" && name == "--maxShapes");
-    return (name == "--noTF32" && command_ == "verify") || (name == "--validate" && command_ == "run");
+    return (name == "--noTF32" && (command_ == "verify" || command_ == "fix")) ||
+           (name == "--validate" && command_ == "run");
   }
 
   void choose_command() {

@@ -116,27 +116,31 @@ void describe(const Prepared& prepared, FixResult& result) {
   }
 }
 
-/// What the runtime may do unasked. FP16 sums are slow to emulate, so one sample stands for all.
-void try_other_arithmetic(Session& session, FixResult& result) {
+/// The error with TF32 on. TensorRT's kernels are not known, so there it is taken to reach depthwise convolutions too.
+double error_with_tf32(Session& session, const Model& untyped, const FixResult& result) {
+  Numerics numerics = result.numerics;
   const PrecisionShares& shares = result.verdict.shares;
-  const Numerics numerics = result.request.numerics;
-  const double as_judged = result.verdict.error_over_limit();
-  if (result.request.target.has_tf32()) {
-    const bool multiplies_in_fp32 = shares.half_multiply_adds + shares.quantized_multiply_adds < shares.multiply_adds;
-    result.with_tf32 =
-        multiplies_in_fp32
-            ? session
-                  .evaluate(result.mixed, Numerics{true, numerics.half_sums, true, numerics.styles}, {"with TF32", 1})
-                  .error_over_limit()
-            : as_judged;
-  }
-  if (dtype_of(result.request.precision) != DType::kF16 || result.plan.empty() || result.quantized_nodes > 0) return;
+  bool differs = !std::exchange(numerics.tf32, true) &&
+                 shares.half_multiply_adds + shares.quantized_multiply_adds < shares.multiply_adds;
+  for_each_node(untyped.graph, [&](const Node& node) {
+    if (result.request.target.runtime().name != "tensorrt" || !node.is_any({"Conv", "ConvTranspose"}) ||
+        node.get<int64_t>("group", 1) == 1 || result.plan.contains(node.id()))
+      return;
+    differs = std::exchange(numerics.styles, nullptr) != nullptr || differs;
+  });
+  return (differs ? session.evaluate(result.mixed, numerics, {"with TF32", 1}) : result.verdict).error_over_limit();
+}
+
+/// What the runtime may do unasked. FP16 sums are slow to emulate, so one sample stands for all.
+void try_other_arithmetic(Session& session, const Model& untyped, FixResult& result) {
+  if (result.request.target.has_tf32()) result.with_tf32 = error_with_tf32(session, untyped, result);
+  if (dtype_of(result.request.precision) != DType::kF16 || count_narrow(result.plan) == 0 || result.quantized_nodes > 0)
+    return;
   Session worst = session.subset({result.verdict.worst_samples()[0]});
+  Numerics numerics = result.numerics;
+  const bool is_planned = std::exchange(numerics.half_sums, true);
   result.with_half_sums =
-      numerics.half_sums
-          ? as_judged
-          : worst.evaluate(result.mixed, Numerics{.half_sums = true, .styles = numerics.styles}, {"with FP16 sums"})
-                .error_over_limit();
+      (is_planned ? result.verdict : worst.evaluate(result.mixed, numerics, {"with FP16 sums"})).error_over_limit();
 }
 
 /// A search loses none, but --opset, 8 bits and a saved plan may.
@@ -170,7 +174,7 @@ void finish(Session& session, FixPipeline& pipeline, FixResult& result) {
   if (!result.passed()) return;
   result.mixed = retyper.apply(result.plan);
   warn_of_lost_kernels(result);
-  try_other_arithmetic(session, result);
+  try_other_arithmetic(session, retyper.model(), result);
   for_each_node(result.mixed.graph, [&](const Node& node) { result.casts += node.is("Cast") ? 1 : 0; });
   if (!result.output.empty()) save_model(result.mixed, result.output);
   if (!writes_weak_files(result)) return;

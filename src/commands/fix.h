@@ -39,7 +39,9 @@ struct FixResult : Selection {
   [[nodiscard]] bool passed() const { return outcome == Outcome::kPassed; }
   [[nodiscard]] std::string file_name() const { return output.empty() ? "mixed.onnx" : output.string(); }
   /// Whether TF32 would fail the plan, or take more of its margin than another runtime may need.
-  [[nodiscard]] bool needs_no_tf32() const { return with_tf32 > std::max(kAim, verdict.error_over_limit()); }
+  [[nodiscard]] bool needs_no_tf32() const {
+    return numerics.tf32 != request.numerics.tf32 || with_tf32 > std::max(kAim, verdict.error_over_limit());
+  }
 };
 
 /// Finds the fastest mixed-precision model that passes on the samples with a margin, and writes it to any `output`.

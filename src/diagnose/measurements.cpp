@@ -134,8 +134,9 @@ std::vector<Suspect> Measurements::roundings(const KeptFp32& kept) const {
   for (const Node* node : graph.nodes()) {
     const NodeSensitivity& work = entry_or_empty(sensitivities.nodes, node->id());
     const bool narrow = plan.contains(node->id());
-    if (narrow ? planned.numerics.half_sums || planned.numerics.styles != nullptr : planned.numerics.tf32)
-      by_place[{node->id(), Fault::kArithmetic}] += work.arithmetic;
+    if (narrow) by_place[{node->id(), Fault::kArithmetic}] += work.arithmetic;
+    if (!narrow && work.tf32 && planned.numerics.tf32)
+      by_place[{node->id(), Fault::kArithmetic}] += (*work.tf32)[0].amount() + (*work.tf32)[1].amount();
     if (node->is("Cast") && is_exact(*node) && stored.contains(node->inputs[0])) stored.insert(node->id());
     if (!narrow) continue;
     const auto is_unfit = [&](const std::string& input) {

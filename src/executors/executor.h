@@ -3,10 +3,17 @@
 
 #include <memory>
 
+#include "base/error.h"
 #include "executors/precision_shares.h"
 #include "samples/samples.h"
 
 namespace halfwise {
+
+/// Another runtime does not load or run a model.
+class RefusedModel : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// A model that is ready to run. It must not outlive its executor.
 class LoadedModel {
@@ -26,7 +33,8 @@ struct ExecutorInfo {
   std::string device;       // "cpu" or "cuda"
   std::string device_name;  // "the CPU", "NVIDIA H100"
   Numerics numerics = {};
-  std::string elsewhere = {};  // if halfwise did not compute the outputs, where they are from: "run by trtexec"
+  std::string elsewhere = {};   // if halfwise did not compute the outputs, where they are from: "run by trtexec"
+  bool has_real_times = false;  // it is not standing in for a GPU
 };
 
 class Executor {

@@ -8,7 +8,7 @@
 namespace halfwise {
 
 double Verdict::error_over_limit() const {
-  double largest = worst().error_over_limit;
+  double largest = refusal.empty() ? worst().error_over_limit : std::numeric_limits<double>::infinity();
   for (const MetricScore& metric : metrics) largest = std::max(largest, metric.error_over_limit);
   return largest;
 }

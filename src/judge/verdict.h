@@ -41,6 +41,8 @@ struct Verdict {
   /// Likewise, the RMS error of the outputs that metrics judge.
   std::vector<double> metric_errors = {};
 
+  std::string refusal = {};  // what a runtime said that did not load or run the model
+
   /// The output with the largest error over limit.
   [[nodiscard]] const OutputError& worst() const {
     return *std::ranges::max_element(outputs, {}, &OutputError::error_over_limit);

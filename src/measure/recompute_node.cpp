@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "ops/node_style.h"
+#include "program/tf32.h"
 
 namespace halfwise {
 
@@ -53,6 +54,14 @@ bool is_exact(const Builder& builder, const Visit& visit) {
   return true;
 }
 
+bool takes_tf32(const Builder& builder, const Visit& visit, Numerics numerics) {
+  for (ValueId id = visit.begin; id < visit.end && visit.node->subgraphs().empty(); ++id) {
+    if (builder[id].is_matmul_or_conv() && takes_tf32(builder[id], builder[builder[id].args[1]].shape, numerics))
+      return true;
+  }
+  return false;
+}
+
 bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics) {
   if (style_of(*visit.node, visit.inputs, {.styles = numerics.styles}) != KernelStyle() && !is_exact(builder, visit))
     return true;
@@ -60,11 +69,9 @@ bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics) 
     const Instruction& instruction = builder[id];
     const bool sums = (instruction.as<prim::Reduce>() != nullptr && !instruction.is_exact()) ||
                       instruction.as<prim::Scan>() != nullptr;
-    if ((instruction.is_matmul_or_conv() && numerics.tf32) ||
-        ((instruction.is_matmul_or_conv() || sums) && numerics.half_sums))
-      return true;
+    if ((instruction.is_matmul_or_conv() || sums) && numerics.half_sums) return true;
   }
-  return false;
+  return takes_tf32(builder, visit, numerics);
 }
 
 std::vector<Value> largest_half_sums(Builder& builder, const Visit& visit, Numerics numerics) {
@@ -89,7 +96,7 @@ std::vector<Value> largest_half_sums(Builder& builder, const Visit& visit, Numer
 
 std::vector<Value> recompute_node(Lowering& lowering, const Visit& visit, std::vector<Value> inputs,
                                   Numerics numerics) {
-  const bool tf32 = is_affected(lowering.builder(), visit, {.tf32 = numerics.tf32});
+  const bool tf32 = takes_tf32(lowering.builder(), visit, numerics);
   for (size_t factor = 0; tf32 && factor < std::min<size_t>(inputs.size(), 2); ++factor)
     inputs[factor] = apply(Scalar::kRoundTf32, inputs[factor]);
   std::vector<Value> outputs;

@@ -33,6 +33,9 @@ Value rounded_weight(Value weight, Retyper& retyper, DType half);
 /// Whether the node only moves or picks values.
 bool is_exact(const Builder& builder, const Visit& visit);
 
+/// Whether the node has a matmul or a convolution that the numerics run in TF32, if it is FP32.
+bool takes_tf32(const Builder& builder, const Visit& visit, Numerics numerics);
+
 /// Whether TF32, FP16 sums or a kernel style, if `numerics` has them, can change the node's result.
 bool is_affected(const Builder& builder, const Visit& visit, Numerics numerics);
 

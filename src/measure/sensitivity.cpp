@@ -69,6 +69,8 @@ class RoundingProbes {
                           [this, &visit, index](const Adjoints& adjoints) { measure_node(visit, index, adjoints); });
       work.is_static = work.is_static && builder_.is_static(output);
     }
+    if (visit.inputs.size() > 1 && takes_tf32(builder_, visit, numerics_))
+      probe_tf32(visit, work.tf32 ? *work.tf32 : work.tf32.emplace());
     const auto narrowing = retyper_.narrowings().find(node.id());
     if (narrowing == retyper_.narrowings().end()) return;
 
@@ -95,6 +97,34 @@ class RoundingProbes {
         readback_.keep_largest(sensitivities_.ranges[node.id()].largest_inner, largest);
     }
     count_work(visit, narrowing->second, work);
+  }
+
+  void probe_tf32(const Visit& visit, std::array<Sensitivity, 2>& totals) {
+    for (size_t factor = 0; factor < totals.size(); ++factor) {
+      const Value input = visit.inputs[factor];
+      Sensitivity& total = totals[factor];
+      if (!input || input.dtype() != DType::kF32 || input.size() == 0 ||
+          retyper_.is_exact_weight(*visit.node, factor)) {
+        total.seen = true;
+        continue;
+      }
+      // A weight has no adjoint, so its rounding is measured in the node's result.
+      const Value changed = is_weight(input) ? visit.outputs[0] : input;
+      if (!changed) continue;
+      pass_.with_adjoints(changed, [this, &visit, factor, changed, &total](const Adjoints& adjoints) {
+        std::vector<Value> inputs = visit.inputs;
+        inputs[factor] = apply(Scalar::kRoundTf32, inputs[factor]);
+        const bool in_result = changed.id() != visit.inputs[factor].id();
+        const Value error =
+            difference(in_result ? recompute_node(pass_.lowering, visit, inputs, {})[0] : inputs[factor], changed);
+        const Dims axes = in_result ? shared_axes(visit, changed, visit.node->inputs[factor]) : Dims();
+        total.seen = true;
+        readback_.add(total.measured, total_effect(error, adjoints));
+        for (const Value& adjoint : adjoints)
+          readback_.add(total.independent, reduce_all(Scalar::kAdd, square(effect_of(error, adjoint, axes))) /
+                                               static_cast<double>(adjoints.size()));
+      });
+    }
   }
 
   void count_work(const Visit& visit, const Narrowing& narrowing, NodeSensitivity& work) {
@@ -170,6 +200,7 @@ class RoundingProbes {
     auto& [weights, arithmetic] = recomputed->second;
     if (added) weights = with_rounded_weights(visit, work);
     Numerics numerics = numerics_;
+    numerics.tf32 = false;
     if (retyper_.half_of(*visit.node) != DType::kF16 || !retyper_.narrowings().contains(visit.node->id()))
       numerics.styles = nullptr;
     if (added && is_affected(builder_, visit, numerics))
@@ -234,6 +265,8 @@ void add_sensitivities(Sensitivities& sensitivities, const Sensitivities& more, 
     node.weight_forecast += weight * found->second.weight_forecast;
     node.arithmetic += weight * found->second.arithmetic;
     add(node.inner, found->second.inner);
+    for (size_t factor = 0; node.tf32 && found->second.tf32 && factor < 2; ++factor)
+      add((*node.tf32)[factor], (*found->second.tf32)[factor]);
     if (node.quantized) *node.quantized += weight * std::fmax(found->second.quantized.value_or(0), 0);
     for (size_t index = 0; index < node.reads.size(); ++index) add(node.reads[index], found->second.reads[index]);
   }

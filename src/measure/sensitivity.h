@@ -35,12 +35,14 @@ struct NodeSensitivity {
   /// well for other inputs.
   double weight_forecast = 0;
   double weight_squares = 0;       // the summed squares of what that does to its own outputs
-  double arithmetic = 0;           // of TF32, FP16 sums or a kernel style, where the numerics have them
+  double arithmetic = 0;           // of FP16 sums or a kernel style, where the numerics have them
   std::string main_weight = {};    // the largest of its inputs that is a weight, or a view of one, and is rounded
   std::vector<Sensitivity> reads;  // of rounding each computed input for this node alone
   Sensitivity inner;               // of rounding the tensors inside it that are none of its outputs
   bool is_exact = true;            // it only moves or picks values
   bool is_static = true;           // it depends on weights and shapes alone
+  /// Of rounding its first two inputs to TF32, if the numerics do that to it in FP32.
+  std::optional<std::array<Sensitivity, 2>> tf32 = {};
   /// Of reading 8-bit operands, if it can; NaN if a derivative says nothing of that.
   std::optional<double> quantized = {};
 };

@@ -186,13 +186,19 @@ Verdict Session::evaluate(Model typed, const Executor& executor, const Trial& tr
   const std::vector<size_t> results =
       places_of(graph.outputs, typed.graph.outputs, "the second model lacks the output");
   Verdict verdict = judge().begin(coverage(executor.info()));
-  const std::unique_ptr<LoadedModel> loaded = executor.load(std::move(typed));
+  std::unique_ptr<LoadedModel> loaded;
   Outputs outputs(order_.size());
   for (auto next = order_.begin(); next != order_.end(); ++next) {
     verdict.coverage.samples = next - order_.begin() + 1;
     monitor.step(fmt::format("{}: sample {} of {}", trial.label, verdict.coverage.samples, order_.size()));
     const Sample& sample = samples()[*next];
-    outputs[*next] = picked(loaded->run({sample.name, picked(sample.inputs, sources)}), results);
+    try {
+      if (!loaded) loaded = executor.load(std::exchange(typed, {}));
+      outputs[*next] = picked(loaded->run({sample.name, picked(sample.inputs, sources)}), results);
+    } catch (const RefusedModel& refusal) {
+      verdict.refusal = refusal.what();
+      return verdict;
+    }
     judge().add_sample(verdict, *next, outputs[*next]);
     if (trial.keep == nullptr && !judge().has_metrics()) outputs[*next].clear();
     const double worst = verdict.error_over_limit();

@@ -64,7 +64,8 @@ class Session {
     Outputs* keep = nullptr;
   };
 
-  /// Runs and judges a typed graph. Its inputs and outputs are matched to the model's by name.
+  /// Runs and judges a typed graph. Its inputs and outputs are matched to the model's by name. If another runtime
+  /// refuses it, the verdict fails and says so.
   Verdict evaluate(Model typed, const Executor& executor, const Trial& trial);
   Verdict evaluate(Model typed, Numerics numerics, const Trial& trial) {
     return evaluate(std::move(typed), executor(numerics), trial);

@@ -7,5 +7,6 @@ namespace halfwise {
 
 void bind_commands(nanobind::module_& module);
 void bind_engine(nanobind::module_& module);
+void bind_providers();
 
 }  // namespace halfwise

@@ -51,4 +51,5 @@ NB_MODULE(_core, module) {
   module.def("run_cli", &run_program);
   bind_commands(module);
   bind_engine(module);
+  bind_providers();
 }

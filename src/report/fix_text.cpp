@@ -5,9 +5,10 @@
 
 #include "base/text.h"
 #include "report/causes_text.h"
+#include "report/next_step.h"
 #include "report/text.h"
 #include "report/verdict_text.h"
-#include "search/weak_typing.h"
+#include "targets/kernel_costs.h"
 
 namespace halfwise {
 namespace {
@@ -112,30 +113,23 @@ std::string trade_off_text(const std::vector<TradeOff>& offers) {
   return fmt::format("the speed-up would be {} (predicted, not run)", fmt::join(parts, ", "));
 }
 
-/// From trtexec's documented flags. Strong typing makes it obey the file's types; it is opt-in in 10 and always on
-/// in 11.
-std::string next_step(const FixResult& result) {
-  const Runtime& runtime = result.request.target.runtime();
-  const std::string path = result.file_name();
-  if (runtime.name == "halfwise") return "";
-  if (runtime.name == "onnxruntime") {
-    return fmt::format("\nNext, run it with ONNX Runtime's CUDA provider{}. Its CPU provider hides 16-bit error.\n",
-                       result.needs_no_tf32() ? ", with the option use_tf32=0" : "");
-  }
-  std::string text;
-  if (runtime.typing != Runtime::Typing::kWeak) {
-    text = fmt::format("\nNext, build it with TensorRT 10 or later:\n  trtexec {} --stronglyTyped",
-                       shell_word("--onnx=" + path));
-    for (const std::string& flag : trtexec_flags(result.verdict.coverage.inputs, result.needs_no_tf32()))
-      text += " " + shell_word(flag);
-    text += "\n";
-  }
-  if (result.weak_files.empty()) return text;
-  return text +
-         fmt::format(
-             "{} {} with each layer's precision:\n  sh {}\nFor the builder's API, the same plan is in {}.\n",
-             text.empty() ? "\nThis TensorRT has no strong typing. Next, build" : "Or, without strong typing, build",
-             result.weak_files[0].string(), shell_word(result.weak_files[1].string()), result.weak_files[2].string());
+std::string tf32_text(const FixResult& result) {
+  const auto split =
+      std::ranges::count_if(result.plan, [](const auto& entry) { return splits_for_tf32(entry.second); });
+  const double error = result.with_tf32.value_or(0);
+  if (result.needs_no_tf32())
+    return fmt::format("must be off: with it the error is {}{}", times_the_limit(error),
+                       error <= 1 ? ", which leaves no margin" : "");
+  return split == 0 ? "may stay on" : fmt::format("may stay on, with split factors in {}", counted(split, "FP32 node"));
+}
+
+std::string speed_text(const FixResult& result, double speedup) {
+  const Target& target = result.request.target;
+  std::string text = fmt::format("about {:.2f} times the original's, estimated for the {}", speedup, target.gpu().name);
+  if (!has_fitted_costs(target.runtime()) && !result.timing)
+    text += fmt::format(" from its data sheet; halfwise has no measured times of {}",
+                        target.runtime().name == "tensorrt" ? "TensorRT" : "this target");
+  return text;
 }
 
 std::string plan_rows(const FixResult& result) {
@@ -173,11 +167,7 @@ std::string plan_rows(const FixResult& result) {
         fmt::format("{} in branches that no sample took, left in FP32", count(result.unreached_nodes, "node")));
   if (!result.verdict.coverage.inputs.empty()) row("Inputs", ranges_text(result.verdict.coverage));
   row("Margin", margin_text(result));
-  if (result.with_tf32) {
-    row("TF32", result.needs_no_tf32()
-                    ? fmt::format("must be off: with it the error is {}", times_the_limit(*result.with_tf32))
-                    : "may stay on");
-  }
+  if (result.with_tf32) row("TF32", tf32_text(result));
   if (const auto& error_over_limit = result.with_half_sums) {
     row("FP16 sums", result.verdict.coverage.executor.numerics.half_sums
                          ? "planned for"
@@ -189,15 +179,10 @@ std::string plan_rows(const FixResult& result) {
   if (result.checks > 0)
     row("Check", fmt::format("passed; the command ran {}, first on FP32", count(result.checks, "time")));
   if (const auto& timing = result.timing) {
-    row("Time", fmt::format("{} ms, and {} ms in FP32, with halfwise's own GPU back end", number(timing->plan * 1000),
-                            number(timing->fp32 * 1000)));
+    row("Time", fmt::format("{} ms, and {} ms for the original, with {}", number(timing->plan * 1000),
+                            number(timing->original * 1000), timing->runtime));
   }
-  if (result.plan.size() > 0 && result.estimated_speedup) {
-    row("Speed", fmt::format("about {:.1f} times the original's, estimated {}", *result.estimated_speedup,
-                             result.timing ? "from the products' measured times"
-                                           : fmt::format("for the {} from launches, bytes and multiply-adds",
-                                                         result.request.target.gpu().name)));
-  }
+  if (result.speed && !result.is_original) row("Speed", speed_text(result, result.speed->speedup));
   if (!result.trade_offs.empty()) row("Trade-off", trade_off_text(result.trade_offs));
   return text;
 }
@@ -215,12 +200,18 @@ std::string to_text(const FixResult& result) {
     text += fmt::format("Plain {} fails, because:\n{}\n", name_of(result.request.precision),
                         findings_text(result.findings, false));
   text += plan_rows(result);
-  if (result.plan.size() > 0 || result.request.saved) return text + next_step(result);
+  if (const auto& error = result.original_error)
+    text += fmt::format(
+        "\nThis file is no faster than the original. But with the runtime's defaults, the original's own error is "
+        "{}.\n",
+        times_the_limit(*error));
+  if (!result.is_original) return text + next_step(result);
   if (result.cancelled) return text;
   return text +
          fmt::format(
-             "\nThere is nothing to gain: no plan with 16-bit nodes is both faster and {}, so every node is FP32.\n",
-             result.checks > 1 ? "passed by the --check command" : "within the margin");
+             "\nThere is nothing to gain: no plan is both faster and {}, so the file is the original graph, in FP32.\n",
+             result.checks > 1 ? "passed by the --check command" : "within the margin") +
+         (result.needs_no_tf32() ? next_step(result) : "");
 }
 
 }  // namespace halfwise

@@ -332,13 +332,19 @@ std::string to_json(const FixResult& result) {
                   {"casts", result.casts},
                   {"trials", result.trials},
                   {"aim", 1 / result.margin},
-                  {"estimated_speedup", number_or_null(result.estimated_speedup)},
+                  {"estimated_speedup", result.speed ? Json(result.speed->speedup) : Json()},
                   {"margin", result.margin},
                   {"headroom", result.request.headroom},
                   {"observed_ratio", number_or_null(result.margin_basis.observed_ratio)},
                   {"opset", result.saved.opset},
                   {"target", result.request.target.name()},
-                  {"gpu", result.request.target.gpu().name}};
+                  {"gpu", result.request.target.gpu().name},
+                  {"is_original", result.is_original}};
+  json["session_options"] = nullptr;
+  if (result.speed && result.request.target.runtime().name == "onnxruntime")
+    json["session_options"] = {{"use_tf32", !result.needs_no_tf32()},
+                               {"prefer_nhwc", result.speed->prefer_nhwc},
+                               {"enable_cuda_graph", result.speed->cuda_graph}};
   json["repairs"] = describe_each(result.saved.repairs);
   json["rejected_repairs"] = describe_each(result.rejected_repairs);
   json["calibrators"] = Json::object();
@@ -356,7 +362,7 @@ std::string to_json(const FixResult& result) {
     json["rounded_weights"] = {
         {"layers", rounding->layers}, {"candidates", rounding->eligible}, {"error_left", rounding->error_left}};
   if (const auto& timing = result.timing)
-    json["measured"] = {{"fp32_ms", timing->fp32 * 1000}, {"plan_ms", timing->plan * 1000}};
+    json["measured"] = {{"fp32_ms", timing->original * 1000}, {"plan_ms", timing->plan * 1000}};
   if (result.checks > 0)
     json["check"] = {{"runs", result.checks}, {"fp32_passed", result.outcome != FixResult::Outcome::kFp32FailsCheck}};
   json["weak_typing"] = std::vector<std::string>(result.weak_files.begin(), result.weak_files.end());

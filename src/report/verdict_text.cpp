@@ -62,6 +62,8 @@ std::string histogram_lines(const OutputError& output) {
 }  // namespace
 
 std::string headline(const std::string& subject, const Verdict& verdict) {
+  if (!verdict.refusal.empty())
+    return fmt::format("FAILED: the runtime refuses {}. It says: {}\n", subject, verdict.refusal);
   const auto metric = std::ranges::max_element(verdict.metrics, {}, &MetricScore::error_over_limit);
   const bool by_metric = metric != verdict.metrics.end() &&
                          metric->error_over_limit >= verdict.worst().error_over_limit &&

@@ -7,6 +7,7 @@
 #include "graph/index.h"
 #include "ops/upgrade.h"
 #include "rewrite/cast_order.h"
+#include "rewrite/tf32_split.h"
 #include "tensor/rounding.h"
 
 namespace halfwise {
@@ -25,7 +26,9 @@ class Application {
         plan_(plan),
         wide_ports_(wide_ports),
         names_(retyper.model().graph),
-        pairs_(retyper.quantization(), names_) {
+        pairs_(retyper.quantization(), names_),
+        index_(retyper.model().graph),
+        splitter_(index_, names_) {
     for_each_graph(retyper.model().graph, [&](const Graph& graph) {
       for (const Port& output : graph.outputs) outputs_.insert(output.name);
       for (const Node& node : graph.nodes) {
@@ -67,8 +70,9 @@ class Application {
 
   [[nodiscard]] std::optional<Width> width_of(const Node& node) const {
     const auto found = plan_.find(node.id());
-    return found != plan_.end() && retyper_.narrowings().contains(node.id()) ? std::optional(found->second)
-                                                                             : std::nullopt;
+    return found != plan_.end() && !splits_for_tf32(found->second) && retyper_.narrowings().contains(node.id())
+               ? std::optional(found->second)
+               : std::nullopt;
   }
 
   [[nodiscard]] const Narrowing* narrowing_of(const Node& node) const {
@@ -191,6 +195,8 @@ class Application {
       input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
       if (is_cast_up(original, index)) input = cast_up(input, graph);
     }
+    if (const auto width = plan_.find(original.id()); width != plan_.end() && splits_for_tf32(width->second))
+      splitter_.split(original, node, {splits_for_tf32(width->second, 0), splits_for_tf32(width->second, 1)}, graph);
     if (width_of(original) == Width::kQuantized) pairs_.quantize(original, node, graph);
     if (!node.inputs.empty()) pairs_.correct(original, node, input_type(original, 0), graph);
     rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });
@@ -222,6 +228,8 @@ class Application {
   const std::set<std::string>& wide_ports_;
   NameSource names_;
   QdqWriter pairs_;
+  GraphIndex index_;
+  Tf32Splitter splitter_;
   std::unordered_set<std::string> outputs_;  // of every graph
   std::unordered_map<std::string, std::set<DType>> wanted_;
   std::unordered_map<std::string, std::string> sources_;  // the version of each tensor that is not a cast
@@ -284,7 +292,10 @@ Plan Retyper::with_quantized(Plan plan) const {
 
 Model Retyper::apply(const Plan& plan, const std::set<std::string>& wide_ports) {
   Graph graph = Application(*this, plan, wide_ports).rewrite(wide_.graph);
-  if (!quantization_.sites.empty()) remove_unused(graph);
+  const bool replaces_weights = !quantization_.sites.empty() || std::ranges::any_of(plan, [](const auto& entry) {
+    return splits_for_tf32(entry.second);
+  });
+  if (replaces_weights) remove_unused(graph);
   return {with_casts_before_transposes(std::move(graph)), wide_.opsets, wide_.ir_version, wide_.extras};
 }
 

@@ -26,6 +26,10 @@ enum class Width : uint8_t {
   kSplitBoth,
   /// An FP32 node whose large weights are stored in 16 bits and cast up, which only makes the file smaller.
   kHalfWeights,
+  /// An FP32 matmul or convolution with factors that are split, so that TF32 does not round them; see tf32_split.h.
+  kTf32SplitFirst,
+  kTf32SplitSecond,
+  kTf32SplitBoth,
   /// It reads 8-bit operands, as the retyper's quantization has them, and is otherwise like the nodes around.
   kQuantized,
 };
@@ -35,12 +39,19 @@ constexpr bool splits(Width width, size_t factor) {
          (width == Width::kSplitBoth || width == (factor == 0 ? Width::kSplitFirst : Width::kSplitSecond));
 }
 
-/// By id, the nodes that are not FP32.
+constexpr bool splits_for_tf32(Width width, size_t factor) {
+  return width == Width::kTf32SplitBoth || width == (factor == 0 ? Width::kTf32SplitFirst : Width::kTf32SplitSecond);
+}
+
+constexpr bool splits_for_tf32(Width width) { return splits_for_tf32(width, 0) || splits_for_tf32(width, 1); }
+
+/// By id, the nodes that are not plain FP32.
 using Plan = std::map<std::string, Width>;
 
 /// How many of them compute in 16 bits or fewer.
 inline size_t count_narrow(const Plan& plan) {
-  return plan.size() - std::ranges::count(plan, Width::kHalfWeights, &Plan::value_type::second);
+  return std::ranges::count_if(
+      plan, [](const auto& entry) { return entry.second != Width::kHalfWeights && !splits_for_tf32(entry.second); });
 }
 
 inline bool has_factors(const Node& node) { return node.is("MatMul") || node.is("Gemm"); }

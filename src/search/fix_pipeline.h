@@ -8,21 +8,26 @@ namespace halfwise {
 
 /// Real times on the first sample, in seconds.
 struct Timing {
-  double fp32 = 0;
+  double original = 0;
   double plan = 0;
+  std::string runtime;
 };
 
 struct Selection {
   Plan plan;
-  /// Of that plan, on every sample; or of the last that was tried.
+  /// Of that plan, on every sample; or of the last that was tried. The real runtime's, if there is one.
   Verdict verdict;
-  bool is_refused = false;  // the caller's own test fails on every plan
+  Numerics numerics;         // that it is planned for: the request's, but without TF32 if no plan holds with it
+  bool is_refused = false;   // the caller's own test fails on every plan
+  bool is_original = false;  // there is nothing to gain, so it is the user's own graph
+  /// If the plan gains nothing, and was taken because the user's graph does not hold: that one's error over the limit.
+  std::optional<double> original_error;
   double margin = 1;
   std::vector<Finding> findings;  // why the plain precision fails
   std::optional<FittedRounding> rounding;
   size_t trials = 0;
   size_t unreached_nodes = 0;  // in branches that no sample took, and so left in FP32
-  std::optional<double> estimated_speedup;
+  std::optional<SpeedEstimate> speed;
   std::optional<Timing> timing;
   std::vector<TradeOff> trade_offs;
 };
@@ -45,22 +50,34 @@ class FixPipeline {
 
  private:
   void diagnose_and_prepare();
+  void search_in_emulation();
+  void pick_on_runtime();
   void apply_saved();
   void settle();
+  [[nodiscard]] bool gains() const;
+  void fall_back_on_original();
+
+  /// On the real runtime if there is one, and else in emulation.
+  Verdict judge(const Model& typed, const std::string& label);
+  [[nodiscard]] bool holds(const Verdict& verdict) const;
+  /// Turns TF32 off from here on, if `verdict` does not hold and that is why. Returns whether it did.
+  bool give_up_tf32(const Model& typed, const Verdict& verdict);
   [[nodiscard]] bool is_accepted(const Plan& plan);
-  /// Whether times can be measured: the target is our own engine, on the GPU that is here.
-  [[nodiscard]] bool can_time() const;
-  void time(const Plan& plan);
+  /// Nothing unless the target itself runs here, on the GPU that the user means.
+  std::optional<Timing> time(const Model& typed);
 
   Session& session_;
   const FixRequest& request_;
   Margin margin_;
   Acceptance accepts_;
-  BackendExecutor executor_;
+  std::optional<BackendExecutor> emulator_;
+  std::unique_ptr<Executor> runtime_;
+  std::optional<double> original_seconds_;
   Diagnosis diagnosis_;
   std::optional<Prepared> prepared_;
   std::optional<Search> search_;
   std::optional<Found> found_;  // nothing if every plan is refused
+  bool has_plan_ = true;        // false if the search was ended before it found one
   Selection selection_;
 };
 

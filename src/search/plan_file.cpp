@@ -14,14 +14,15 @@ using Json = nlohmann::ordered_json;
 
 constexpr int kVersion = 1;
 constexpr const char* kFormat = "halfwise-plan";
-/// What follows "fp16" or "bf16", by Width.
-constexpr std::array kWidthSuffixes = {"", "-factors", "-split-first", "-split-second", "-split-both", "-weights"};
+/// What follows the type, by Width.
+constexpr std::array kWidthSuffixes = {"",         "-factors",     "-split-first",  "-split-second", "-split-both",
+                                       "-weights", "-split-first", "-split-second", "-split-both"};
 
 std::string quantized_word(DType bytes) { return bytes == DType::kI8 ? "int8" : "fp8"; }
 
 std::string precision_name(DType type, Width width) {
-  if (type == DType::kF32) return "fp32";
-  return fmt::format("{}{}", type == DType::kF16 ? "fp16" : "bf16", kWidthSuffixes[static_cast<size_t>(width)]);
+  const char* half = type == DType::kF16 ? "fp16" : "bf16";
+  return fmt::format("{}{}", type == DType::kF32 ? "fp32" : half, kWidthSuffixes[static_cast<size_t>(width)]);
 }
 
 std::string line(const Json& json) { return json.dump(-1, ' ', false, Json::error_handler_t::replace); }
@@ -44,7 +45,8 @@ SavedPlan::Entry read_entry(const Json& json, DType& bytes) {
   }
   for (const DType type : {DType::kF32, DType::kF16, DType::kBF16}) {
     for (size_t width = 0; width < kWidthSuffixes.size(); ++width) {
-      if (precision_name(type, static_cast<Width>(width)) != name) continue;
+      const bool suits = width == 0 || splits_for_tf32(static_cast<Width>(width)) == (type == DType::kF32);
+      if (!suits || precision_name(type, static_cast<Width>(width)) != name) continue;
       entry.type = type;
       entry.width = static_cast<Width>(width);
       return entry;

@@ -3,6 +3,8 @@
 #include <cmath>
 #include <numeric>
 
+#include "rewrite/tf32_split.h"
+
 namespace halfwise {
 namespace {
 
@@ -10,7 +12,7 @@ constexpr double kForbidden = std::numeric_limits<double>::infinity();
 constexpr int kNarrow = MinCut::kNarrow;
 constexpr int kWide = MinCut::kWide;
 
-/// Mostly the forecast: the measured predicted error is noisy, and a search would pick the nodes where it fell low.
+/// Mostly the forecast: what was measured is noisy, and a search would pick the nodes where it fell low.
 double weight_error(const NodeSensitivity& work) { return std::lerp(work.weight_forecast, work.weight_measured, 0.25); }
 
 double median_sensitivity(const Sensitivities& sensitivities) {
@@ -27,6 +29,7 @@ double median_sensitivity(const Sensitivities& sensitivities) {
 Planner::Planner(const Retyper& retyper, const Sensitivities& sensitivities, const LatencyModel& latency,
                  Constraints constraints)
     : retyper_(retyper),
+      graph_(retyper.model().graph),
       sensitivities_(sensitivities),
       latency_(latency),
       constraints_(std::move(constraints)),
@@ -82,11 +85,53 @@ bool Planner::overflows(const std::string& tensor, DType half) const {
   return computed->second.largest * headroom > format_of(half).largest;
 }
 
-Planner::Choice Planner::choose_vertices(const Node& node) {
+/// TF32 has FP16's digits. So where the target has a kernel for 16-bit factors and an FP32 result, that form is as good
+/// as FP32 if the factors have the range, and the faster of the two takes the place of the other.
+bool Planner::prefers_half_factors(const Node& node, const NodeSensitivity& work) const {
+  if (retyper_.half_of(node) != DType::kF16 || constraints_.keep_wide.contains(node.id())) return false;
+  double seconds = latency_.node_seconds(node, true) + latency_.wide_result_seconds(node);
+  for (size_t factor = 0; factor < 2; ++factor) {
+    const std::string& input = node.inputs[factor];
+    const double in_half = input == work.main_weight ? weight_error(work) : work.reads[factor].amount();
+    if (overflows(input, DType::kF16) || !(in_half <= 4 * (*work.tf32)[factor].amount() + typical_error_)) return false;
+    if (graph_.weight(input) == nullptr) seconds += latency_.cast_seconds(input);
+  }
+  return seconds < latency_.node_seconds(node, false);
+}
+
+/// Charges the node for TF32, which rounds a factor as 16 bits do unless it is split. Returns each factor's error,
+/// which a 16-bit node so pays for already.
+std::array<double, 2> Planner::add_tf32(const Node& node, const NodeSensitivity& work, int result) {
+  std::array<double, 2> errors = {};
+  std::array<int, 2>& vertices = tf32_factors_[node.id()] = {kNarrow, kNarrow};
+  const auto is_usable = [&](const std::string& input) {
+    const auto range = sensitivities_.ranges.find(input);
+    return graph_.weight(input) != nullptr || (range != sensitivities_.ranges.end() && range->second.shape.size() > 1);
+  };
+  const bool can_split = result != kNarrow && can_split_for_tf32(node, graph_, retyper_.model().opset()) &&
+                         is_usable(node.inputs[0]) && is_usable(node.inputs[1]);
+  for (size_t factor = 0; factor < 2; ++factor) {
+    const std::string& input = node.inputs[factor];
+    const Sensitivity& rounding = (*work.tf32)[factor];
+    if (retyper_.is_exact_weight(node, factor) || !std::isfinite(rounding.amount())) continue;
+    errors[factor] = rounding.amount();
+    if (can_split && (graph_.weight(input) != nullptr || !overflows(input, DType::kF16)))
+      vertices[factor] = vertices_++;
+    charge(result, vertices[factor], kForbidden);
+    charge(kNarrow, vertices[factor], latency_.tf32_split_seconds(node, factor));
+    charge(vertices[factor], flows_[input].writer, 0,
+           rounding.seen ? errors[factor] + typical_error_ * 1e-6 : typical_error_);
+  }
+  return errors;
+}
+
+Planner::Choice Planner::choose_vertices(const Node& node, const NodeSensitivity& work) {
   if (constraints_.force_narrow.contains(node.id())) return {kNarrow, {kNarrow, kNarrow}, kNarrow};
   const int vertex = vertices_++;
   Choice choice{vertex, {vertex, vertex}, vertex};
-  if (!has_factors(node) || !constraints_.wide_results) return choice;
+  if (!has_factors(node) || !constraints_.wide_results || (work.tf32 && !prefers_half_factors(node, work)))
+    return choice;
+  if (work.tf32) choice = {kNarrow, {kNarrow, kNarrow}, kNarrow};
   choice.result = vertices_++;
   for (size_t index = 0; index < 2; ++index) {
     if (!retyper_.is_exact_weight(node, index)) choice.factors[index] = vertices_++;
@@ -102,14 +147,16 @@ void Planner::add_node(const Node& node) {
   const NodeSensitivity& work = ran->second;
   const auto found = retyper_.narrowings().find(node.id());
   const Narrowing* narrowing = found != retyper_.narrowings().end() && !work.is_static ? &found->second : nullptr;
-  Choice choice = narrowing != nullptr ? choose_vertices(node) : Choice{kWide, {kWide, kWide}, kWide};
+  Choice choice = narrowing != nullptr ? choose_vertices(node, work) : Choice{kWide, {kWide, kWide}, kWide};
   if (narrowing != nullptr && work.quantized) choice.quantized = add_quantized(node, work, choice);
+  const bool may_be_tf32 = work.tf32 && !work.is_static && choice.arithmetic != kNarrow;
+  const std::array<double, 2> paid = may_be_tf32 ? add_tf32(node, work, choice.result) : std::array<double, 2>();
   const DType half = retyper_.half_of(node);
-
   for (size_t index = 0; index < node.inputs.size() && !reads_any_type(node); ++index) {
     const bool narrows = narrowing != nullptr && narrowing->inputs[index];
     const int vertex = index < 2 ? choice.factors[index] : choice.result;
     flows_[node.inputs[index]].readers.push_back(narrows ? Reader{vertex, work.reads[index], half} : Reader{kWide});
+    if (narrows && index < 2) flows_[node.inputs[index]].readers.back().paid = paid[index];
     if (choice.quantized != kWide && index == retyper_.quantization().sites.at(node.id()).input)
       flows_[node.inputs[index]].readers.back().quantized = choice.quantized;
     if (narrows && overflows(node.inputs[index], half))
@@ -128,8 +175,9 @@ void Planner::add_node(const Node& node) {
   charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false) + latency_.download_saving(node));
   shared_seconds_ -= latency_.node_seconds(node, false);
   downloads_.emplace_back(choice.arithmetic, latency_.download_saving(node));
-  charge(choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
-         weight_error(work));
+  charge(
+      choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
+      std::max(weight_error(work) - (node.inputs.size() > 1 && node.inputs[1] == work.main_weight ? paid[1] : 0), 0.0));
   const auto range = sensitivities_.ranges.find(node.id());
   const bool overflows_inside = range != sensitivities_.ranges.end() &&
                                 range->second.largest_inner * constraints_.headroom > format_of(half).largest;
@@ -178,8 +226,7 @@ void Planner::add_codes(const std::string& name, const Flow& flow) {
 /// A tensor is rounded by its writer for all readers, or else by a Cast for the narrow ones. One Cast serves them
 /// all, so an extra vertex stands for "some reader is narrow", and another for "all readers are narrow".
 void Planner::add_tensor(const std::string& name, const Flow& flow) {
-  // No predicted error is quite 0, so that a high enough rate widens everything: the backward pass cannot see
-  // decisions.
+  // No error is quite 0, so that a high enough rate widens everything: the backward pass cannot see decisions.
   const auto amount = [&](const Sensitivity& error) {
     return error.seen ? error.amount() + typical_error_ * 1e-6 : typical_error_;
   };
@@ -193,8 +240,8 @@ void Planner::add_tensor(const std::string& name, const Flow& flow) {
   const int all_narrow = shared ? vertices_++ : kNarrow;
   charge(some_narrow, flow.writer, cast);
   charge(flow.writer, all_narrow, cast);
-  for (const auto& [reader, error, half, quantized] : flow.readers) {
-    const double rounding = half == DType::kUndefined ? 0 : amount(error);
+  for (const auto& [reader, error, half, quantized, paid] : flow.readers) {
+    const double rounding = half == DType::kUndefined ? 0 : std::max(amount(error) - paid, 0.0);
     // From one 16-bit type to the other there is always a Cast.
     const bool converts = half != DType::kUndefined && flow.half != DType::kUndefined && half != flow.half;
     const int writer = converts ? kWide : flow.writer;
@@ -234,6 +281,11 @@ Plan Planner::plan_of(const Candidate& candidate) const {
     if (narrow[choice.quantized]) plan[id] = Width::kQuantized;
   }
   narrow_weight_views(plan);
+  for (const auto& [id, factors] : tf32_factors_) {
+    if (narrow[factors[0]] && narrow[factors[1]]) continue;
+    const Width single = narrow[factors[0]] ? Width::kTf32SplitSecond : Width::kTf32SplitFirst;
+    plan[id] = narrow[factors[0]] == narrow[factors[1]] ? Width::kTf32SplitBoth : single;
+  }
   return plan;
 }
 

@@ -28,7 +28,7 @@ class Planner {
           Constraints constraints);
 
   [[nodiscard]] Candidate fastest() const;
-  /// Everything in FP32 that may be.
+  /// Everything in FP32 that may be, with every factor split that TF32 would round.
   [[nodiscard]] Candidate safest() const;
   /// The fastest that it finds to cost at most `predicted error`; failing that, the safest. `effort` bounds the work.
   [[nodiscard]] Candidate within(double error, int effort = 24) const;
@@ -53,11 +53,13 @@ class Planner {
     int result;
     int quantized = MinCut::kWide;
   };
+
   struct Reader {
     int vertex;
     Sensitivity error = {};
     DType half = DType::kUndefined;
     int quantized = MinCut::kWide;
+    double paid = 0;  // the part of that error which is charged to TF32
   };
 
   /// The vertices that write and read a tensor.
@@ -77,7 +79,9 @@ class Planner {
   void charge(int narrow, int wide, double seconds, double error = 0);
   void reward(int narrow, double seconds);
   [[nodiscard]] bool overflows(const std::string& tensor, DType half) const;
-  Choice choose_vertices(const Node& node);
+  [[nodiscard]] bool prefers_half_factors(const Node& node, const NodeSensitivity& work) const;
+  Choice choose_vertices(const Node& node, const NodeSensitivity& work);
+  std::array<double, 2> add_tf32(const Node& node, const NodeSensitivity& work, int result);
   void add_node(const Node& node);
   void add_splits(const Node& node, const NodeSensitivity& work, const Choice& choice);
   void add_tensor(const std::string& name, const Flow& flow);
@@ -88,6 +92,7 @@ class Planner {
   [[nodiscard]] Bracket bracket(double error, const std::vector<bool>& pinned) const;
 
   const Retyper& retyper_;
+  GraphIndex graph_;
   const Sensitivities& sensitivities_;
   const LatencyModel& latency_;
   Constraints constraints_;
@@ -97,6 +102,8 @@ class Planner {
   std::vector<std::pair<int, double>> downloads_;  // the charge if that vertex is wide
   int vertices_ = 2;
   std::map<std::string, Choice> nodes_;
+  /// For the nodes that are TF32 in FP32, a vertex for each factor. It is narrow if that is rounded, and wide if split.
+  std::map<std::string, std::array<int, 2>> tf32_factors_;
   std::map<std::string, Flow> flows_;
   std::vector<Charge> charges_;
   std::unique_ptr<MinCut> min_cut_;  // of the charges, and then of a pin for each vertex

@@ -5,6 +5,7 @@
 #include "program/quantized_matmul_conv.h"
 #include "rewrite/kernel_coverage.h"
 #include "rewrite/kernel_faults.h"
+#include "rewrite/tf32_split.h"
 #include "search/weak_typing.h"
 #include "tensor/quantization_grid.h"
 
@@ -123,8 +124,14 @@ void add_quantization(Session& session, const FixRequest& request, Prepared& pre
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,
                const Overrides& overrides) {
   Plan plan;
+  const GraphIndex graph(retyper.model().graph);
   for_each_node(retyper.model().graph, [&](const Node& node) {
     const auto entry = entries.find(node.id());
+    if (entry != entries.end() && splits_for_tf32(entry->second.width)) {
+      if (!can_split_for_tf32(node, graph, retyper.model().opset()))
+        throw InputError("the plan splits the factors of {}, which has no such form; make it fp32", node.label());
+      plan[node.id()] = entry->second.width;
+    }
     if (entry == entries.end() || entry->second.type == DType::kF32 || overrides.keeps(node)) return;
     if (!retyper.narrowings().contains(node.id())) {
       throw InputError("the plan has {} in {}, which opset {} or the target does not allow; make it fp32", node.label(),

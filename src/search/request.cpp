@@ -61,6 +61,11 @@ FixRequest fix_request(const Options& options) {
                      .headroom = options.headroom,
                      .overrides = {options.keep_fp32, options.force_low}};
   request.numerics.styles = request.target.styles();
+  // Our engine has no TF32 by default, and a weakly typed build cannot keep a factor split.
+  const Runtime& runtime = request.target.runtime();
+  request.numerics.tf32 = request.target.has_tf32() && !options.no_tf32 && runtime.name != "halfwise" &&
+                          runtime.typing != Runtime::Typing::kWeak;
+  request.provider = options.provider;
   if (request.precision == Precision::kTf32) {
     throw InputError(
         "TF32 is a setting of the runtime, not a type that a file can have; use `halfwise compare "

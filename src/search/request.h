@@ -10,13 +10,14 @@ struct FixRequest {
   Target target = {};
   Precision precision = Precision::kFp16;
   bool mixes_types = false;  // BF16 may stand in where FP16 lacks the range
-  Numerics numerics = {};
+  Numerics numerics = {};    // the target's defaults, unless the user has changed them
   std::optional<Calibrator> calibrator = {};
   bool repairs = true;
   bool round_weights = false;
   std::optional<int64_t> opset = {};
   double headroom = 2;
   Overrides overrides = {};
+  std::string provider = {};            // as the flag has it
   std::optional<SavedPlan> saved = {};  // to apply, in place of a search
 };
 

@@ -14,8 +14,9 @@ std::vector<SavedPlan::Entry> entries_of(const Retyper& retyper, const Plan& pla
         retyper.types().at(node.id()) == DType::kF32 && !reads_any_type(node) && node.subgraphs().empty();
     if (!works_on_floats && !retyper.narrowings().contains(node.id())) return;
     const auto planned = plan.find(node.id());
-    entries.push_back({node.id(), node.name, node.op, planned == plan.end() ? DType::kF32 : retyper.half_of(node),
-                       planned == plan.end() ? Width::kHalf : planned->second});
+    const Width width = planned == plan.end() ? Width::kHalf : planned->second;
+    const bool is_fp32 = planned == plan.end() || splits_for_tf32(width);
+    entries.push_back({node.id(), node.name, node.op, is_fp32 ? DType::kF32 : retyper.half_of(node), width});
   });
   return entries;
 }

@@ -16,7 +16,7 @@ struct SavedPlan {
     std::string node;
     std::string op;
     DType type = DType::kF32;
-    Width width = Width::kHalf;  // unless the type is FP32
+    Width width = Width::kHalf;  // of FP32, only a split for TF32 counts
   };
   int64_t opset = 0;
   bool round_weights = false;

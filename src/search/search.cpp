@@ -24,13 +24,13 @@ double nearness(double first, double second) {
 
 Search::Search(Session& session, const Executor& executor, Retyper& retyper, SearchOptions options)
     : session_(session),
-      executor_(executor),
+      executor_(&executor),
       retyper_(retyper),
       options_(std::move(options)),
       meter_(session, retyper, options_.numerics, 1),
       sensitivities_(meter_.measure(OutputImportance(session), kRuns)),
       baseline_(session, options_.target, options_.rates),
-      latency_(baseline_.latency_of(retyper.model(), options_.use_tf32)) {
+      latency_(baseline_.latency_of(retyper.model(), options_.numerics.tf32)) {
   set_quantization_sensitivities(sensitivities_, options_.quantization);
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
 }
@@ -39,9 +39,9 @@ Search::Trial& Search::attempt(const Candidate& candidate, double give_up_above,
   Plan plan = planner_->plan_of(candidate);
   const auto known = std::ranges::find(trials_, plan, &Trial::plan);
   if (known != trials_.end() && (known->whole || known->verdict.error_over_limit() > give_up_above)) return *known;
-  const std::string label = fmt::format("trial {} ({} nodes in 16 bits{})", trials_.size() + 1, plan.size(),
+  const std::string label = fmt::format("trial {} ({} nodes in 16 bits{})", trials_.size() + 1, count_narrow(plan),
                                         options_.quantization.empty() ? "" : " or 8");
-  Verdict verdict = session_.evaluate(retyper_.apply(plan), executor_, {label, give_up_above, 0, keep});
+  Verdict verdict = session_.evaluate(retyper_.apply(plan), *executor_, {label, give_up_above, 0, keep});
   const bool whole = verdict.coverage.samples == session_.samples().size();
   const double error_over_limit = options_.margin.given ? verdict.error_over_limit() : error_on_many_inputs(verdict);
   trials_.push_back({candidate, std::move(plan), std::move(verdict), error_over_limit, false, whole});
@@ -212,6 +212,23 @@ Found Search::run() {
   return accept(best() != nullptr && best()->candidate.seconds < safest.seconds ? best()->candidate : safest);
 }
 
+Found Search::run_on(const Executor& executor) {
+  executor_ = &executor;
+  earlier_trials_ += std::exchange(trials_, {}).size();
+  lessons_ = 0;
+  return run();
+}
+
+std::vector<Found> Search::finalists(size_t count) const {
+  std::vector<Found> found;
+  for (const Trial& trial : trials_) {
+    if (holds(trial)) found.push_back(found_in(trial));
+  }
+  std::ranges::stable_sort(found, std::greater{}, &Found::speedup);
+  found.resize(std::min(found.size(), count));
+  return found;
+}
+
 std::optional<Found> Search::safer() {
   const Candidate safest = planner_->safest();
   while (accepted_.narrow != safest.narrow) {
@@ -234,8 +251,9 @@ std::vector<TradeOff> Search::trade_offs() const {
     PrecisionShares shares;
     for (const auto& [id, work] : sensitivities_.nodes) {
       const auto planned = plan.find(id);
-      const int products =
-          planned == plan.end() ? 0 : 1 + (splits(planned->second, 0) ? 1 : 0) + (splits(planned->second, 1) ? 1 : 0);
+      const int products = planned == plan.end() || splits_for_tf32(planned->second)
+                               ? 0
+                               : 1 + (splits(planned->second, 0) ? 1 : 0) + (splits(planned->second, 1) ? 1 : 0);
       shares.multiply_adds += std::max(products, 1) * work.multiply_adds;
       const bool is_quantized = products > 0 && planned->second == Width::kQuantized;
       (is_quantized ? shares.quantized_multiply_adds : shares.half_multiply_adds) += products * work.multiply_adds;

@@ -17,7 +17,6 @@ struct SearchOptions {
   MeasuredRates rates = {};
   Margin margin = {};
   QuantizationSensitivities quantization = {};
-  bool use_tf32 = true;  // when the plan is deployed
 };
 
 /// A plan that has been run on every sample.
@@ -42,6 +41,10 @@ class Search {
 
   /// The fastest plan that it finds to keep the margin; failing that, the safest, which may not pass.
   Found run();
+  /// Forgets the trials, and searches on another executor, which must outlive this.
+  Found run_on(const Executor& executor);
+  /// The fastest plans that have kept the margin, at most `count` of them.
+  [[nodiscard]] std::vector<Found> finalists(size_t count) const;
   /// A plan with about half the error of the last one returned. Nothing if that was the safest.
   std::optional<Found> safer();
 
@@ -51,7 +54,7 @@ class Search {
   [[nodiscard]] double margin() const;
   [[nodiscard]] std::vector<TradeOff> trade_offs() const;
   [[nodiscard]] const Baseline& baseline() const { return baseline_; }
-  [[nodiscard]] size_t trials() const { return trials_.size(); }
+  [[nodiscard]] size_t trials() const { return earlier_trials_ + trials_.size(); }
   [[nodiscard]] const Sensitivities& sensitivities() const { return sensitivities_; }
 
  private:
@@ -77,7 +80,7 @@ class Search {
   [[nodiscard]] Found found_in(const Trial& trial) const;
 
   Session& session_;
-  const Executor& executor_;
+  const Executor* executor_;
   Retyper& retyper_;
   SearchOptions options_;
   SensitivityMeter meter_;
@@ -86,7 +89,8 @@ class Search {
   LatencyModel latency_;
   std::optional<Planner> planner_;
   std::deque<Trial> trials_;
-  size_t lessons_ = 0;  // how many trials the sensitivities have been corrected by
+  size_t earlier_trials_ = 0;  // on another executor
+  size_t lessons_ = 0;         // how many trials the sensitivities have been corrected by
   Candidate accepted_;
 };
 

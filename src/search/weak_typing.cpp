@@ -36,8 +36,9 @@ std::vector<Layer> constrained_layers(const Retyper& retyper, const Plan& plan) 
 }
 
 bool uses(const Retyper& retyper, const Plan& plan, DType half) {
-  return std::ranges::any_of(plan,
-                             [&](const auto& entry) { return retyper.narrowings().at(entry.first).half == half; });
+  return std::ranges::any_of(plan, [&](const auto& entry) {
+    return !splits_for_tf32(entry.second) && retyper.narrowings().at(entry.first).half == half;
+  });
 }
 
 std::string script_text(const WeakFiles& files, const std::vector<Layer>& layers, std::vector<std::string> flags) {
@@ -99,7 +100,11 @@ Model with_layer_names(Model model) {
 
 void write_weak_files(const WeakFiles& files, Retyper& retyper, const Plan& plan, const Coverage& coverage,
                       bool no_tf32) {
-  const std::vector<Layer> layers = plan.empty() ? std::vector<Layer>() : constrained_layers(retyper, plan);
+  // Split factors have no spelling here. Those nodes are FP32, and need all of its digits.
+  no_tf32 = no_tf32 || std::ranges::any_of(plan, [](const auto& entry) {
+              return splits(entry.second, 0) || splits(entry.second, 1) || splits_for_tf32(entry.second);
+            });
+  const std::vector<Layer> layers = count_narrow(plan) == 0 ? std::vector<Layer>() : constrained_layers(retyper, plan);
   std::vector<std::string> flags = trtexec_flags(coverage.inputs, no_tf32);
   std::vector<std::string> builder_flags;
   for (const DType half : {DType::kBF16, DType::kF16}) {

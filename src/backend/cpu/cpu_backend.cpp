@@ -10,6 +10,7 @@
 #include "backend/cpu/gemm_task.h"
 #include "backend/cpu/transposed_convolution.h"
 #include "base/lists.h"
+#include "program/tf32.h"
 #include "schedule/arena_planner.h"
 #include "tensor/derived_cache.h"
 
@@ -17,12 +18,14 @@ namespace halfwise {
 namespace {
 
 /// What a GPU does when TF32 is allowed: FP32 products round their two factors, and sum in FP32.
-Program with_tf32_operands(const Program& program) {
+Program with_tf32_operands(const Program& program, Numerics numerics) {
   Program result{.instructions = {}, .outputs = {}, .origins = program.origins};
   std::vector<ValueId> moved;
   for (Instruction instruction : program.instructions) {
     for (ValueId& arg : instruction.args) arg = moved[arg];
-    for (size_t factor = 0; factor < 2 && instruction.is_matmul_or_conv(); ++factor) {
+    const bool rounds =
+        instruction.is_matmul_or_conv() && takes_tf32(instruction, result[instruction.args[1]].shape, numerics);
+    for (size_t factor = 0; factor < 2 && rounds; ++factor) {
       ValueId& arg = instruction.args[factor];
       if (result[arg].dtype != DType::kF32) continue;
       result.instructions.push_back(
@@ -248,8 +251,9 @@ std::unique_ptr<Executable> CpuBackend::compile(const Program& program, Numerics
   // Lowering compiles many tiny programs for its shapes, and those are not worth a walk over the caches.
   if (std::ranges::any_of(program.instructions, &Instruction::is_matmul_or_conv)) derived_.sweep();
   const KernelTarget target{.stores_halves = false, .weights_channels_last = false};
-  return std::make_unique<CpuExecutable>(
-      *this, numerics.tf32 ? make_schedule(with_tf32_operands(program), target) : make_schedule(program, target));
+  return std::make_unique<CpuExecutable>(*this, numerics.tf32
+                                                    ? make_schedule(with_tf32_operands(program, numerics), target)
+                                                    : make_schedule(program, target));
 }
 
 }  // namespace

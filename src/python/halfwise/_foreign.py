@@ -60,6 +60,9 @@ class Runtime:
         return Session(onnxruntime.InferenceSession(model, self.options(), providers=["CPUExecutionProvider"]))
 
 
+RUNTIME = Runtime()
+
+
 def install() -> None:
     if importlib.util.find_spec("onnxruntime") is not None:
-        _core.use_foreign_runtime(Runtime())
+        _core.use_foreign_runtime(RUNTIME)

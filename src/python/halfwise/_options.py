@@ -80,6 +80,8 @@ class CallOptions(TypedDict, total=False):
 
 class FixOptions(CallOptions, total=False):
     gpu: str
+    provider: str
+    no_tf32: bool
     opset: int
     margin: float
     headroom: float
