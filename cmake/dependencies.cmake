@@ -18,6 +18,9 @@ endfunction()
 halfwise_find_library(zip zip.h)
 halfwise_find_library(exif libexif/exif-data.h)
 halfwise_find_library(stb stb/stb_image.h)
+halfwise_find_library(sndfile sndfile.h)
+halfwise_find_library(tiff tiffio.h)
+halfwise_find_library(webp webp/decode.h)
 find_path(xxhash_INCLUDE_DIR xxhash.h REQUIRED)  # used as a header alone
 
 # Python is needed only while building, for the packages that hold ONNX's schema and NVIDIA's headers.

@@ -58,7 +58,9 @@ Status respond(const std::vector<std::string>& words) {
     if (std::fputs(coloured(printable(report.text)).c_str(), stdout) < 0 || std::fflush(stdout) != 0)
       throw InputError("cannot print the result: {}; send it to a place with room", std::strerror(errno));
   };
-  return run_command(*command, options, nullptr, print).passed ? kPassed : kMissed;
+  const Report report = run_command(*command, options, nullptr, print);
+  if (!report.is_checked) return kBadInput;
+  return report.passed ? kPassed : kMissed;
 }
 
 Status complain(Status status, const std::string& message) {

@@ -48,14 +48,14 @@ TextField columns_in(Columns& columns) {
 void add_samples(std::vector<Flag>& flags, Command command, Options& options) {
   const Group samples{flags, "Samples (random ones by default)"};
   samples.add("--inputs", &options.inputs, "PATH",
-              "An .npz, .npy, Polygraphy JSON or image, a folder of them, ONNX test data, or name:file.bin");
+              "An .npz, .npy, Polygraphy JSON, image or WAV, a folder of them, ONNX test data, or name:file.bin");
   samples.add("--data-loader-script", &options.data_loader_script, "FILE[:FUNCTION]",
               "Python whose load_data() yields dicts of arrays");
   samples.add("--save-inputs", &options.save_inputs, "PATH",
               "Also write the samples, as Polygraphy's .json or as .npz");
   if (command != kBuild)
     samples.add("--shapes", &options.shapes, "SHAPES",
-                "Of random inputs, images and raw files, as in image:1x3x224x224");
+                "Of random inputs, images, WAV and raw files, as in image:1x3x224x224");
   samples.add("--val-range", &options.val_range, "RANGE", "Of random inputs, as in [0,1] or image:[0,255]");
 
   ImageOptions& given = options.images;
@@ -73,7 +73,7 @@ void add_criteria(std::vector<Flag>& flags, Criteria& criteria) {
   const auto add_statistic = [&criteria](const std::string& text) { parse_statistic(text, criteria.statistic); };
   const Group tolerance{flags, "Tolerance (X, or OUTPUT:X; each may be repeated)"};
   tolerance.add("--atol", &criteria.atol, "X",
-                "The absolute error allowed; 1% of each output's largest magnitude by default");
+                "The absolute error allowed; by default 1% of the ordinary range of each output or column");
   tolerance.add("--rtol", &criteria.rtol, "X", "The relative error allowed, where that is more; 1e-5 by default");
   tolerance.add("--check-error-stat", TextField{add_statistic, {}, true}, "NAME",
                 "elemwise (the default), max, mean, median or quantile");

@@ -7,6 +7,12 @@
 namespace halfwise {
 namespace {
 
+std::vector<std::string> names_in(const std::vector<NamedTensor>& arrays) {
+  std::vector<std::string> names;
+  std::ranges::transform(arrays, std::back_inserter(names), &NamedTensor::name);
+  return names;
+}
+
 /// Arrays are matched by name, except that a lone .npy has none.
 Verdict judge_sets(const Options& options, const std::vector<ArraySet>& wanted, const std::vector<ArraySet>& given) {
   if (wanted.size() != given.size()) {
@@ -31,8 +37,8 @@ Verdict judge_sets(const Options& options, const std::vector<ArraySet>& wanted, 
     }
   }
   if (shared.empty())
-    throw InputError("'{}' and '{}' have no output of the same name; save each array under its output's name",
-                     wanted[0].source, given[0].source);
+    throw NotChecked(fmt::format("'{}' and '{}' have no output of the same name", wanted[0].source, given[0].source),
+                     "save each array under its output's name");
   Outputs outputs(given.size());
   for (size_t run = 0; run < given.size(); ++run) {
     for (const NamedTensor& array : shared) {
@@ -54,7 +60,24 @@ Verdict judge_sets(const Options& options, const std::vector<ArraySet>& wanted, 
   const Data& labels = options.criteria.labels;
   const Judge judge(options.criteria, ports, names, std::move(reference),
                     labels.empty() ? Recording() : load_recording(labels, runs));
-  return judge.verdict({runs.size(), summarize_inputs(ports, runs), {"cpu", "the CPU"}}, std::move(outputs));
+  Verdict verdict = judge.verdict({runs.size(), summarize_inputs(ports, runs), {"cpu", "the CPU"}}, std::move(outputs));
+  std::optional<NotChecked>& gap = verdict.coverage.not_checked;
+  for (size_t run = 0; run < given.size() && !gap; ++run) {
+    std::vector<NamedTensor> only_wanted = wanted[run].arrays;
+    std::vector<NamedTensor> only_given = given[run].arrays;
+    for (const Port& port : ports) {
+      std::erase_if(only_wanted, [&](const NamedTensor& array) { return array.name == port.name; });
+      std::erase_if(only_given,
+                    [&](const NamedTensor& array) { return array.name == port.name || given[run].arrays.size() == 1; });
+    }
+    if (run == 0 && !only_given.empty()) {
+      monitor_of(options).warn(fmt::format("only '{}' has '{}'{}, so that is not compared", given[0].source,
+                                           only_given[0].name, only_given.size() > 1 ? " and more" : ""));
+    }
+    gap = passed_over(only_wanted, names_in(only_given), wanted[run].source);
+    if (!gap) gap = passed_over(only_given, {}, given[run].source);
+  }
+  return verdict;
 }
 
 }  // namespace
@@ -102,7 +125,7 @@ Comparison compare_with_saved(const Options& options) {
                     false};
   const Coverage of_saved = std::exchange(result.verdict.coverage, runnable.coverage());
   result.verdict.coverage.cautions = of_saved.cautions;
-  result.verdict.coverage.is_blank = of_saved.is_blank;
+  result.verdict.coverage.not_checked = of_saved.not_checked;
   return result;
 }
 

@@ -5,6 +5,7 @@
 #include "diagnose/evidence.h"
 #include "diagnose/quantization_faults.h"
 #include "diagnose/repro.h"
+#include "graph/annotations.h"
 #include "graph/onnx_file.h"
 #include "rewrite/widen.h"
 #include "samples/npz.h"
@@ -25,9 +26,10 @@ void require_same_ports(const Model& model, const Model& other) {
 void write_repro(const Repro& repro, const Options& options, Explanation& result) {
   const std::filesystem::path& folder = options.repro;
   create_directories(folder);
-  for (const char* name : {"model.onnx", "narrow.onnx", "inputs.npz"}) check_destination(options, folder / name);
-  save_model(repro.model, folder / "model.onnx");
-  save_model(repro.narrow, folder / "narrow.onnx");
+  const OverwriteGuard guard(options);
+  for (const char* name : {"model.onnx", "narrow.onnx", "inputs.npz"}) guard(folder / name);
+  save_model(without_annotations(repro.model), folder / "model.onnx");
+  save_model(without_annotations(repro.narrow), folder / "narrow.onnx");
   save_npz(repro.inputs, folder / "inputs.npz");
   result.repro = {folder, repro.model.graph.nodes.size()};
 }

@@ -197,6 +197,7 @@ FixResult fix(const Session& shared, const Options& options) {
   check_target(given.model(), request);
   Session session = with_largest_shapes(given, options.max_shapes);
   session.judge().require_no_nan();
+  session.judge().require_real_tolerance();
   session.check_noise();
   result.original_opset = given.model().opset();
   result.margin_basis = {options.margin, count_distinct(given.samples())};

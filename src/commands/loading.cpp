@@ -32,7 +32,7 @@ std::vector<Sample> generated_samples(const LoadedFile& file, const Options& opt
 
 std::vector<Sample> given_samples(const LoadedFile& file, const Options& options, SampleUse use) {
   const std::vector<Port>& inputs = file.model.graph.inputs;
-  SampleSource source{options.inputs, options.shapes, options.images};
+  SampleSource source{options.inputs, options.shapes, options.images, options.warn};
   std::optional<TemporaryFolder> yielded;
   if (!options.data_loader_script.empty()) {
     source.data.paths = {yielded.emplace().path()};
@@ -41,7 +41,8 @@ std::vector<Sample> given_samples(const LoadedFile& file, const Options& options
   const bool stretches = !options.shapes.empty() && !source.takes_shapes();
   if (stretches && use != SampleUse::kShapes)
     throw InputError(
-        "--shapes describe generated samples, images and raw files, and these --inputs have their own; leave it out");
+        "--shapes describe generated samples, images, recordings and raw files, and these --inputs have their own; "
+        "leave it out");
   std::vector<Sample> samples = load_samples(source, inputs);
   if (stretches) samples.insert(samples.begin(), stretched(samples[0], inputs, options.shapes));
   for (size_t index = 0; file.engine && index < (use == SampleUse::kShapes ? 1 : samples.size()); ++index)
@@ -78,8 +79,7 @@ Session open_session(const LoadedFile& file, const Options& options, SampleUse u
   std::vector<Sample> samples;
   if (use != SampleUse::kNone) samples = (generates ? generated_samples : given_samples)(file, options, use);
   if (!options.save_inputs.empty())
-    save_array_sets(as_array_sets(samples, inputs), options.save_inputs, Side::kInputs,
-                    std::bind_front(check_destination, std::cref(options)));
+    save_array_sets(as_array_sets(samples, inputs), options.save_inputs, Side::kInputs, OverwriteGuard(options));
   Session session(file.model, std::move(samples), options.criteria, std::move(devices), generates && !inputs.empty());
   session.monitor = monitor;
   return session;

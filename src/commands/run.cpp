@@ -28,15 +28,11 @@ RunResult run(const Options& options) {
   const std::filesystem::path& destination = options.save_outputs;
   RunnableModel runnable(options, SampleUse::kRun);
   const std::vector<Sample>& samples = runnable.session.samples();
-  const auto is_destination = [&](const std::filesystem::path& path) {
-    std::error_code missing;
-    return equivalent(destination, path, missing);
-  };
+  const OverwriteGuard guard(options);
   std::error_code missing;
   const bool to_folder =
       is_directory(destination, missing) || (samples.size() > 1 && !has_extension(destination, {".json"}));
-  if (!destination.empty() && (!to_folder || std::ranges::any_of(options.inputs.paths, is_destination)))
-    check_destination(options, destination);
+  if (!destination.empty() && !to_folder) guard(destination);
 
   RunResult result{runnable.subject, runnable.coverage(), {}, destination, {}, {}, options.validate};
   std::vector<ArraySet> saved;
@@ -54,8 +50,7 @@ RunResult run(const Options& options) {
     }
   }
   result.notes = runnable.notes();
-  if (!destination.empty())
-    save_array_sets(saved, destination, Side::kOutputs, std::bind_front(check_destination, std::cref(options)));
+  if (!destination.empty()) save_array_sets(saved, destination, Side::kOutputs, guard);
   return result;
 }
 

@@ -1,5 +1,7 @@
 #include "commands/verify.h"
 
+#include <numeric>
+
 #include "base/shell.h"
 #include "base/text.h"
 #include "commands/overwrite_guard.h"
@@ -26,30 +28,55 @@ std::vector<std::string> warnings_on(const std::string& runtime, const Model& de
   return {};
 }
 
+Bundle bundle_of(const std::filesystem::path& folder, const Session& session, const Options& options,
+                 const Model& deployed) {
+  return {folder,
+          (options.other.empty() ? options.model : options.other).path,
+          deployed,
+          session.model().graph.inputs,
+          session.samples(),
+          {options.trtexec, options.provider, options.no_tf32, main_precision(options)}};
+}
+
+/// 0.2.0 took samples in the order of their names' letters, 10 before 2, and its bundles hold them so.
+Session in_order_of_bundle(const Session& session, const Options& options, const Model& deployed) {
+  std::vector<size_t> order(session.samples().size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, {}, [&](size_t sample) { return session.samples()[sample].name; });
+  if (options.bundle.empty() || std::ranges::is_sorted(order)) return session;
+  const Session by_letters = session.subset(order);
+  return bundle_of(options.bundle, by_letters, options, deployed).has_same_data() ? by_letters : session;
+}
+
 }  // namespace
 
-Verification verify(const Session& session, const Options& options, const std::optional<LoadedFile>& other) {
+Verification verify(const Session& shared, const Options& options, const std::optional<LoadedFile>& other) {
   const std::filesystem::path& file = (other ? options.other : options.model).path;
-  const Model& deployed = other ? other->model : session.model();
-  require_same_inputs(session.model(), deployed);
-  session.judge().require_no_nan();
-  session.check_noise();
+  const Model& deployed = other ? other->model : shared.model();
+  require_same_inputs(shared.model(), deployed);
+  shared.judge().require_no_nan();
+  shared.judge().require_real_tolerance();
+  shared.check_noise();
+  const Session session = in_order_of_bundle(shared, options, deployed);
 
   const TemporaryFolder scratch;
-  const Bundle bundle(options.bundle.empty() ? scratch.path() : options.bundle, file, deployed,
-                      session.model().graph.inputs, session.samples(),
-                      {options.trtexec, options.provider, options.no_tf32, main_precision(options)});
+  const Bundle bundle = bundle_of(options.bundle.empty() ? scratch.path() : options.bundle, session, options, deployed);
+  const std::string_view runtime = options.provider.empty() ? "trtexec" : "ONNX Runtime";
+  const Bundle::Progress progress = bundle.progress();
+  if (progress == Bundle::Progress::kFailed) {
+    throw NotChecked(fmt::format("{} failed, or has not finished, in '{}'", runtime, options.bundle.string()),
+                     fmt::format("see what its script printed{}, and run that again",
+                                 options.provider.empty() ? " and trtexec.log" : ""));
+  }
   Verification result{options.bundle, {}, {}, {}};
-  if (!bundle.has_outputs()) {
-    bundle.write(std::bind_front(check_destination, std::cref(options)));
+  if (progress == Bundle::Progress::kNotRun) {
+    bundle.write(OverwriteGuard(options));
     if (!options.bundle.empty()) return result;
-    const std::string_view runtime = options.provider.empty() ? "trtexec" : "ONNX Runtime";
     session.monitor.step(fmt::format("running {}", runtime));
     if (run_shell("sh " + shell_word(bundle.script().string()), runtime) != 0) {
-      throw InputError(
-          "{} did not run the model, as it says above; see --trtexec and --provider, or use --bundle DIR to run it on "
-          "another machine",
-          runtime);
+      throw NotChecked(fmt::format("{} did not run the model", runtime),
+                       "it says why above; see --trtexec and --provider, or use --bundle DIR to run it on another "
+                       "machine");
     }
   }
 

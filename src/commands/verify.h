@@ -8,11 +8,11 @@ namespace halfwise {
 
 struct Verification {
   std::filesystem::path bundle;
-  std::optional<Comparison> comparison;    // nothing if a bundle was only written
+  std::optional<Comparison> comparison;    // nothing if a bundle has not been run
   std::optional<Explanation> explanation;  // of a failure
   std::vector<std::string> warnings;
 
-  [[nodiscard]] bool passed() const { return !comparison || comparison->verdict.passed(); }
+  [[nodiscard]] bool passed() const { return comparison && comparison->verdict.passed(); }
 };
 
 /// Judges what the user's runtime makes of `other`, or of the model itself if there is none.

@@ -34,6 +34,8 @@ class Inquiry {
     if (!inputs.empty()) compare_inputs(load_recording(inputs, session_.samples(), Side::kInputs), inputs.name());
     if (outputs.empty() && observed_.empty()) observed_ = session_.reference();
     result_.verdict = session_.evaluate(observed_);
+    if (auto gap = passed_over_in(recording_, session_, deployed_, outputs.name()))
+      result_.verdict.coverage.not_checked = std::move(gap);
     if (result_.verdict.passed() || !result_.causes.empty()) return std::move(result_);
 
     errors_ = scaled_errors(observed_, observed_, session_);

@@ -47,7 +47,9 @@ Report with_reference(Command command, const Session& session, const Options& op
   if (command == Command::kCompare) return judged(compare(session, options, other));
   if (command == Command::kVerify) {
     const Verification result = verify(session, options, other);
-    return report_of(result, result.passed());
+    Report report = report_of(result, result.passed());
+    report.is_checked = result.comparison.has_value();
+    return report;
   }
   const FixResult result = fix(session, options);
   Report report = report_of(result, result.passed());
@@ -80,22 +82,31 @@ Report run_command(Command command, const Options& options, const Session* share
                    const std::function<void(const Report&)>& announce) {
   const Monitor monitor = monitor_of(options);
   const MemoryLimit limit = begin_command(command, options);
-  std::optional<Report> report = without_reference(command, options);
+  const auto publish = [&](const Report& report, const std::function<TensorStatistics()>& charts) {
+    if (announce) announce(report);
+    if (options.cancellation.is_cancelled()) throw Cancelled(Cancelled::By::kUser);
+    if (!options.json.empty()) write_file(options.json, report.json);
+    if (!options.html.empty()) write_file(options.html, to_html(report.text, report.json, charts()));
+  };
+  std::optional<Report> report;
   std::optional<Session> session;
   std::optional<LoadedFile> other;
-  if (!report) {
-    session = shared != nullptr ? *shared : open_session(load_file(options.model, options), options);
-    session->monitor = monitor;
-    protect_data(options, session->model());
-    if (!options.other.empty()) other = load_file(options.other, options, command == Command::kCompare);
-    report = with_reference(command, *session, options, other);
+  try {
+    report = without_reference(command, options);
+    if (!report) {
+      session = shared != nullptr ? *shared : open_session(load_file(options.model, options), options);
+      session->monitor = monitor;
+      protect_data(options, session->model());
+      if (!options.other.empty()) other = load_file(options.other, options, command == Command::kCompare);
+      report = with_reference(command, *session, options, other);
+    }
+  } catch (const NotChecked& reason) {
+    publish({false, fmt::format("NOT CHECKED: {}.\n", reason.finding()),
+             to_json(kCommandNames[static_cast<size_t>(command)], reason)},
+            [] { return TensorStatistics(); });
+    throw;
   }
-  if (announce) announce(*report);
-  if (options.cancellation.is_cancelled()) throw Cancelled(Cancelled::By::kUser);
-  if (!options.json.empty()) write_file(options.json, report->json);
-  if (!options.html.empty())
-    write_file(options.html, to_html(report->text, report->json,
-                                     session ? charts_for(command, *session, options, other) : TensorStatistics()));
+  publish(*report, [&] { return session ? charts_for(command, *session, options, other) : TensorStatistics(); });
   return std::move(*report);
 }
 

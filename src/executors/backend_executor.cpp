@@ -41,7 +41,11 @@ std::vector<Tensor> run_sample(Runner& runner, const Sample& sample) {
   try {
     return runner.run(sample.inputs);
   } catch (const InputError& error) {
-    throw InputError("the model cannot run on the sample '{}': {}", sample.name, error.what());
+    const bool is_too_large = std::string_view(error.what()).find("out of memory") != std::string_view::npos;
+    std::string size;
+    if (is_too_large && !sample.inputs.empty())
+      size = ", of shape " + to_string(std::ranges::max(sample.inputs, {}, &Tensor::size).shape());
+    throw InputError("the model cannot run on the sample '{}'{}: {}", sample.name, size, error.what());
   }
 }
 

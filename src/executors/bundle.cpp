@@ -29,6 +29,11 @@ std::string_view raw_bytes(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()};
 }
 
+std::string weak_flag(const RuntimeChoice& runtime) {
+  if (!runtime.weak_typing || runtime.weak_typing == Precision::kTf32 || !runtime.provider.empty()) return "";
+  return runtime.weak_typing == Precision::kBf16 ? "--bf16" : "--fp16";
+}
+
 std::string run_name(size_t sample) { return fmt::format("run-{:05}", sample); }
 
 }  // namespace
@@ -42,7 +47,7 @@ Bundle::Bundle(fs::path folder, const fs::path& file, const Model& deployed, con
       samples_(samples),
       runtime_(std::move(runtime)) {}
 
-std::string Bundle::fingerprint() const {
+std::string Bundle::data_line() const {
   std::string all = digest(file_.text());
   for_each_graph(deployed_.graph, [&](const Graph& graph) {
     for (const Weight& weight : graph.weights) all += digest(raw_bytes(weight.tensor));
@@ -50,16 +55,51 @@ std::string Bundle::fingerprint() const {
   for (const Sample& sample : samples_) {
     for (const Tensor& input : sample.inputs) all += digest(raw_bytes(input)) + to_string(input.shape());
   }
-  return fmt::format("{}{}\n", kBundleHeader, digest(all));
+  return fmt::format("{}{}", kBundleHeader, digest(all));
 }
 
-bool Bundle::has_outputs() const {
-  if (!fs::exists(outputs() / "runtime")) return false;
-  if (map_file(folder_ / "contents", "the bundle's list").text() == fingerprint()) return true;
+std::string Bundle::runtime_line() const {
+  std::string line = runtime_.provider.empty() ? "trtexec" : "ONNX Runtime --provider " + runtime_.provider;
+  if (!runtime_.trtexec.empty()) line += " --trtexec " + runtime_.trtexec;
+  if (!weak_flag(runtime_).empty()) line += " " + weak_flag(runtime_);
+  return printable(runtime_.no_tf32 ? line + " --noTF32" : line);
+}
+
+std::string Bundle::stored_line(size_t index) const {
+  if (!fs::exists(folder_ / "contents")) return "";
+  const std::vector<std::string> lines = split(map_file(folder_ / "contents", "the bundle's list").text(), '\n');
+  return index < lines.size() ? lines[index] : "";
+}
+
+bool Bundle::has_same_data() const { return !stored_line(0).empty() && stored_line(0) == data_line(); }
+
+bool Bundle::has_same_runtime() const {
+  if (!stored_line(1).empty()) return stored_line(1) == runtime_line();
+  // 0.2.0 wrote no such line, but its script shows what it runs.
+  const MappedFile file = map_file(script(), "the bundle's script");
+  const auto has = [&](const std::string& text) { return file.text().find(text) != std::string_view::npos; };
+  if (!runtime_.provider.empty())
+    return has(fmt::format("run.py {} {}\n", shell_word(runtime_.provider), runtime_.no_tf32 ? 0 : 1));
+  return has(fmt::format("\nweak={}\n", weak_flag(runtime_))) && has("--noTF32") == runtime_.no_tf32;
+}
+
+Bundle::Progress Bundle::progress() const {
+  if (!fs::exists(outputs() / "runtime"))
+    return fs::exists(outputs()) && has_same_data() && has_same_runtime() ? Progress::kFailed : Progress::kNotRun;
+  if (!has_same_data()) {
+    throw InputError(
+        "the outputs in '{}' are of another model or other samples; give those that it was made for, or name a new "
+        "folder{}",
+        folder_.string(),
+        stored_line(1).empty() ? ". halfwise 0.2.0 wrote it, which resized photos a little differently; for those, "
+                                 "judge it with that release"
+                               : "");
+  }
+  if (has_same_runtime()) return Progress::kDone;
   throw InputError(
-      "the outputs in '{}' are of another model or other samples; give those that it was made for, or name a new "
-      "folder",
-      folder_.string());
+      "the outputs in '{}' are of another runtime or other flags: `{}`, and not `{}`; repeat the command that made it, "
+      "or name a new folder",
+      folder_.string(), stored_line(1).empty() ? runtime_name() : stored_line(1), runtime_line());
 }
 
 std::string Bundle::runtime_name() const {
@@ -67,8 +107,6 @@ std::string Bundle::runtime_name() const {
 }
 
 std::string Bundle::trtexec_script() const {
-  const std::optional<Precision> weak = runtime_.weak_typing;
-  const bool has_weak = weak && weak != Precision::kTf32;
   const std::string program =
       runtime_.trtexec.find('/') != std::string::npos ? fs::absolute(runtime_.trtexec).string() : runtime_.trtexec;
   std::string runs;
@@ -93,7 +131,7 @@ std::string Bundle::trtexec_script() const {
   return fill_template(scripts::trtexec_runner,
                        {{"@PROGRAM@", shell_word(program.empty() ? "trtexec" : program)},
                         {"@FALLBACK@", program.empty() ? "/usr/src/tensorrt/bin/trtexec" : "$trtexec"},
-                        {"@WEAK_TYPING@", has_weak ? (weak == Precision::kBf16 ? "--bf16" : "--fp16") : ""},
+                        {"@WEAK_TYPING@", weak_flag(runtime_)},
                         {"@OLD_TYPING@", has_half_types(deployed_) ? "--fp16" : ""},
                         {"@RUNS@", runs},
                         {"@NO_TF32@", runtime_.no_tf32 ? "--noTF32" : ""}});
@@ -103,8 +141,15 @@ void Bundle::write(const std::function<void(const fs::path&)>& check) const {
   if (fs::exists(folder_) && !fs::is_empty(folder_) && !fs::exists(folder_ / "contents"))
     throw InputError("'{}' holds other files than a bundle's; name a new folder", folder_.string());
   make_folder(folder_);
-  check(folder_ / "model.onnx");
-  write_file(folder_ / "contents", fingerprint());
+  for (const char* name : {"contents", "model.onnx", "model.onnx.data", "run.sh", "run.py"}) check(folder_ / name);
+  for (const fs::path& emptied : {folder_ / "inputs", outputs()}) {
+    if (!fs::exists(emptied)) continue;
+    for (const fs::directory_entry& entry : fs::recursive_directory_iterator(emptied)) {
+      if (!entry.is_directory()) check(entry.path());
+    }
+  }
+  fs::remove_all(outputs());  // of a run that failed
+  write_file(folder_ / "contents", fmt::format("{}\n{}\n", data_line(), runtime_line()));
   fs::remove_all(folder_ / "inputs");
   make_folder(folder_ / "inputs");
   if (deployed_.data_files.empty()) {

@@ -19,10 +19,18 @@ class Bundle {
   Bundle(std::filesystem::path folder, const std::filesystem::path& file, const Model& deployed,
          const std::vector<Port>& inputs, const std::vector<Sample>& samples, RuntimeChoice runtime);
 
-  /// Whether the script has run to its end. Throws InputError if it did so for another model, samples or flags.
-  [[nodiscard]] bool has_outputs() const;
-  /// Throws InputError if the folder holds something else than a bundle. `check` is given the path of the model
-  /// before that is written.
+  enum class Progress : uint8_t {
+    kNotRun,  // or not yet written for this model, these samples and this runtime
+    kFailed,  // the script began, and did not reach its end
+    kDone,
+  };
+
+  /// Whether the folder was written for this model and these samples, in this order.
+  [[nodiscard]] bool has_same_data() const;
+  /// Throws InputError if the script ran to its end for another model, other samples, another runtime or other flags.
+  [[nodiscard]] Progress progress() const;
+  /// Throws InputError if the folder holds something else than a bundle. First, `check` is given each file that would
+  /// be replaced or removed, here or by the script.
   void write(const std::function<void(const std::filesystem::path&)>& check) const;
 
   [[nodiscard]] std::filesystem::path script() const { return folder_ / "run.sh"; }
@@ -32,7 +40,12 @@ class Bundle {
 
  private:
   [[nodiscard]] std::string trtexec_script() const;
-  [[nodiscard]] std::string fingerprint() const;
+  /// The two lines of the fingerprint.
+  [[nodiscard]] std::string data_line() const;
+  [[nodiscard]] std::string runtime_line() const;
+  /// Of the folder's, or empty.
+  [[nodiscard]] std::string stored_line(size_t index) const;
+  [[nodiscard]] bool has_same_runtime() const;
 
   std::filesystem::path folder_;
   MappedFile file_;

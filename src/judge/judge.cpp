@@ -6,26 +6,22 @@
 
 #include "base/error.h"
 #include "base/lists.h"
+#include "base/text.h"
 
 namespace halfwise {
 namespace {
 
-constexpr double kPolygraphyDefault = 1e-5;
-
-/// One hundredth of the largest finite magnitude. Integers must be exact.
-Tolerance default_tolerance(const Outputs& outputs, size_t index) {
-  if (!is_float(outputs[0][index].dtype())) return {};
-  double largest = 0;
-  for (const std::vector<Tensor>& sample : outputs) {
-    for (const double value : sample[index].to_doubles())
-      largest = std::isfinite(value) ? std::max(largest, std::abs(value)) : largest;
-  }
-  return {largest > 0 ? round_up_to_two_digits(largest / 100) : kPolygraphyDefault, kPolygraphyDefault};
+std::vector<Tensor> column_of(const Outputs& outputs, size_t index) {
+  std::vector<Tensor> tensors;
+  tensors.reserve(outputs.size());
+  for (const std::vector<Tensor>& sample : outputs) tensors.push_back(sample[index]);
+  return tensors;
 }
 
+/// The output's own, or else that for the rest if it `takes_rest`.
 template <class T>
-std::optional<T> setting(const ByOutput<T>& settings, const std::string& output) {
-  const auto found = settings.find(settings.contains(output) ? output : "");
+std::optional<T> setting(const ByOutput<T>& settings, const std::string& output, bool takes_rest = true) {
+  const auto found = settings.find(settings.contains(output) || !takes_rest ? output : "");
   return found == settings.end() ? std::nullopt : std::optional(found->second);
 }
 
@@ -38,11 +34,14 @@ void require_outputs(const ByOutput<T>& settings, const std::vector<Port>& outpu
   }
 }
 
-std::string blank_caution(const std::vector<std::string>& names) {
+std::string quoted_names(const std::vector<std::string>& names) {
   constexpr size_t kMostNamed = 3;
-  return fmt::format("The reference is all zeros or empty for '{}'{}, on every sample, so little was checked there.",
-                     fmt::join(std::span(names).first(std::min(names.size(), kMostNamed)), "', '"),
+  return fmt::format("'{}'{}", fmt::join(std::span(names).first(std::min(names.size(), kMostNamed)), "', '"),
                      names.size() > kMostNamed ? fmt::format(", and {} more", names.size() - kMostNamed) : "");
+}
+
+bool names_output(const Criteria& criteria, const std::string& output) {
+  return criteria.atol.contains(output) || criteria.rtol.contains(output);
 }
 
 }  // namespace
@@ -57,23 +56,25 @@ Judge::Judge(const Criteria& criteria, std::vector<Port> ports, std::vector<std:
   if (!criteria.metrics.empty()) require_no_nan();
   metrics_ = Metrics(criteria, ports_, reference_, std::move(labels));
   choose_tolerances(criteria);
-  find_blank_outputs();
+  for (size_t index = 0; index < ports_.size(); ++index) evidence_.push_back(evidence_of(index, criteria));
 }
 
 /// A metric replaces an output's tolerance, unless that names the output, or would otherwise apply to nothing.
+/// Integers are labels, indices or counts, so only what names them loosens them.
 void Judge::choose_tolerances(const Criteria& criteria) {
   bool all_covered = true;
   for (size_t index = 0; index < ports_.size(); ++index) all_covered = all_covered && metrics_.covers(index);
   for (size_t index = 0; index < ports_.size(); ++index) {
     const std::string& name = ports_[index].name;
-    const std::optional<double> atol = setting(criteria.atol, name);
-    const std::optional<double> rtol = setting(criteria.rtol, name);
-    const bool named = criteria.atol.contains(name) || criteria.rtol.contains(name);
+    const bool named = names_output(criteria, name);
+    const bool takes_rest = named || is_float(reference_[0][index].dtype());
+    const std::optional<double> atol = setting(criteria.atol, name, takes_rest);
+    const std::optional<double> rtol = setting(criteria.rtol, name, takes_rest);
     const bool binding = !metrics_.covers(index) || named || (all_covered && (atol || rtol));
     Tolerance tolerance = binding && (atol || rtol)
                               ? Tolerance{atol.value_or(kPolygraphyDefault), rtol.value_or(kPolygraphyDefault)}
-                              : default_tolerance(reference_, index);
-    tolerance.statistic = setting(criteria.statistic, name).value_or(tolerance.statistic);
+                              : default_tolerance(column_of(reference_, index));
+    tolerance.statistic = setting(criteria.statistic, name, takes_rest).value_or(tolerance.statistic);
     tolerance.quantile = setting(criteria.quantile, name).value_or(tolerance.quantile);
     tolerance.binding = binding;
     if (!binding && tolerance.atol == 0) tolerance.atol = 1;
@@ -82,16 +83,47 @@ void Judge::choose_tolerances(const Criteria& criteria) {
   }
 }
 
-/// An integer may well be 0 throughout, as a class or a count.
-void Judge::find_blank_outputs() {
-  for (size_t index = 0; index < ports_.size(); ++index) {
-    const auto is_blank = [&](const std::vector<Tensor>& outputs) {
-      const Tensor& output = outputs[index];
-      return output.size() == 0 ||
-             (is_float(output.dtype()) && std::ranges::count(output.to_doubles(), 0.0) == output.size());
-    };
-    if (std::ranges::all_of(reference_, is_blank)) blank_.push_back(ports_[index].name);
+Judge::Evidence Judge::evidence_of(size_t output, const Criteria& criteria) const {
+  const std::vector<Tensor> tensors = column_of(reference_, output);
+  const auto is_zero = [](const Tensor& tensor) {
+    return std::ranges::count(tensor.to_doubles(), 0.0) == tensor.size();
+  };
+  if (std::ranges::all_of(tensors, is_zero)) {
+    // An integer may well be 0 throughout, as a class or a count.
+    const bool is_empty = std::ranges::all_of(tensors, [](const Tensor& tensor) { return tensor.size() == 0; });
+    return is_empty || is_float(tensors[0].dtype()) ? Evidence::kBlank : Evidence::kChecked;
   }
+  if (metrics_.covers(output)) return Evidence::kChecked;
+  OutputError zeros{"", tolerances_[output]};
+  for (const Tensor& tensor : tensors) {
+    if (zeros.add("", Tensor::zeros(DType::kF32, tensor.shape()), tensor) > 1) return Evidence::kChecked;
+  }
+  const bool is_unbound =
+      zeros.largest_reference <= 1 && zeros.tolerance.atol >= 1 && !names_output(criteria, ports_[output].name);
+  return is_unbound ? Evidence::kUnbound : Evidence::kLoose;
+}
+
+std::optional<NotChecked> Judge::loose_tolerance(const std::vector<Evidence>& evidence) const {
+  auto found = std::ranges::find(evidence, Evidence::kUnbound);
+  if (found == evidence.end() && std::ranges::count(evidence, Evidence::kChecked) == 0)
+    found = std::ranges::find(evidence, Evidence::kLoose);
+  if (found == evidence.end()) return std::nullopt;
+  const size_t output = found - evidence.begin();
+  const std::string& name = ports_[output].name;
+  const Tolerance& tolerance = tolerances_[output];
+  OutputError error{name, {}};
+  for (const Tensor& tensor : column_of(reference_, output)) error.add("", tensor, tensor);
+  return NotChecked(
+      fmt::format("the tolerance, atol {:g} and rtol {:g}, would pass all zeros for '{}', whose values reach {}",
+                  tolerance.atol, tolerance.rtol, name, number(error.largest_reference)),
+      tolerance.statistic == Statistic::kElementwise
+          ? fmt::format("give it a tighter one, as in --atol {}:{:g}, or samples on which it is larger", name,
+                        default_tolerance(column_of(reference_, output)).atol)
+          : "give it a tighter one, or another --check-error-stat");
+}
+
+void Judge::require_real_tolerance() const {
+  if (const std::optional<NotChecked> loose = loose_tolerance(evidence_)) throw NotChecked(*loose);
 }
 
 Judge Judge::subset(const std::vector<size_t>& samples) const {
@@ -121,9 +153,27 @@ void Judge::require_no_nan() const {
   }
 }
 
-Verdict Judge::begin(Coverage coverage) const {
-  coverage.is_blank = blank_.size() == ports_.size();
-  if (!blank_.empty()) coverage.cautions.insert(coverage.cautions.begin(), blank_caution(blank_));
+Verdict Judge::begin(Coverage coverage) const { return begin(std::move(coverage), evidence_); }
+
+Verdict Judge::begin(Coverage coverage, const std::vector<Evidence>& evidence) const {
+  for (const auto& [kind, caution] :
+       {std::pair(Evidence::kAbsent, "No values were saved for {}, so nothing was checked there."),
+        {Evidence::kLoose, "The tolerance would pass all zeros for {}, so little was checked there."},
+        {Evidence::kBlank,
+         "The reference is all zeros or empty for {}, on every sample, so little was checked there."}}) {
+    std::vector<std::string> names;
+    for (size_t index = 0; index < ports_.size(); ++index) {
+      if (evidence[index] == kind) names.push_back(ports_[index].name);
+    }
+    if (!names.empty())
+      coverage.cautions.insert(coverage.cautions.begin(), fmt::format(fmt::runtime(caution), quoted_names(names)));
+  }
+  coverage.not_checked = loose_tolerance(evidence);
+  if (!coverage.not_checked && std::ranges::count(evidence, Evidence::kChecked) == 0) {
+    coverage.not_checked.emplace(
+        "the reference is all zeros or empty, in every output and on every sample, so a pass would prove nothing",
+        "give samples on which the model finds something, and check how they are scaled");
+  }
   Verdict verdict{{}, defaulted_, std::move(coverage)};
   verdict.by_sample = verdict.metric_errors = std::vector<double>(names_.size());
   for (size_t index = 0; index < ports_.size(); ++index)
@@ -161,11 +211,14 @@ void Judge::add_metrics(Verdict& verdict, const Outputs& outputs) const {
 }
 
 Verdict Judge::verdict(Coverage coverage, Outputs outputs) const {
-  Verdict verdict = begin(std::move(coverage));
-  for (size_t sample = 0; sample < outputs.size(); ++sample) {
-    outputs[sample].resize(ports_.size());
-    add_sample(verdict, sample, outputs[sample]);
+  for (std::vector<Tensor>& sample : outputs) sample.resize(ports_.size());
+  std::vector<Evidence> evidence = evidence_;
+  for (size_t index = 0; index < ports_.size(); ++index) {
+    if (std::ranges::count(column_of(outputs, index), DType::kUndefined, &Tensor::dtype) == std::ssize(outputs))
+      evidence[index] = Evidence::kAbsent;
   }
+  Verdict verdict = begin(std::move(coverage), evidence);
+  for (size_t sample = 0; sample < outputs.size(); ++sample) add_sample(verdict, sample, outputs[sample]);
   add_metrics(verdict, outputs);
   return verdict;
 }

@@ -21,6 +21,8 @@ class Judge {
   [[nodiscard]] bool is_elementwise() const;
   /// Throws InputError if the reference has NaN, against which nothing can pass.
   void require_no_nan() const;
+  /// Throws NotChecked if the tolerance is so wide that no verdict can be a pass.
+  void require_real_tolerance() const;
 
   /// `outputs` are by sample, and in the reference's order. Those without a type are left out.
   [[nodiscard]] Verdict verdict(Coverage coverage, Outputs outputs) const;
@@ -32,7 +34,19 @@ class Judge {
 
  private:
   void choose_tolerances(const Criteria& criteria);
-  void find_blank_outputs();
+
+  /// What an output's verdict is worth.
+  enum class Evidence : uint8_t {
+    kChecked,
+    kBlank,    // the reference is all zeros or empty
+    kLoose,    // zeros would be within the tolerance
+    kUnbound,  // so would any probability, by a tolerance that was meant for another output
+    kAbsent,   // it was not saved
+  };
+
+  [[nodiscard]] Evidence evidence_of(size_t output, const Criteria& criteria) const;
+  [[nodiscard]] std::optional<NotChecked> loose_tolerance(const std::vector<Evidence>& evidence) const;
+  [[nodiscard]] Verdict begin(Coverage coverage, const std::vector<Evidence>& evidence) const;
 
   std::vector<Port> ports_;
   std::vector<std::string> names_;
@@ -40,7 +54,7 @@ class Judge {
   Metrics metrics_;
   std::vector<Tolerance> tolerances_;
   std::vector<std::string> defaulted_;  // the outputs with a default tolerance that binds
-  std::vector<std::string> blank_;      // the outputs that are all zeros or empty
+  std::vector<Evidence> evidence_;
 };
 
 }  // namespace halfwise

@@ -145,6 +145,8 @@ Metrics::Score Metrics::score_detections(const Metric& metric, const Outputs& ou
     return decode_detections({part(format.boxes), part(format.scores), part(format.classes), part(format.objectness)},
                              format, criteria_.class_axis, least);
   };
+  const auto is_confident = [&](const Detection& detection) { return detection.score >= format.threshold; };
+  int64_t surplus = 0;  // confident boxes beyond FP32's number
   std::vector<Detection> found;
   std::vector<Detection> objects;
   for (size_t sample = 0; sample < outputs.size(); ++sample) {
@@ -155,13 +157,21 @@ Metrics::Score Metrics::score_detections(const Metric& metric, const Outputs& ou
         all.push_back(detection);
       }
     };
-    append(found, decode(outputs[sample], format.threshold / 10));
-    append(objects, labels_.empty() ? decode(reference_[sample], format.threshold)
-                                    : labelled_objects(label(sample, "boxes"), label(sample, "classes"), format.box));
+    const std::vector<Detection> detections = decode(outputs[sample], format.threshold / 10);
+    // Boxes of FP32's that nearly reach the threshold may cross it by rounding.
+    const std::vector<Detection> allowed = decode(reference_[sample], 0.9 * format.threshold);
+    surplus += std::max<int64_t>(std::ranges::count_if(detections, is_confident) - std::ssize(allowed), 0);
+    std::vector<Detection> truth;
+    std::ranges::copy_if(allowed, std::back_inserter(truth), is_confident);
+    append(found, detections);
+    append(objects,
+           labels_.empty() ? truth : labelled_objects(label(sample, "boxes"), label(sample, "classes"), format.box));
   }
   const int steps = metric.kind == Kind::kMap ? 10 : 1;  // COCO's overlaps, from 0.5 to 0.95
   double total = 0;
   for (int step = 0; step < steps; ++step) total += mean_average_precision(found, objects, 0.5 + 0.05 * step);
+  // Average precision is blind to wrong boxes that rank below every object, as duplicates do. A user sees each.
+  if (surplus > 0) total *= static_cast<double>(objects.size()) / static_cast<double>(std::ssize(objects) + surplus);
   return {total / steps, std::ssize(objects)};
 }
 

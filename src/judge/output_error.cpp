@@ -1,7 +1,5 @@
 #include "judge/output_error.h"
 
-#include <fmt/core.h>
-
 #include <algorithm>
 #include <cmath>
 #include <limits>
@@ -50,12 +48,17 @@ double OutputError::add(const std::string& sample, const Tensor& values, const T
   const std::vector<double> wanted = reference.to_doubles();
   elements += values.size();
   int64_t worst_here = -1;
+  const bool is_of_ratios = tolerance.is_structured && tolerance.statistic != Statistic::kElementwise;
+  std::vector<double> ratios;
   for (int64_t at = 0; at < values.size(); ++at) {
     const double error = got[at] == wanted[at] ? 0 : std::abs(got[at] - wanted[at]);
     double ratio = kNoLimit;
     if (std::isfinite(error)) {
-      const double relative_limit = tolerance.rtol * std::abs(wanted[at]);
-      ratio = error == 0 ? 0 : error / std::max(tolerance.atol, relative_limit);
+      // A typed --atol replaces the default's wider rtol.
+      const double relative_limit =
+          (tolerance.is_structured ? kPolygraphyDefault : tolerance.rtol) * std::abs(wanted[at]);
+      ratio = error == 0 ? 0 : error / tolerance.limit_at(values.shape(), at, wanted[at]);
+      if (is_of_ratios) ratios.push_back(ratio);
       ++histogram[std::ranges::count_if(kBucketEnds, [&](double end) { return ratio > end; })];
       largest = std::max(largest, error);
       total += error;
@@ -83,7 +86,8 @@ double OutputError::add(const std::string& sample, const Tensor& values, const T
   if (tolerance.statistic != Statistic::kElementwise && finite && here > 0) {
     const auto [absolute, relative] = statistics(got, wanted, tolerance);
     here = absolute == 0 ? 0 : std::fmin(absolute / tolerance.atol, relative / tolerance.rtol);
-    needed_atol = relative > tolerance.rtol ? absolute : 0;
+    if (is_of_ratios) here = statistic_of(std::move(ratios), tolerance);
+    needed_atol = relative > tolerance.rtol || is_of_ratios ? absolute : 0;
   }
   largest_beyond_rtol = std::max(largest_beyond_rtol, needed_atol);
   if (tolerance.binding || !finite) error_over_limit = std::max(error_over_limit, here);
@@ -101,14 +105,6 @@ double OutputError::rms() const {
 std::optional<double> OutputError::passing_atol() const {
   if (mismatch || histogram.back() > 0) return std::nullopt;
   return round_up_to_two_digits(largest_beyond_rtol);
-}
-
-double round_up_to_two_digits(double value) {
-  if (value <= 0) return 0;
-  // Going through text gives the very number that a user gets by typing what is printed.
-  const auto two_digits = [](double number) { return std::strtod(fmt::format("{:.1e}", number).c_str(), nullptr); };
-  const double nearest = two_digits(value);
-  return nearest >= value ? nearest : two_digits(nearest + std::pow(10.0, std::floor(std::log10(value)) - 1));
 }
 
 }  // namespace halfwise

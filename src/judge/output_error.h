@@ -4,24 +4,10 @@
 #include <optional>
 #include <string>
 
-#include "halfwise/criteria.h"
+#include "judge/tolerance.h"
 #include "tensor/tensor.h"
 
 namespace halfwise {
-
-/// As --check-error-stat takes them.
-inline constexpr std::array kStatisticNames = {"elemwise", "max", "mean", "median", "quantile"};
-
-/// An element passes if its error is at most max(atol, rtol * |reference|). NaN fails; equal infinities pass.
-/// Any other statistic passes if it is within atol for the absolute errors, or within rtol for the relative ones.
-struct Tolerance {
-  double atol = 0;
-  double rtol = 0;
-  Statistic statistic = Statistic::kElementwise;
-  double quantile = 0.99;
-  /// False where a metric judges the output. The tolerance is then only the unit that errors are measured in.
-  bool binding = true;
-};
 
 /// How far one output is from the reference, over any number of samples.
 /// An error over its limit is a multiple of what is allowed: at most 1 passes.
@@ -73,8 +59,5 @@ struct OutputError {
   /// The least atol, rounded up to two digits, that passes with this rtol. Nothing if none does.
   [[nodiscard]] std::optional<double> passing_atol() const;
 };
-
-/// The least number of two significant digits that is at least `value`.
-double round_up_to_two_digits(double value);
 
 }  // namespace halfwise

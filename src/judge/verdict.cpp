@@ -3,8 +3,6 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/error.h"
-
 namespace halfwise {
 
 double Verdict::error_over_limit() const {
@@ -14,10 +12,7 @@ double Verdict::error_over_limit() const {
 }
 
 void Verdict::require_evidence() const {
-  if (coverage.is_blank && passed())
-    throw InputError(
-        "the reference is all zeros or empty, in every output and on every sample, so a pass would prove nothing; give "
-        "samples on which the model finds something, and check how they are scaled");
+  if (coverage.not_checked && passed()) throw NotChecked(*coverage.not_checked);
 }
 
 std::vector<size_t> Verdict::worst_samples() const {

@@ -6,6 +6,7 @@
 
 #include "executors/executor.h"
 #include "judge/metrics.h"
+#include "judge/not_checked.h"
 #include "judge/output_error.h"
 #include "samples/input_summary.h"
 
@@ -25,7 +26,8 @@ struct Coverage {
 
   /// Why a verdict on these samples says less than it seems to, as sentences.
   std::vector<std::string> cautions = {};
-  bool is_blank = false;  // the reference is all zeros or empty in every output
+  /// Why it cannot be a pass at all. A failure stands.
+  std::optional<NotChecked> not_checked = {};
 };
 
 /// A typed graph, judged against the reference.
@@ -53,7 +55,7 @@ struct Verdict {
   /// The root of the summed squares of all finite errors, each over its limit. Far steadier than the error over limit.
   [[nodiscard]] double error_norm() const;
   [[nodiscard]] bool passed() const { return error_over_limit() <= 1; }
-  /// Throws InputError if it passes only because there was nothing to get wrong.
+  /// Throws NotChecked if it passes only because there was nothing to get wrong, or something was passed over.
   void require_evidence() const;
 };
 

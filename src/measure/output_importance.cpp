@@ -5,8 +5,9 @@
 namespace halfwise {
 namespace {
 
-double limit_at(const Tolerance& tolerance, double reference) {
-  return std::max({tolerance.atol, tolerance.rtol * std::abs(reference), 1e-12});
+double limit_at(const Session& session, size_t sample, size_t output, size_t at, double reference) {
+  const Dims& shape = session.reference()[sample][output].shape();
+  return std::max(1e-12, session.judge().tolerance(output).limit_at(shape, static_cast<int64_t>(at), reference));
 }
 
 }  // namespace
@@ -22,7 +23,7 @@ OutputImportance::OutputImportance(const Session& session, const Outputs& output
       for (size_t at = 0; at < errors.size(); ++at) {
         errors[at] = errors[at] == wanted[at]
                          ? 0
-                         : std::abs(errors[at] - wanted[at]) / limit_at(session.judge().tolerance(output), wanted[at]);
+                         : std::abs(errors[at] - wanted[at]) / limit_at(session, sample, output, at, wanted[at]);
         worst = std::max(worst, errors[at]);
       }
     }
@@ -57,7 +58,7 @@ Tensor OutputImportance::probe(size_t sample, size_t output, int runs, std::mt19
   Tensor result(DType::kF32, reference.shape());
   for (size_t at = 0; at < values.size(); ++at) {
     const double weight = weights_.empty() ? 1.0 : weights_[sample][output][at];
-    const double size = std::sqrt(weight / runs) / limit_at(session_.judge().tolerance(output), values[at]);
+    const double size = std::sqrt(weight / runs) / limit_at(session_, sample, output, at, values[at]);
     result.elements<float>()[at] = static_cast<float>((random() & 1U) != 0 ? size : -size);
   }
   return result;

@@ -1,6 +1,7 @@
 #include "measure/recorded_outputs.h"
 
 #include <cmath>
+#include <set>
 
 namespace halfwise {
 
@@ -19,11 +20,35 @@ Outputs outputs_in(const Recording& recording, const Session& session, const std
       any = true;
     }
     if (!any) {
-      throw InputError("'{}' has none of the model's outputs, such as '{}'; save each array under its output's name",
-                       source, ports[0].name);
+      throw NotChecked(fmt::format("'{}' has none of the model's outputs, such as '{}'", source, ports[0].name),
+                       "save each array under its output's name");
     }
   }
   return outputs;
+}
+
+std::optional<NotChecked> passed_over_in(const Recording& recording, const Session& session, const Model& deployed,
+                                         const std::string& source) {
+  const std::vector<Port>& ports = session.fp32_model().graph.outputs;
+  std::set<std::string> known;
+  for (const Graph* graph : {&session.fp32_model().graph, &deployed.graph}) {
+    for (const Port& input : graph->inputs) known.insert(input.name);
+    for (const Port& output : graph->outputs) known.insert(output.name);
+    for_each_node(*graph, [&](const Node& node) { known.insert(node.outputs.begin(), node.outputs.end()); });
+  }
+  for (const std::map<std::string, Tensor>& arrays : recording) {
+    const bool is_unnamed = ports.size() == 1 && !arrays.contains(ports[0].name);
+    std::vector<std::string> missing;
+    for (const Port& port : ports) {
+      if (!arrays.contains(is_unnamed ? "arr_0" : port.name)) missing.push_back(port.name);
+    }
+    std::vector<NamedTensor> strays;
+    for (const auto& [name, tensor] : arrays) {
+      if (!known.contains(name) && !(is_unnamed && name == "arr_0")) strays.push_back({name, tensor});
+    }
+    if (std::optional<NotChecked> gap = passed_over(strays, missing, source)) return gap;
+  }
+  return std::nullopt;
 }
 
 std::vector<double> scaled_errors(const Outputs& outputs, const Outputs& known, const Session& session) {

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "base/limits.h"
 #include "base/lists.h"
 #include "base/text.h"
 #include "measure/ranges.h"
@@ -25,6 +26,16 @@ std::vector<size_t> places_of(const std::vector<Port>& wanted, const std::vector
     places.push_back(found - ports.begin());
   }
   return places;
+}
+
+/// Refuses at the first sample, and not when memory is full, if the outputs of all that are like it cannot be kept.
+void require_room_for_outputs(const std::vector<Sample>& samples, const std::vector<Tensor>& first) {
+  const int64_t alike = std::ranges::count_if(samples, [&](const Sample& sample) {
+    return std::ranges::equal(sample.inputs, samples[0].inputs, {}, &Tensor::shape, &Tensor::shape);
+  });
+  require_memory(alike - 1, size_in_bytes(first),
+                 fmt::format("keeping the outputs of {}, at {} MiB each,", counted(alike, "sample"),
+                             number(static_cast<double>(size_in_bytes(first)) / 0x1p20)));
 }
 
 template <class T, class Compute>
@@ -122,6 +133,7 @@ const Outputs& Session::reference() const {
   while (outputs.size() < samples().size()) {
     monitor.step(fmt::format("FP32 reference: sample {} of {}", outputs.size() + 1, samples().size()));
     outputs.push_back(run_sample(runner, samples()[outputs.size()]));
+    if (outputs.size() == 1) require_room_for_outputs(samples(), outputs[0]);
   }
   return outputs;
 }

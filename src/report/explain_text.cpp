@@ -174,7 +174,7 @@ std::string to_text(const Explanation& explanation) {
   std::string rest =
       confirmation_text(diagnosis) + symptoms_text(diagnosis) + weights_text(explanation) + headroom_text(explanation);
   if (const auto& repro = explanation.repro) {
-    rest += row("Repro", fmt::format("{} in {} show the first cause",
+    rest += row("Repro", fmt::format("{} in {} show the first cause; the files hold some of your weights and data",
                                      counted(static_cast<int64_t>(repro->nodes), "node"), repro->folder.string()));
   }
   return text + (rest.empty() ? "" : "\n" + rest) + next_step(explanation);

@@ -44,6 +44,7 @@ Json describe(const OutputError& output) {
                {"passed", output.passed()},
                {"atol", output.tolerance.atol},
                {"rtol", output.tolerance.rtol},
+               {"atol_along", nullptr},
                {"error_stat", kStatisticNames[static_cast<size_t>(output.tolerance.statistic)]},
                {"tolerance_applies", output.tolerance.binding},
                {"error_over_limit", output.error_over_limit},
@@ -60,6 +61,8 @@ Json describe(const OutputError& output) {
                {"passing_atol", nullptr},
                {"worst", nullptr},
                {"shape_mismatch", nullptr}};
+  if (!output.tolerance.atols.empty())
+    json["atol_along"] = {{"axis", output.tolerance.axis}, {"atols", output.tolerance.atols}};
   if (const std::optional<double> atol = output.passing_atol()) json["passing_atol"] = *atol;
   if (const auto& worst = output.worst) {
     json["worst"] = {
@@ -283,12 +286,20 @@ std::string to_json(const Explanation& explanation) {
 }
 
 std::string to_json(const Verification& verification) {
-  Json json = verification.comparison ? document("verify", verification.comparison->verdict) : document("verify", true);
+  Json json =
+      verification.comparison ? document("verify", verification.comparison->verdict) : document("verify", false);
   json["verified"] = verification.comparison.has_value();
   json["bundle"] = text_or_null(verification.bundle.string());
   json["warnings"] = verification.warnings;
   json["causes"] = verification.explanation ? describe(verification.explanation->diagnosis.findings) : Json::array();
   json["explanation"] = verification.explanation ? Json::parse(to_json(*verification.explanation)) : Json(nullptr);
+  return dump(json);
+}
+
+std::string to_json(const char* command, const NotChecked& reason) {
+  Json json = document(command, false);
+  json["not_checked"] = reason.what();
+  if (json["command"] == "verify") json["verified"] = false;
   return dump(json);
 }
 

@@ -22,5 +22,6 @@ std::string to_json(const FixResult& result);
 std::string to_json(const Explanation& explanation);
 std::string to_json(const Inspection& inspection);
 std::string to_json(const Verification& verification);
+std::string to_json(const char* command, const NotChecked& reason);
 
 }  // namespace halfwise

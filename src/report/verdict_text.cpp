@@ -19,8 +19,13 @@ std::string metric_text(const MetricScore& metric) {
                      fmt::join(metric.outputs, "' and '"), metric.value, metric.least);
 }
 
+std::string atol_text(const Tolerance& tolerance) {
+  if (tolerance.atols.empty()) return fmt::format("{:g}", tolerance.atol);
+  return fmt::format("{:g} to {:g} along axis {}", std::ranges::min(tolerance.atols), tolerance.atol, tolerance.axis);
+}
+
 std::string tolerance_text(const Tolerance& tolerance) {
-  return fmt::format("atol {:g}, rtol {:g}{}", tolerance.atol, tolerance.rtol,
+  return fmt::format("atol {}, rtol {:g}{}", atol_text(tolerance), tolerance.rtol,
                      tolerance.statistic == Statistic::kElementwise ? "" : ", for the " + statistic_text(tolerance));
 }
 
@@ -114,14 +119,22 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {
-  if (verdict.default_tolerance.empty()) return "";
+  constexpr size_t kMostShown = 3;
   std::vector<std::string> limits;
+  bool has_floats = false;
   for (const OutputError& output : verdict.outputs) {
-    if (std::ranges::count(verdict.default_tolerance, output.name) > 0)
-      limits.push_back(fmt::format("{:g} for {}", output.tolerance.atol, output.name));
+    if (std::ranges::count(verdict.default_tolerance, output.name) == 0) continue;
+    const Tolerance& tolerance = output.tolerance;
+    has_floats = has_floats || tolerance.atol > 0;
+    limits.push_back(fmt::format("{} for {}{}", tolerance.atol > 0 ? atol_text(tolerance) : "exact", output.name,
+                                 tolerance.rtol > kPolygraphyDefault ? " (outliers: 1%)" : ""));
   }
-  return fmt::format("No --atol was given, so it is 1% of each output's largest magnitude: {}.\n",
-                     fmt::join(limits, ", "));
+  if (limits.empty()) return "";
+  const std::string rest = limits.size() > kMostShown ? fmt::format(", and {} more", limits.size() - kMostShown) : "";
+  limits.resize(std::min(limits.size(), kMostShown));
+  return fmt::format("Default tolerance, {}: {}{}.\n",
+                     has_floats ? "1% of the ordinary range" : "for integers that no --atol names",
+                     fmt::join(limits, ", "), rest);
 }
 
 std::string metric_lines(const Verdict& verdict) {

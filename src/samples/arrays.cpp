@@ -16,62 +16,29 @@ namespace {
 
 namespace fs = std::filesystem;
 
-std::vector<fs::path> entries_of(const fs::path& folder, const std::function<bool(const fs::path&)>& wanted) {
-  std::vector<fs::path> paths;
-  std::error_code error;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (!entry.path().filename().string().starts_with('.') && wanted(entry.path())) paths.push_back(entry.path());
-  }
-  if (error) throw InputError("cannot read the folder '{}': {}", folder.string(), error.message());
-  std::ranges::sort(paths);
-  return paths;
-}
-
-fs::path test_file(const fs::path& folder, Side side, size_t index) {
-  return folder / fmt::format("{}_{}.pb", side == Side::kInputs ? "input" : "output", index);
-}
-
-std::vector<fs::path> test_sets_in(const fs::path& folder, Side side) {
-  std::error_code missing;
-  return entries_of(folder, [&](const fs::path& entry) { return fs::exists(test_file(entry, side, 0), missing); });
-}
-
 ArraySet load_test_set(const fs::path& folder, Side side) {
-  ArraySet set{(folder / "").parent_path().filename().string(), folder.string(), {}};
-  for (size_t index = 0; fs::exists(test_file(folder, side, index)); ++index) {
-    NamedTensor& array = set.arrays.emplace_back(load_tensor(test_file(folder, side, index)));
-    if (array.name.empty()) array.name = fmt::format("arr_{}", index);
+  ArraySet set{name_under(folder, folder), folder.string(), {}};
+  for (const fs::path& file : test_set_files(folder, side)) {
+    NamedTensor& array = set.arrays.emplace_back(load_tensor(file));
+    if (array.name.empty()) array.name = fmt::format("arr_{}", set.arrays.size() - 1);
   }
   return set;
 }
 
-std::vector<ArraySet> load_array_file(const fs::path& file) {
-  if (has_extension(file, {".json"})) return load_json_runs(file)[0].sets;
+std::vector<ArraySet> load_array_file(const fs::path& file, SampleFormat format, Side side) {
+  if (format == SampleFormat::kTestSet) return {load_test_set(file, side)};
+  if (format == SampleFormat::kJson) return load_json_runs(file)[0].sets;
   ArraySet set{file.filename().string(), file.string(), {}};
-  if (has_extension(file, {".npy"})) {
+  if (format == SampleFormat::kNpy) {
     set.arrays = {{"arr_0", parse_npy(map_file(file, "the array").text(), fmt::format("'{}'", file.string()))}};
   } else {
-    set.arrays = load_npz(file);
+    set.arrays = load_npz(file, &set.unreadable);
+    if (set.arrays.empty() && !set.unreadable.empty()) throw InputError("{}", set.unreadable.begin()->second);
   }
   return {set};
 }
 
 }  // namespace
-
-bool has_extension(const fs::path& path, std::initializer_list<std::string_view> extensions) {
-  std::string extension = path.extension().string();
-  std::ranges::transform(extension, extension.begin(), [](unsigned char letter) { return std::tolower(letter); });
-  return std::ranges::find(extensions, extension) != extensions.end();
-}
-
-std::vector<fs::path> files_in(const fs::path& folder, std::initializer_list<std::string_view> extensions) {
-  return entries_of(folder, [&](const fs::path& path) { return has_extension(path, extensions); });
-}
-
-bool has_test_sets(const fs::path& folder) {
-  std::error_code missing;
-  return fs::exists(test_file(folder, Side::kInputs, 0), missing) || !test_sets_in(folder, Side::kInputs).empty();
-}
 
 bool names_arrays(const fs::path& path) {
   std::error_code missing;
@@ -79,21 +46,19 @@ bool names_arrays(const fs::path& path) {
 }
 
 std::vector<ArraySet> load_array_sets(const fs::path& path, Side side) {
-  std::error_code missing;
-  if (!fs::is_directory(path, missing)) return load_array_file(path);
-  if (fs::exists(test_file(path, side, 0), missing)) return {load_test_set(path, side)};
-  std::vector<fs::path> files = files_in(path, {".npz"});
-  if (files.empty()) files = test_sets_in(path, side);
-  for (const std::string_view extension : {".npy", ".json"}) {
-    if (files.empty()) files = files_in(path, {extension});
-  }
-  if (files.empty()) {
+  const SampleFiles files = find_sample_files(path, side, false);
+  if (files.paths.empty()) {
     throw InputError(
         "there is no .npz file in '{}', and no other kind of sample; save each there with numpy.savez(file, **arrays)",
         path.string());
   }
   std::vector<ArraySet> sets;
-  for (const fs::path& file : files) std::ranges::move(load_array_sets(file, side), std::back_inserter(sets));
+  for (const fs::path& file : files.paths) {
+    for (ArraySet& set : load_array_file(file, files.format, side)) {
+      set.name = (fs::path(name_under(path, file)).parent_path() / set.name).string();
+      sets.push_back(std::move(set));
+    }
+  }
   return sets;
 }
 
@@ -130,12 +95,24 @@ void save_array_sets(const std::vector<ArraySet>& sets, const fs::path& path, Si
   }
   make_folder(path);
   std::set<fs::path> taken;
+  std::vector<fs::path> files;
+  files.reserve(sets.size());
   for (const ArraySet& set : sets) {
-    fs::path file = path / fs::path(set.name).replace_extension(".npz");
+    fs::path file = path / (file_stem_of(set.name) + ".npz");
     while (!taken.insert(file).second) file += ".npz";
-    check(file);
-    save_npz(set.arrays, file);
+    check(files.emplace_back(file));
   }
+  for (size_t index = 0; index < sets.size(); ++index) save_npz(sets[index].arrays, files[index]);
+}
+
+std::string numbered_name(const fs::path& name, size_t number) {
+  return fmt::format("{}-{:04}{}", fs::path(name).replace_extension().string(), number, name.extension().string());
+}
+
+std::string file_stem_of(std::string name) {
+  name = fs::path(name).replace_extension().string();
+  std::ranges::replace(name, '/', '-');
+  return name;
 }
 
 }  // namespace halfwise

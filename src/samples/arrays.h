@@ -3,10 +3,12 @@
 
 #include <filesystem>
 #include <functional>
+#include <map>
 #include <string>
 #include <vector>
 
 #include "halfwise/data.h"
+#include "samples/sample_files.h"
 #include "tensor/tensor.h"
 
 namespace halfwise {
@@ -16,12 +18,11 @@ struct ArraySet {
   std::string name;    // a file's, with the run's number if it holds several
   std::string source;  // for errors
   std::vector<NamedTensor> arrays;
+  /// The members that are not arrays of numbers, each with the error for a reader that needs it.
+  std::map<std::string, std::string> unreadable = {};
 };
 
-enum class Side : uint8_t { kInputs, kOutputs };
-
-/// Reads an .npz or .npy file, Polygraphy's or trtexec's JSON, or an ONNX test_data_set folder; or else all of one of
-/// these kinds in a folder, in name order. `side` chooses among the files of a test data set.
+/// Reads the .npz and .npy files, Polygraphy's or trtexec's JSON, or ONNX test data sets that find_sample_files gives.
 std::vector<ArraySet> load_array_sets(const std::filesystem::path& path, Side side);
 
 /// Likewise for each of the paths, and then copies of the arrays in memory.
@@ -32,20 +33,18 @@ Tensor copy_of(const Array& array);
 /// Valid while the tensor's storage is.
 Array view_of(const std::string& name, const Tensor& tensor);
 
-/// Whether the folder is a test data set, or holds some.
-bool has_test_sets(const std::filesystem::path& folder);
-
 /// Whether the path is, by its name, one that load_array_sets reads and not a model.
 bool names_arrays(const std::filesystem::path& path);
 
 /// To a .json file as Polygraphy has it. Otherwise one set goes to an .npz file, and several to a folder of them.
-/// `check` is given each file before it is written.
+/// `check` is given each file before any is written.
 void save_array_sets(const std::vector<ArraySet>& sets, const std::filesystem::path& path, Side side,
                      const std::function<void(const std::filesystem::path&)>& check);
 
-/// The files in a folder that have one of these lower-case extensions and are not hidden, in name order.
-std::vector<std::filesystem::path> files_in(const std::filesystem::path& folder,
-                                            std::initializer_list<std::string_view> extensions);
-bool has_extension(const std::filesystem::path& path, std::initializer_list<std::string_view> extensions);
+/// For one of several samples from one file: "talk-0002.wav".
+std::string numbered_name(const std::filesystem::path& name, size_t number);
+
+/// A set's name as a file's, without the extension: "cat-0" for "cat/0.jpg".
+std::string file_stem_of(std::string name);
 
 }  // namespace halfwise

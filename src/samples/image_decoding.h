@@ -1,4 +1,4 @@
-// JPEG and PNG files.
+// JPEG, PNG, WebP, BMP and TIFF files, told apart by their contents.
 #pragma once
 
 #include <filesystem>

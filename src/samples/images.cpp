@@ -56,7 +56,8 @@ Picture resized(const Picture& picture, int64_t height, int64_t width) {
       height * width * picture.channels > kMostValues)
     throw InputError("resizing an image of {} by {} pixels to {} by {} is beyond the limit; use --data-loader-script",
                      picture.width, picture.height, width, height);
-  require_memory(height * width * picture.channels, sizeof(float), "a resized image");
+  require_memory(height * width * picture.channels, sizeof(float),
+                 fmt::format("resizing an image to {} by {} pixels", width, height));
   Picture result{height, width, picture.channels, resampled(picture, height, width)};
   const std::vector<float> rows = resampled({1, picture.height, 1, std::vector(picture.height, 1.0F)}, 1, height);
   const std::vector<float> columns = resampled({1, picture.width, 1, std::vector(picture.width, 1.0F)}, 1, width);
@@ -97,21 +98,9 @@ std::vector<double> for_each_channel(const char* flag, std::vector<double> value
 
 }  // namespace
 
-std::vector<std::filesystem::path> image_files(const std::filesystem::path& path) {
-  std::error_code missing;
-  const std::initializer_list<std::string_view> extensions = {".jpg", ".jpeg", ".png"};
-  if (is_directory(path, missing)) {
-    // The rarer kind has strayed in: a plot among arrays, or a mean among photos.
-    std::vector<std::filesystem::path> images = files_in(path, extensions);
-    if (!files_in(path, {".npz"}).empty() || has_test_sets(path) || files_in(path, {".npy"}).size() >= images.size())
-      images.clear();
-    return images;
-  }
-  return has_extension(path, extensions) ? std::vector{path} : std::vector<std::filesystem::path>();
-}
-
-std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& files, const Port& input, const Dims& shape,
-                                  const ImageOptions& options) {
+void load_images(const std::filesystem::path& root, const std::vector<std::filesystem::path>& files, const Port& input,
+                 const Dims& shape, const ImageOptions& options,
+                 const std::function<void(const ArraySet&, size_t count)>& take) {
   const ImageLayout layout = layout_of(input, shape);
   const int64_t channels = layout.shape[3];
   const std::vector<double> mean = for_each_channel("--mean", options.mean, channels, 0);
@@ -119,7 +108,7 @@ std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& file
   const bool quantized = !is_float(input.dtype) || std::max(std::ranges::max(mean), std::ranges::max(deviation)) > 1;
   const double white = options.white.value_or(quantized ? 255 : 1);
 
-  std::vector<ArraySet> sets;
+  const size_t count = (files.size() + layout.shape[0] - 1) / layout.shape[0];
   for (size_t first = 0; first < files.size(); first += layout.shape[0]) {
     Dims sizes = layout.shape;
     std::vector<double> values;
@@ -127,7 +116,8 @@ std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& file
       const Picture given = load_picture(files[(first + row) % files.size()], channels);
       if (sizes[1] < 0) sizes[1] = given.height;
       if (sizes[2] < 0) sizes[2] = given.width;
-      require_memory(element_count(sizes), sizeof(double), "a batch of images");
+      require_memory(element_count(sizes), sizeof(double),
+                     fmt::format("the sample of shape {} from '{}'", to_string(sizes), files[first].string()));
       const Picture picture =
           fitted(given, sizes[1], sizes[2], options.resize.value_or(ImageOptions::Resize::kStretch));
       for (int64_t at = 0; at < std::ssize(picture.values); ++at) {
@@ -140,9 +130,8 @@ std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& file
     Tensor tensor = Tensor::of_doubles(values, sizes).converted(is_float(input.dtype) ? DType::kF32 : DType::kI32);
     if (layout.channels_first) tensor = tensor.transposed({0, 3, 1, 2});
     if (shape.size() == 3) tensor = tensor.reshaped({tensor.shape().begin() + 1, tensor.shape().end()});
-    sets.push_back({files[first].filename().string(), files[first].string(), {{input.name, tensor}}});
+    take({name_under(root, files[first]), files[first].string(), {{input.name, tensor}}}, count);
   }
-  return sets;
 }
 
 }  // namespace halfwise

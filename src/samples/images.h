@@ -9,12 +9,12 @@
 
 namespace halfwise {
 
-/// The image at `path`, or those in that folder unless it has .npz files.
-std::vector<std::filesystem::path> image_files(const std::filesystem::path& path);
-
+/// Gives `take` each sample as it is decoded, and the number that there will be. `files` were found under `root`.
+///
 /// `shape` is the input's, with -1 for an open size: the batch is then 1, and a side is the image's own.
 /// A larger batch takes the next images, and the first ones again at the end.
-std::vector<ArraySet> load_images(const std::vector<std::filesystem::path>& files, const Port& input, const Dims& shape,
-                                  const ImageOptions& options);
+void load_images(const std::filesystem::path& root, const std::vector<std::filesystem::path>& files, const Port& input,
+                 const Dims& shape, const ImageOptions& options,
+                 const std::function<void(const ArraySet&, size_t count)>& take);
 
 }  // namespace halfwise

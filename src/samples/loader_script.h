@@ -9,4 +9,7 @@ namespace halfwise {
 /// files. The Python is that of HALFWISE_PYTHON, or else python3. Throws InputError if it fails.
 void run_loader_script(const std::string& script, const std::filesystem::path& folder);
 
+/// The file in "FILE" or "FILE:FUNCTION".
+std::filesystem::path loader_script_file(const std::string& script);
+
 }  // namespace halfwise

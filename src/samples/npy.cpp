@@ -67,12 +67,12 @@ DType dtype_of(std::string_view descr, const std::string& source) {
     if (descr.size() == 3 && descr.ends_with(code)) return dtype;
   }
   if (descr.ends_with('O')) {
-    throw InputError(
+    throw NotNumbers(
         "{} holds pickled Python objects, which are never loaded; save each input as an array of numbers "
         "with numpy.savez(file, **inputs)",
         source);
   }
-  throw InputError("{} has the NumPy type '{}'; save it as floats, integers or booleans", source, descr);
+  throw NotNumbers("{} has the NumPy type '{}'; save it as floats, integers or booleans", source, descr);
 }
 
 Header read_header(std::string_view bytes, const std::string& source) {

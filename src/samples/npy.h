@@ -4,9 +4,16 @@
 #include <string>
 #include <string_view>
 
+#include "base/error.h"
 #include "tensor/tensor.h"
 
 namespace halfwise {
+
+/// An array is sound, but holds text, objects or another type that no model takes.
+class NotNumbers : public InputError {
+ public:
+  using InputError::InputError;
+};
 
 /// Reads either byte order and either memory order. Throws InputError, with `source` naming the array.
 Tensor parse_npy(std::string_view bytes, const std::string& source);

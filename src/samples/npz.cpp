@@ -85,11 +85,12 @@ std::string serialize_npz(const std::vector<NamedTensor>& arrays) {
 
 }  // namespace
 
-std::vector<NamedTensor> load_npz(const std::filesystem::path& path) {
-  return parse_npz(map_file(path, "the sample").text(), fmt::format("'{}'", path.string()));
+std::vector<NamedTensor> load_npz(const std::filesystem::path& path, std::map<std::string, std::string>* unreadable) {
+  return parse_npz(map_file(path, "the sample").text(), fmt::format("'{}'", path.string()), unreadable);
 }
 
-std::vector<NamedTensor> parse_npz(std::string_view bytes, const std::string& source) {
+std::vector<NamedTensor> parse_npz(std::string_view bytes, const std::string& source,
+                                   std::map<std::string, std::string>* unreadable) {
   zip_source_t* buffer = zip_source_buffer_create(bytes.data(), bytes.size(), 0, nullptr);
   const Archive archive(bytes.empty() ? nullptr : zip_open_from_source(buffer, ZIP_RDONLY, nullptr), zip_discard);
   if (!archive) {
@@ -105,9 +106,15 @@ std::vector<NamedTensor> parse_npz(std::string_view bytes, const std::string& so
     std::string name = member != nullptr ? member : "";
     if (name.starts_with("__MACOSX/") || name.ends_with('/')) continue;  // from archives that were zipped by hand
 
-    if (name.ends_with(kSuffix)) name.resize(name.size() - kSuffix.size());
+    const bool is_npy = name.ends_with(kSuffix);
+    if (is_npy) name.resize(name.size() - kSuffix.size());
     const std::string label = fmt::format("'{}' in {}", name, source);
-    arrays.push_back({name, parse_npy(read_member(archive.get(), index, label), label)});
+    try {
+      arrays.push_back({name, parse_npy(read_member(archive.get(), index, label), label)});
+    } catch (const InputError& error) {
+      if (unreadable == nullptr || (is_npy && dynamic_cast<const NotNumbers*>(&error) == nullptr)) throw;
+      (*unreadable)[name] = error.what();
+    }
   }
   return arrays;
 }

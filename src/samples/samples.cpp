@@ -4,14 +4,16 @@
 
 #include <algorithm>
 #include <cmath>
-#include <set>
+#include <map>
 
 #include "base/error.h"
 #include "base/file_kinds.h"
 #include "base/files.h"
 #include "base/text.h"
+#include "samples/audio.h"
 #include "samples/batching.h"
 #include "samples/input_shapes.h"
+#include "samples/sample_spool.h"
 
 namespace halfwise {
 namespace {
@@ -131,27 +133,110 @@ ArraySet load_raw_files(const std::string& list, const std::vector<Port>& inputs
   return set;
 }
 
-std::vector<ArraySet> load_source(const fs::path& path, const SampleSource& source, const std::vector<Port>& inputs) {
-  if (names_raw_files(path)) return {load_raw_files(path.string(), inputs, open_shapes(inputs, source.shapes))};
-  const std::vector<fs::path> images = image_files(path);
-  if (images.empty()) {
-    if (source.images.are_given())
-      throw InputError(
-          "'{}' has no JPEG or PNG image for --mean, --std, --white, --bgr or --resize to act on; leave those out",
-          path.string());
-    return load_array_sets(path, Side::kInputs);
+/// One, or a stack of them.
+std::vector<Sample> samples_in(const ArraySet& set, const std::vector<Port>& inputs) {
+  for (const Port& input : inputs) {
+    if (set.unreadable.contains(input.name)) throw InputError("{}", set.unreadable.at(input.name));
   }
+  const auto stack = read_as_samples(pick_inputs(set.arrays, inputs, set.source), inputs, set.source);
+  std::vector<Sample> samples;
+  samples.reserve(stack.size());
+  for (const std::vector<Tensor>& arrays : stack) {
+    samples.push_back({stack.size() == 1 ? set.name : numbered_name(set.name, samples.size()),
+                       fitted_inputs(arrays, inputs, set.source)});
+  }
+  return samples;
+}
+
+std::string skipped_text(const fs::path& folder, const SampleFiles& files) {
+  constexpr size_t kMostNamed = 3;
+  std::vector<std::string> names;
+  int64_t folders = 0;
+  for (const fs::path& path : files.skipped) {
+    std::error_code missing;
+    folders += fs::is_directory(path, missing) ? 1 : 0;
+    if (names.size() < kMostNamed) names.push_back(name_under(folder, path));
+  }
+  std::vector<std::string> counts;
+  if (std::ssize(files.skipped) > folders) counts.push_back(counted(std::ssize(files.skipped) - folders, "file"));
+  if (folders > 0) counts.push_back(counted(folders, "folder"));
+  return fmt::format("skipped {} in '{}' ({}{}), and read {} like '{}'", fmt::join(counts, " and "), folder.string(),
+                     fmt::join(names, ", "), files.skipped.size() > kMostNamed ? ", ..." : "",
+                     grouped(std::ssize(files.paths)), name_under(folder, files.paths[0]));
+}
+
+std::vector<Sample> load_media(const fs::path& path, const SampleFiles& files, const SampleSource& source,
+                               const std::vector<Port>& inputs) {
+  const bool are_images = files.format == SampleFormat::kImage;
   if (inputs.size() != 1)
-    throw InputError("the model has {} inputs, and an image gives one; make the samples with --data-loader-script",
-                     inputs.size());
-  return load_images(images, inputs[0], open_shapes(inputs, source.shapes)[0], source.images);
+    throw InputError("the model has {} inputs, and {} gives one; make the samples with --data-loader-script",
+                     inputs.size(), are_images ? "an image" : "a recording");
+  const Dims shape = open_shapes(inputs, source.shapes)[0];
+  SampleSpool spool;
+  const auto take = [&](const ArraySet& set, size_t count = 0) {
+    spool.add({set.name, bind_inputs(set.arrays, inputs, set.source)}, count);
+  };
+  if (are_images) {
+    load_images(path, files.paths, inputs[0], shape, source.images, take);
+  } else if (const int rate = load_audio(path, files.paths, inputs[0], shape, take); source.warn) {
+    source.warn(fmt::format("'{}' is fed at its own {} Hz; a model does not say which rate it needs", path.string(),
+                            grouped(rate)));
+  }
+  return spool.finish();
+}
+
+std::vector<Sample> samples_in(const std::vector<ArraySet>& sets, const std::vector<Port>& inputs) {
+  std::vector<Sample> samples;
+  for (const ArraySet& set : sets) std::ranges::move(samples_in(set, inputs), std::back_inserter(samples));
+  return samples;
+}
+
+std::vector<Sample> load_source(const fs::path& path, const SampleSource& source, const std::vector<Port>& inputs) {
+  if (names_raw_files(path))
+    return samples_in(load_raw_files(path.string(), inputs, open_shapes(inputs, source.shapes)), inputs);
+  const SampleFiles files = find_sample_files(path, Side::kInputs, true);
+  if (files.format != SampleFormat::kImage && source.images.are_given())
+    throw InputError("'{}' has no image for --mean, --std, --white, --bgr or --resize to act on; leave those out",
+                     path.string());
+  std::vector<Sample> samples = files.are_media() ? load_media(path, files, source, inputs)
+                                                  : samples_in(load_array_sets(path, Side::kInputs), inputs);
+  if (!files.skipped.empty() && source.warn) source.warn(skipped_text(path, files));
+  return samples;
+}
+
+/// For each sample, the one set that has the same `key` of its name. Empty unless each has its own.
+std::vector<const ArraySet*> namesakes(const std::vector<Sample>& samples, const std::vector<ArraySet>& sets,
+                                       const std::function<std::string(const std::string&)>& key) {
+  std::multimap<std::string, const ArraySet*> open;
+  for (const ArraySet& set : sets) open.emplace(key(set.name), &set);
+  std::vector<const ArraySet*> found;
+  found.reserve(samples.size());
+  for (const Sample& sample : samples) {
+    if (open.count(key(sample.name)) != 1) return {};
+    found.push_back(open.extract(key(sample.name)).mapped());
+  }
+  return found;
 }
 
 }  // namespace
 
 bool SampleSource::takes_shapes() const {
-  return std::ranges::any_of(data.paths,
-                             [](const fs::path& path) { return names_raw_files(path) || !image_files(path).empty(); });
+  return std::ranges::any_of(data.paths, [](const fs::path& path) {
+    return names_raw_files(path) || find_sample_files(path, Side::kInputs, true).are_media();
+  });
+}
+
+size_t size_in_bytes(const std::vector<Tensor>& tensors) {
+  size_t bytes = 0;
+  for (const Tensor& tensor : tensors) bytes += tensor.byte_size();
+  return bytes;
+}
+
+std::vector<fs::path> raw_files_in(const fs::path& path) {
+  std::vector<fs::path> files;
+  if (!names_raw_files(path)) return files;
+  for (const std::string& entry : split(path.string(), ',')) files.emplace_back(name_and_rest(entry).second);
+  return files;
 }
 
 std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const std::vector<Port>& inputs,
@@ -160,21 +245,11 @@ std::vector<Tensor> bind_inputs(const std::vector<NamedTensor>& arrays, const st
 }
 
 std::vector<Sample> load_samples(const SampleSource& source, const std::vector<Port>& inputs) {
-  std::vector<ArraySet> sets;
-  for (const fs::path& path : source.data.paths)
-    std::ranges::move(load_source(path, source, inputs), std::back_inserter(sets));
-  std::ranges::move(load_array_sets(Data{{}, source.data.arrays}, Side::kInputs), std::back_inserter(sets));
   std::vector<Sample> samples;
-  for (const ArraySet& set : sets) {
-    const auto stack = read_as_samples(pick_inputs(set.arrays, inputs, set.source), inputs, set.source);
-    const fs::path file = set.name;
-    for (size_t index = 0; index < stack.size(); ++index) {
-      samples.push_back({stack.size() == 1
-                             ? set.name
-                             : fmt::format("{}-{:04}{}", file.stem().string(), index, file.extension().string()),
-                         fitted_inputs(stack[index], inputs, set.source)});
-    }
-  }
+  for (const fs::path& path : source.data.paths)
+    std::ranges::move(load_source(path, source, inputs), std::back_inserter(samples));
+  std::ranges::move(samples_in(load_array_sets(Data{{}, source.data.arrays}, Side::kInputs), inputs),
+                    std::back_inserter(samples));
   return samples;
 }
 
@@ -190,14 +265,10 @@ std::vector<ArraySet> as_array_sets(const std::vector<Sample>& samples, const st
 
 Recording load_recording(const Data& data, const std::vector<Sample>& samples, Side side) {
   const std::vector<ArraySet> sets = load_array_sets(data, side);
-  const auto namesake = [&](const Sample& sample) {
-    return std::ranges::find(sets, fs::path(sample.name).stem(),
-                             [](const ArraySet& set) { return fs::path(set.name).stem(); });
-  };
-  std::set<const ArraySet*> matched;
-  const bool by_name = std::ranges::all_of(samples, [&](const Sample& sample) {
-    return namesake(sample) != sets.end() && matched.insert(&*namesake(sample)).second;
-  });
+  std::vector<const ArraySet*> named = namesakes(samples, sets, file_stem_of);
+  if (named.empty())
+    named = namesakes(samples, sets, [](const std::string& name) { return fs::path(name).stem().string(); });
+  const bool by_name = named.size() == samples.size();
   if (!by_name && sets.size() != samples.size()) {
     throw InputError(
         "'{}' has {} for {}; give one .npz for each sample, and as --inputs only the samples that were run",
@@ -206,7 +277,7 @@ Recording load_recording(const Data& data, const std::vector<Sample>& samples, S
   }
   Recording recording(samples.size());
   for (size_t index = 0; index < samples.size(); ++index) {
-    for (const auto& [name, tensor] : (by_name ? *namesake(samples[index]) : sets[index]).arrays)
+    for (const auto& [name, tensor] : (by_name ? *named[index] : sets[index]).arrays)
       recording[index].emplace(name, tensor);
   }
   return recording;

@@ -17,14 +17,22 @@ struct Sample {
 
 /// Where samples come from.
 struct SampleSource {
-  /// Each path is what load_array_sets reads, or images, or raw files as trtexec names them: "x:x.bin,y:y.bin".
+  /// Each path is what load_array_sets reads, images, recordings, or raw files as trtexec names them:
+  /// "x:x.bin,y:y.bin".
   Data data;
-  std::string shapes = {};  // of images and raw files
+  std::string shapes = {};  // of images, recordings and raw files
   ImageOptions images = {};
+  /// Is told of files that were skipped, and of what was assumed.
+  std::function<void(const std::string&)> warn = {};
 
   /// Whether the files leave their shapes open.
   [[nodiscard]] bool takes_shapes() const;
 };
+
+size_t size_in_bytes(const std::vector<Tensor>& tensors);
+
+/// The files in a path such as "x:x.bin,y:y.bin". Empty if it is not of that kind.
+std::vector<std::filesystem::path> raw_files_in(const std::filesystem::path& path);
 
 /// Throws InputError if a sample does not fit `inputs`.
 std::vector<Sample> load_samples(const SampleSource& source, const std::vector<Port>& inputs);

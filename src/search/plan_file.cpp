@@ -75,6 +75,18 @@ Repair read_repair(const Json& json) {
   return repair;
 }
 
+/// Deleting a list's last line leaves one. Each becomes a space, so that errors keep their places.
+std::string without_trailing_commas(std::string text) {
+  bool quoted = false;
+  for (size_t at = 0; at < text.size(); at += text[at] == '\\' ? 2 : 1) {
+    if (text[at] == '"') quoted = !quoted;
+    if (quoted || text[at] != ',') continue;
+    const size_t next = text.find_first_not_of(" \t\r\n", at + 1);
+    if (next != std::string::npos && (text[next] == ']' || text[next] == '}')) text[at] = ' ';
+  }
+  return text;
+}
+
 SavedPlan read_plan(const Json& json) {
   if (!json.is_object() || json.value("format", "") != kFormat)
     throw InputError("it is not a plan; write one with --save-plan");
@@ -124,7 +136,7 @@ SavedPlan load_plan(const std::filesystem::path& path) {
   const MappedFile file = map_file(path, "the plan");
   check_json(file.text(), path);
   try {
-    return read_plan(Json::parse(file.text()));
+    return read_plan(Json::parse(without_trailing_commas(std::string(file.text()))));
   } catch (const Json::exception& error) {
     const std::string_view text = error.what();
     throw InputError("cannot read the plan '{}': {}; docs/fix.md has the format", path.string(),

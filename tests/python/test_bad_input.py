@@ -28,10 +28,11 @@ def refused(request, work):
     return call
 
 
-def test_missing_files(refused):
+def test_missing_files(work, refused):
     assert "cannot open the model 'absent.onnx': No such file" in refused(model="absent.onnx")
     assert "cannot open the sample 'absent.npz'" in refused(inputs="absent.npz")
-    assert "no .npz file in '.'" in refused(inputs=".")
+    (work / "empty/inside").mkdir(parents=True)
+    assert "no .npz file in 'empty'" in refused(inputs="empty")
 
 
 @pytest.mark.parametrize(

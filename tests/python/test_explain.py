@@ -201,3 +201,20 @@ def test_inspect_needs_no_samples(work):
         assert words in stdout
     onnx.save(FAULTS["BatchNorm's variance"].model(), work / "model.onnx")
     assert "var: of 64 values, 64 too large" in work.call("inspect", "model.onnx").stdout
+
+
+def test_a_repro_holds_no_annotations(work):
+    text = """g (float[4] x, bool c) => (float[4] y) { y = If(c)<
+        then_branch = a () => (float[4] p) { s = Mul(x, x) p = Sqrt(s) },
+        else_branch = b () => (float[4] q) { q = Neg(x) }> }"""
+    model, private = make_model(text), 'File "/home/someone/net.py", line 7'
+    branches = [attribute.g for attribute in model.graph.node[0].attribute]
+    parts = [part for graph in (model.graph, *branches) for part in (graph, *graph.node, *graph.input, *graph.output)]
+    for part in (model, *parts):
+        part.doc_string = private
+        part.metadata_props.add(key="pkg.torch.onnx.stack_trace", value=private)
+    work.put(model, [{"x": np.float32([300, 400, 500, 600]), "c": np.array(True)}])
+    assert "some of your weights and data" in work.job("explain", "--repro", "repro").stdout
+    for name in ("model.onnx", "narrow.onnx"):
+        assert b"someone" not in (work / "repro" / name).read_bytes()
+    assert work.call("compare", "repro/model.onnx", "repro/narrow.onnx", "--inputs", "repro/inputs.npz").status == 1

@@ -85,3 +85,67 @@ def test_fp32_that_is_too_noisy_for_the_tolerance(work, body, atol, is_noisy):
     assert np.allclose(onnxruntime_outputs(model, {"x": x})["y"], exact, 1e-5, atol) != is_noisy
     for words in [*JUDGES, ["compare", "model.onnx"]]:
         assert ("FP32 itself is too noisy" in work.job(*words, "--atol", atol).stdout) == is_noisy
+
+
+def not_checked(work, *words):
+    """The headline of a command that gives no pass, though the report that it replaces had one."""
+    (work / "report.json").write_text('{"passed": true}')
+    outcome = work.call(*words, "--json", "report.json")
+    assert outcome.status == 2, outcome.stdout + outcome.stderr
+    assert outcome.stdout.startswith("NOT CHECKED: ")
+    assert work.read("report.json")["passed"] is False
+    assert work.read("report.json")["not_checked"] in outcome.stderr
+    return outcome.stdout
+
+
+@pytest.mark.parametrize("tolerance", [["--atol", 5], ["--rtol", 1], ["--atol", "y:5"]])
+@pytest.mark.parametrize("body", ["y = Neg(x)", "h = Mul(x, large) y = Div(h, large)"])  # FP16 passes, or overflows
+def test_a_tolerance_above_the_whole_output(work, body, tolerance):
+    work.put(model_of(body, large=4e4), [{"x": np.float32([1, -4])}])
+    for command, *words in [["compare", "model.onnx"], ["explain", "model.onnx"], JUDGES[2], ["verify"]]:
+        headline = not_checked(work, command, "model.onnx", *words, "--inputs", "samples", *tolerance)
+        assert "would pass all zeros for 'y', whose values reach 4" in headline
+    assert not (work / "mixed.onnx").exists()
+    assert work.job("compare", "model.onnx", "--atol", 3.9).status == 0
+
+
+def test_a_tolerance_above_one_of_the_outputs(work):
+    work.put(model_of("y = Sigmoid(x) z = Neg(x)", "float[N] y, float[N] z"), [{"x": np.float32([-9, -200])}])
+    assert "all zeros for 'y'" in not_checked(work, "compare", "model.onnx", "--inputs", "samples", "--atol", 1)
+    for words in (["--atol", 0.01], ["--atol", 1, "y:1"]):
+        outcome = work.job("compare", *words)
+        assert outcome.status == 0
+        assert "would pass all zeros for 'y', so little was checked" in outcome.stdout
+
+
+def test_an_output_under_another_name(work):
+    x = np.float32([1, -4])
+    work.put(model_of("h = Abs(x) y = Neg(x) z = Neg(h)", "float[N] y, float[N] z"), [{"x": x}])
+    np.savez(work / "right.npz", y=-x, z=-abs(x))
+    model = ["model.onnx", "--inputs", "samples"]
+    for arrays in ({"z_0": x * np.nan}, {"z_0": x}, {"z": -abs(x), "z_0": x * np.nan}):
+        np.savez(work / "seen.npz", y=-x, **arrays)
+        for words in (
+            ["explain", *model, "--observed", "seen.npz"],
+            ["compare", *model, "--load-outputs", "seen.npz"],
+            ["compare", "right.npz", "seen.npz"],
+            ["compare", "seen.npz", "right.npz"],
+        ):
+            assert "'z_0'" in not_checked(work, *words)
+    np.savez(work / "seen.npz", y=x, z_0=x)
+    assert work.job("explain", "--observed", "seen.npz").status == 1
+    np.savez(work / "seen.npz", y=-x, h=abs(x))
+    outcome = work.job("explain", "--observed", "seen.npz")
+    assert outcome.status == 0
+    assert "No values were saved for 'z'" in outcome.stdout
+
+
+@pytest.mark.parametrize(("score", "value"), [(0.6, 8 / 11), (0.3, 1)])
+def test_duplicates_that_rank_below_every_object(work, score, value):
+    objects = np.float32([[30 * n, 0, 30 * n + 20, 20, 0.9] for n in range(8)])
+    duplicates = objects[:3] + np.float32([1, 1, 1, 1, score - 0.9])
+    np.savez(work / "a.npz", y=objects)
+    np.savez(work / "b.npz", y=np.concatenate([objects, duplicates]))
+    words = ["--metric", "map50=0.99", "--boxes", "y[0:4]", "--scores", "y[4:5]", "--json", "report.json"]
+    assert work.call("compare", "a.npz", "b.npz", *words).status == (value < 1)
+    assert work.read("report.json")["metrics"][0]["value"] == pytest.approx(value)

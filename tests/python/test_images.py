@@ -49,14 +49,87 @@ def test_crop_and_letterbox_keep_the_proportions(photo):
     np.testing.assert_array_equal(fed(photo, "uint8[2,40,40,3]", "--resize", "letterbox")[0], [boxed, boxed])
 
 
-@pytest.mark.parametrize("orientation", range(1, 9))
-def test_jpeg_is_turned_as_its_exif_says(work, orientation):
+SETTINGS = {"jpg": {"quality": 100, "subsampling": 0}, "webp": {"lossless": True, "exact": True}}
+
+
+@pytest.mark.parametrize("kind", ["jpg", "png", "webp", "tiff"])
+def test_an_image_is_turned_as_its_exif_says(work, kind):
     (work / "samples").mkdir()
-    exif = Image.Exif()
-    exif[0x112] = orientation
-    Image.fromarray(PIXELS).save(work / "samples/a.jpg", exif=exif, quality=100, subsampling=0)
-    expected = ImageOps.exif_transpose(Image.open(work / "samples/a.jpg"))
-    np.testing.assert_allclose(fed(work, "float[1,H,W,3]", "--white", 255)[0][0], np.asarray(expected), atol=3)
+    expected = []
+    for orientation in range(1, 9):
+        image = Image.fromarray(PIXELS)
+        image.getexif()[0x112] = orientation
+        image.save(work / f"samples/{orientation}.{kind}", exif=image.getexif(), **SETTINGS.get(kind, {}))
+        expected.append(np.asarray(ImageOps.exif_transpose(image)))
+    for actual, wanted in zip(fed(work, "float[1,H,W,3]", "--white", 255), expected, strict=True):
+        np.testing.assert_allclose(actual[0], wanted, atol=5 if kind == "jpg" else 1e-3)
+
+
+@pytest.mark.parametrize(
+    ("name", "mode", "settings"),
+    [
+        *(("a.webp", mode, SETTINGS["webp"]) for mode in ("RGB", "RGBA")),
+        *(("a.bmp", mode, {}) for mode in ("RGB", "L", "P")),
+        *(("a.tif", mode, {"compression": "tiff_lzw"}) for mode in ("RGB", "RGBA", "L", "LA", "P", "1")),
+    ],
+)
+def test_other_formats(work, name, mode, settings):
+    (work / "samples").mkdir()
+    path = work / "samples" / name
+    image = Image.fromarray(np.dstack([PIXELS, PIXELS[..., :1]]))
+    (image if "A" in mode else image.convert("RGB")).convert(mode).save(path, **settings)
+    for channels, wanted in ((3, "RGB"), (4, "RGBA"), (1, "L")):
+        expected = np.atleast_3d(Image.open(path).convert(wanted))
+        np.testing.assert_allclose(
+            fed(work, f"uint8[1,30,40,{channels}]")[0][0], 1.0 * expected, atol=2 * (channels == 1)
+        )
+    path.write_bytes(path.read_bytes()[:-200])
+    assert f"'samples/{name}' is not a whole" in work.refusal("run")
+
+
+def test_tiffs_that_are_more_than_a_photo(work):
+    (work / "samples").mkdir()
+    deep = PIXELS[..., 0].astype(np.uint16) * 15
+    Image.fromarray(deep).save(work / "samples/a.tif")
+    np.testing.assert_allclose(fed(work, "float[1,1,H,W]", "--white", 65535)[0][0, 0], deep, atol=0.01)
+    Image.fromarray(deep).save(work / "samples/a.tif", save_all=True, append_images=[Image.fromarray(deep)])
+    assert "several pages" in work.refusal("run")
+    Image.fromarray(deep.astype(np.float32)).save(work / "samples/a.tif")
+    assert "has floats" in work.refusal("run")
+
+
+def test_class_subfolders_with_their_labels(work):
+    work.put(make_model("g (float[1,3,2,2] x) => (float[1,3] y) { y = ReduceMean<axes=[2,3], keepdims=0>(x) }"), [])
+    for label, colour in enumerate(["red", "lime", "blue"]):
+        for folder in ("samples", "labels"):
+            (work / folder / colour).mkdir(parents=True)
+        Image.new("RGB", (2, 2), colour).save(work / f"samples/{colour}/1.png")
+        np.savez(work / f"labels/{colour}/1.npz", labels=[label])
+    (work / "samples/classes.json").write_text('["red", "lime", "blue"]')
+    (work / "samples/red/loop").symlink_to("..")
+    outcome = work.job("compare", "--metric", "top1", "--labels", "labels", "--save-inputs", "saved")
+    assert (outcome.report["checked"]["samples"], outcome.report["metrics"][0]["reference"]) == (3, 1)
+    assert "skipped 1 file in 'samples' (classes.json), and read 3" in outcome.stderr
+    assert sorted(path.name for path in (work / "saved").iterdir()) == ["blue-1.npz", "lime-1.npz", "red-1.npz"]
+
+
+def test_more_photos_than_memory_holds(work):
+    """Decoded, they are 75 MiB."""
+    port = "float[1,3,256,256] x"
+    work.put(make_model(f"g ({port}) => (float y) {{ y = ReduceMax<keepdims=0>(x) }}"), [])
+    for level in range(100):
+        Image.new("RGB", (256, 256), (level, 0, 0)).save(work / f"samples/{level:02}.png")
+    outputs = work.outputs("--max-memory", "24M", "--white", 255)
+    np.testing.assert_allclose([output["y"] for output in outputs], range(100), atol=1e-3)
+    work.put(make_model(f"g ({port}) => (float[1,3,256,256] y) {{ y = Neg(x) }}"), [])
+    assert "the outputs of 100 samples, at 0.75 MiB each" in work.refusal("compare", "--max-memory", "24M")
+
+
+def test_a_refusal_for_memory_names_the_size(work):
+    work.put(make_model("g (float[1,3,H,W] x) => (float[8,3,H,W] y) { y = Concat<axis=0>(x,x,x,x,x,x,x,x) }"), [])
+    Image.new("RGB", (800, 600)).save(work / "samples/a.png")
+    assert "of 800 by 600 pixels" in work.refusal("run", "--max-memory", "4M")
+    assert "of shape [1, 3, 600, 800]: " in work.refusal("run", "--max-memory", "40M")
 
 
 def test_grey_sixteen_bit_and_transparent_images(work):

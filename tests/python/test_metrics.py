@@ -39,7 +39,7 @@ def test_tolerances_by_output(work):
     assert compare(work, wanted, got, "--atol", 0.01, "a:0.1").status == 0
     assert compare(work, wanted, got, "--atol", "b:0.001", "--atol", 0.1).status == 1
     outcome = compare(work, wanted, got, "--atol", "a:0.1")
-    assert f"1% of each output's largest magnitude: {np.ceil(np.abs(Y).max() * 10) / 1000:g} for b." in outcome.stdout
+    assert f"1% of the ordinary range: {np.ceil(np.abs(Y).max() * 10) / 1000:g} for b." in outcome.stdout
     assert work.call("compare", "--atol", 0.1, "model.onnx", "other.onnx", "--inputs", "samples").status == 0
     assert "'c', which is not an output" in work.refusal("compare", "--atol", "c:0.1")
 

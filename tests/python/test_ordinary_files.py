@@ -32,7 +32,12 @@ def zip64(path):
 
 def zipped_by_hand(path):
     with zipfile.ZipFile(path, "w") as archive:
-        for name, content in {"__MACOSX/": b"", "__MACOSX/._x.npy": b"\0\5\26\7", "x.npy": npy(X)}.items():
+        for name, content in {
+            "__MACOSX/": b"",
+            "__MACOSX/._x.npy": b"\0\5\26\7",
+            "x.npy": npy(X),
+            "a.txt": b"hi",
+        }.items():
             archive.writestr(name, content)
 
 
@@ -46,6 +51,9 @@ SAVERS = {
     "arr_0": lambda path: np.savez(path, X),
     "a stack of one": lambda path: np.savez(path, x=X[None]),
     "with a label": lambda path: np.savez(path, x=X, label=7),
+    "with text": lambda path: np.savez(path, x=X, text="a cat", source=b"cat.jpg"),
+    "with text, unnamed": lambda path: np.savez(path, X, text="a cat"),
+    "with objects": lambda path: np.savez(path, x=X, notes={"seed": 1}),
 }
 
 
@@ -117,6 +125,25 @@ def test_stray_files_are_passed_over(work, kind):
     (folder / "old").mkdir()
     np.save(folder / "mean.npy", X) if kind == "png" else Image.new("RGB", (9, 9)).save(folder / "plot.png")
     np.testing.assert_array_equal([output["y"] for output in work.outputs()], [-white] * 2)
+    assert "skipped 4 files and 1 folder in 'samples'" in work.job("run").stderr
+
+
+def test_numbers_in_names_are_in_their_order(work):
+    work.put(make_model("g (float[1] x) => (float[1] y) { y = Neg(x) }"), [{"x": np.float32([n])} for n in range(12)])
+    (work / "seen").mkdir()
+    for n in range(12):
+        np.savez(work / f"seen/out_{n:02}.npz", y=np.float32([-n]))
+    assert work.job("compare", "--load-outputs", "seen").status == 0
+
+
+def test_a_plan_without_its_last_line(work):
+    work.put(layers(), [{"x": X}])
+    work.fix(0.05, "--force-low", "*")
+    lines = (work / "plan.json").read_text().splitlines()
+    assert '"Tanh"' in lines.pop(-3)
+    (work / "edited.json").write_text("\n".join(lines))
+    before = work.read("report.json")["plan"]["half_nodes"]
+    assert work.job("fix", "--plan", "edited.json", "-o", "again.onnx").report["plan"]["half_nodes"] == before - 1
 
 
 def from_windows(path):

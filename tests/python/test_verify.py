@@ -62,13 +62,46 @@ def test_a_bundle_goes_away_and_comes_back(deployed):
     words = ("mixed.onnx", "--bundle", "bundle", "--atol", 0.02)
     outcome = deployed.call("verify", "model.onnx", *words, "--inputs", "samples", "--json", "report.json")
     assert outcome.stdout.startswith("NOT VERIFIED YET")
-    assert not deployed.read("report.json")["verified"]
+    assert (outcome.status, *map(deployed.read("report.json").get, ("passed", "verified"))) == (2, False, False)
     shutil.move(deployed / "bundle", deployed / "far away")
     subprocess.run(["env", f"TRTEXEC={deployed / 'trtexec'}", "sh", deployed / "far away/run.sh"], check=True)
     shutil.move(deployed / "far away", deployed / "bundle")
     assert deployed.job("verify", *words).report["verified"]
     assert "of another model or other samples" in deployed.refusal("verify", "--bundle", "bundle")
     assert "holds other files" in deployed.refusal("verify", "--bundle", "samples")
+
+
+def run_bundle(work, trtexec):
+    return subprocess.run(["env", f"TRTEXEC={trtexec}", "sh", work / "bundle/run.sh"], check=False).returncode
+
+
+def test_a_bundle_in_which_trtexec_failed(deployed):
+    words = ("verify", "model.onnx", "--bundle", "bundle", "--inputs", "samples", "--json", "report.json")
+    deployed.call(*words)
+    assert run_bundle(deployed, "false") != 0
+    outcome = deployed.call(*words)
+    assert outcome.stdout.startswith("NOT CHECKED: trtexec failed")
+    assert (outcome.status, deployed.read("report.json")["passed"]) == (2, False)
+    assert deployed.call(*words, "--noTF32").stdout.startswith("NOT VERIFIED YET")
+    assert run_bundle(deployed, deployed / "trtexec") == 0
+    assert deployed.call(*words, "--noTF32").status == 0
+
+
+@pytest.mark.parametrize("is_of_first_release", [False, True])
+def test_a_bundle_is_for_one_runtime_and_its_flags(deployed, is_of_first_release):
+    """0.2.0 listed no runtime, and put 10.npz before 2.npz."""
+    samples = deployed / "samples"
+    for number, name in enumerate(("10.npz", "2.npz")):
+        (samples / f"{number}.npz").rename(samples / name)
+    given = ["--inputs", "samples/10.npz", "samples/2.npz"] if is_of_first_release else ["--inputs", "samples"]
+    deployed.call("verify", "model.onnx", "--bundle", "bundle", *given)
+    assert run_bundle(deployed, deployed / "trtexec") == 0
+    if is_of_first_release:
+        contents = deployed / "bundle/contents"
+        contents.write_text(contents.read_text().splitlines(keepends=True)[0])
+    for other in (["--fp16"], ["--noTF32"], ["--provider", "CPUExecutionProvider"]):
+        assert "another runtime or other flags" in deployed.refusal("verify", "--bundle", "bundle", *other)
+    assert deployed.job("verify", "--bundle", "bundle").status == 0
 
 
 def test_names_stay_text_in_the_script(deployed):
