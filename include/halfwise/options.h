@@ -49,6 +49,8 @@ struct Options {
   std::optional<double> margin;
   double headroom = 2;
   std::string max_shapes;
+  bool samples_only = false;
+  bool random_samples = false;
   ModelFile observed_model;
   bool round_weights = false;
   bool no_repair = false;

@@ -123,6 +123,9 @@ void add_fix(std::vector<Flag>& flags, Options& options) {
              "The factor to stay below the limit by; by default from the samples' spread");
   safety.add("--headroom", &options.headroom, "X", "The factor to stay below overflow by; 2 by default");
   safety.add("--maxShapes", &options.max_shapes, "SHAPES", "Also hold at these shapes, as in image:1x3x1024x1024");
+  safety.add("--samples-only", &options.samples_only, "",
+             "Do not also plan for silent, quiet, padded or larger inputs");
+  safety.add("--random-samples", &options.random_samples, "", "Go on without --inputs, though that proves little");
   safety.add("--observed,--load-outputs", &options.observed, "PATH", "A deployment's outputs, to size the margin by");
   safety.add("--observed-model", &options.observed_model, "FILE",
              "The file that gave them; by default MODEL in plain --precision");
@@ -133,7 +136,8 @@ void add_fix(std::vector<Flag>& flags, Options& options) {
   plan.add("--force-low", &options.force_low, "PATTERN", kForceHelp);
   plan.add("--round-weights", &options.round_weights, "", "Fit the rounding of weights to the samples");
   plan.add("--no-repair", &options.no_repair, "", "Choose types only, and leave the graph as it is");
-  plan.add("--time-limit", &options.time_limit, "SECONDS", "End the search then, with the best plan that has passed");
+  plan.add("--time-limit", &options.time_limit, "SECONDS",
+           "End the search then, with the best plan that has passed, if one has");
   plan.add("--save-plan", &options.save_plan, "FILE", "Also write the plan, as JSON that can be edited");
   plan.add("--plan", &options.plan, "FILE", "Apply and check a saved plan, in place of a search");
   Group{flags, ""}.add_list("--input-types", &options.input_types, "", "");  // hidden: it is only refused, with advice

@@ -52,6 +52,7 @@ Verdict judge_sets(const Options& options, const std::vector<ArraySet>& wanted, 
   ports.reserve(shared.size());
   for (const auto& [name, tensor] : shared) ports.push_back({name, tensor.dtype()});
   std::vector<Sample> runs;
+  runs.reserve(wanted.size());
   std::vector<std::string> names;
   Outputs reference;
   for (const ArraySet& set : wanted) {

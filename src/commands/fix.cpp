@@ -10,8 +10,8 @@
 #include "executors/user_check.h"
 #include "graph/onnx_file.h"
 #include "rewrite/kernel_coverage.h"
+#include "samples/resized_sample.h"
 #include "samples/sample_quality.h"
-#include "samples/tiled_sample.h"
 #include "search/plan_file.h"
 #include "search/weak_typing.h"
 
@@ -56,18 +56,21 @@ void size_margin_by_deployment(const Session& session, const Options& options, F
         "--observed-model with its outputs.");
 }
 
-/// A time limit always ends with a file, while Ctrl-C never touches the output.
+/// Ctrl-C never touches the output.
 void end_early(Cancelled::By by, FixPipeline& pipeline, const Options& options, FixResult& result) {
   const bool has_plan = pipeline.keep_best_so_far();
+  if (by == Cancelled::By::kTimeLimit && !has_plan)
+    throw NotChecked("the --time-limit ended the search before any plan had passed, and nothing was written",
+                     "allow more time, or give fewer samples");
   if (by == Cancelled::By::kUser) {
     if (!has_plan || result.output.empty()) throw Cancelled(by);
     check_destination(options, result.output.replace_extension(".interrupted.onnx"));
   }
   result.cancelled = by;
-  result.warnings.push_back(fmt::format(
-      "{} ended the search; {}.", by == Cancelled::By::kUser ? "Ctrl-C" : "The --time-limit",
-      has_plan ? "this is the best plan that had passed on every sample, and a whole search may find a faster one"
-               : "no plan had passed by then, so every node is FP32. Allow more time, or give fewer samples"));
+  result.warnings.push_back(
+      fmt::format("{} ended the search; this is the best plan that had passed on every sample, and a whole search may "
+                  "find a faster one.",
+                  by == Cancelled::By::kUser ? "Ctrl-C" : "The --time-limit"));
 }
 
 /// The repairs that go with a node's quantization are made only if it is 8-bit.
@@ -100,8 +103,21 @@ void describe(const Prepared& prepared, FixResult& result) {
   result.nodes = retyper.narrowings().size();
   if (is_quantized(result.request.precision)) describe_quantization(retyper, result);
 
+  if (is_quantized(result.request.precision) && result.quantized_nodes == 0 &&
+      result.request.target.runtime().name == "onnxruntime")
+    result.warnings.emplace_back(
+        "Nothing is 8-bit, since ONNX Runtime's CUDA provider runs such nodes more slowly than FP16 ones.");
+  if (result.narrow_unbounded)
+    result.warnings.push_back(
+        fmt::format("It holds only up to the sizes and positions that were checked: '{}' grows with them, and is "
+                    "16-bit as you asked.",
+                    *result.narrow_unbounded));
+  if (result.mended_for)
+    result.warnings.push_back(fmt::format(
+        "The plan fails on the derived input '{}', so more of it was made FP32. --samples-only applies it as it is.",
+        *result.mended_for));
   if (const std::optional<SavedPlan>& given = result.request.saved) {
-    if (result.passed() && result.verdict.error_over_limit() * result.margin > 1)
+    if (result.passed() && !result.mended_for && result.verdict.error_over_limit() * result.margin > 1)
       result.warnings.emplace_back(
           "The plan passes with less than the margin; search again without --plan for one that keeps it.");
     if (const int64_t missing = std::ssize(given->repairs) - std::ssize(prepared.repairs); missing > 0)
@@ -193,6 +209,10 @@ FixResult fix(const Session& shared, const Options& options) {
     const WeakFiles files(options.output);
     for (const auto* path : {&files.model, &files.script, &files.snippet}) check_destination(options, *path);
   }
+  if (shared.has_generated_samples() && !options.random_samples && options.val_range.empty())
+    throw NotChecked("there are no samples, and a plan from random ones often fails on real inputs",
+                     "save a few real inputs with numpy.savez(\"samples/0.npz\", **inputs) and give --inputs samples, "
+                     "or a folder of photos or recordings; --random-samples goes on without any");
   const Session given = for_precision(shared, request.precision);
   check_target(given.model(), request);
   Session session = with_largest_shapes(given, options.max_shapes);

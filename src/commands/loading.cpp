@@ -8,7 +8,7 @@
 #include "samples/input_shapes.h"
 #include "samples/loader_script.h"
 #include "samples/random_samples.h"
-#include "samples/tiled_sample.h"
+#include "samples/resized_sample.h"
 
 namespace halfwise {
 namespace {

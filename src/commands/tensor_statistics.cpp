@@ -49,7 +49,7 @@ void find_kernels(const Session& session, const Model& typed, const std::unorder
     inputs[index] = inputs[index].converted(typed.graph.inputs[index].dtype);
   const Types types = infer_types(typed);
   const std::unique_ptr<Builder> builder = session.devices().builder(inputs, session.devices().cpu());
-  builder->allow_flexible_products(false);
+  builder->allow_flexible_matmuls(false);
   GpuSchedule fused;
   try {
     Lowering lowering(typed, types, *builder, {.exact = false});

@@ -4,6 +4,7 @@
 
 #include "diagnose/measurements.h"
 #include "measure/ranges.h"
+#include "samples/resized_sample.h"
 
 namespace halfwise {
 namespace {
@@ -17,27 +18,6 @@ std::optional<Ranges> try_ranges(const Session& session, const Model& model, con
   }
 }
 
-Tensor doubled(const Tensor& tensor, int64_t axis) {
-  Dims shape = tensor.shape();
-  shape[axis] *= 2;
-  return tensor.tiled(shape);
-}
-
-/// Each dynamic axis by its name, and the inputs and axes that have it.
-std::map<std::string, std::vector<std::pair<size_t, int64_t>>> dynamic_axes(const std::vector<Port>& inputs) {
-  std::map<std::string, std::vector<std::pair<size_t, int64_t>>> axes;
-  for (size_t input = 0; input < inputs.size(); ++input) {
-    const std::vector<Axis> shape = inputs[input].shape.value_or(std::vector<Axis>{});
-    for (int64_t axis = 0; axis < std::ssize(shape); ++axis) {
-      const bool named = !shape[axis].name.empty() && shape[axis].name != "?";
-      if (!shape[axis].size)
-        axes[named ? shape[axis].name : fmt::format("axis {} of {}", axis, inputs[input].name)].emplace_back(input,
-                                                                                                             axis);
-    }
-  }
-  return axes;
-}
-
 std::vector<Headroom::Growth> measure_growth(const Session& session, const Measurements& measured) {
   constexpr double kLeastPower = 0.4;    // a root of the size, and not the noise of a maximum
   constexpr double kFarthest = 1 << 20;  // no axis gets longer
@@ -48,11 +28,10 @@ std::vector<Headroom::Growth> measure_growth(const Session& session, const Measu
   std::vector<Headroom::Growth> growing;
   for (const auto& [name, places] : axes) {
     session.monitor.step(fmt::format("testing growth along {}", name));
-    std::vector<Tensor> inputs = sample;
-    for (const auto& [input, axis] : places) inputs[input] = doubled(inputs[input], axis);
+    const std::vector<Tensor> inputs = doubled(session.samples()[0], places).inputs;
     const std::optional<Ranges> after = before ? try_ranges(session, model, inputs) : std::nullopt;
     if (!after) continue;
-    const int64_t size = sample[places[0].first].shape()[places[0].second];
+    const int64_t size = sample[places[0].input].shape()[places[0].axis];
     std::map<std::string, double> overflow_sizes;
     for (const Node* node : measured.graph.nodes()) {
       const std::string& tensor = node->id();

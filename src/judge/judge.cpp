@@ -131,7 +131,13 @@ Judge Judge::subset(const std::vector<size_t>& samples) const {
   part.names_ = picked(names_, samples);
   part.reference_ = picked(reference_, samples);
   part.metrics_ = metrics_.subset(samples);
+  part.given_ = samples.size();
   return part;
+}
+
+void Judge::add_derived(std::string name, std::vector<Tensor> reference) {
+  names_.push_back(std::move(name));
+  reference_.push_back(std::move(reference));
 }
 
 bool Judge::is_elementwise() const {
@@ -175,31 +181,33 @@ Verdict Judge::begin(Coverage coverage, const std::vector<Evidence>& evidence) c
         "give samples on which the model finds something, and check how they are scaled");
   }
   Verdict verdict{{}, defaulted_, std::move(coverage)};
-  verdict.by_sample = verdict.metric_errors = std::vector<double>(names_.size());
+  verdict.by_sample = verdict.metric_errors = std::vector<double>(given_);
   for (size_t index = 0; index < ports_.size(); ++index)
     verdict.outputs.push_back({ports_[index].name, tolerances_[index]});
+  if (names_.size() > given_) verdict.derived = {verdict.outputs, std::vector<double>(names_.size() - given_)};
   return verdict;
 }
 
 void Judge::add_sample(Verdict& verdict, size_t sample, const std::vector<Tensor>& outputs) const {
+  const bool is_derived = sample >= given_;
+  double& worst = is_derived ? verdict.derived.by_sample[sample - given_] : verdict.by_sample[sample];
   for (size_t index = 0; index < outputs.size(); ++index) {
     const Tensor& wanted = reference_[sample][index];
     const bool other_rows =
         outputs[index].shape() != wanted.shape() && !tolerances_[index].binding && metrics_.matches_rows(index);
     if (outputs[index].dtype() == DType::kUndefined || other_rows) continue;
-    OutputError& error = verdict.outputs[index];
+    OutputError& error = (is_derived ? verdict.derived.outputs : verdict.outputs)[index];
     const double before = error.squares_over_limit;
     const double over_limit = error.add(names_[sample], outputs[index], wanted);
-    if (tolerances_[index].binding || std::isinf(over_limit))
-      verdict.by_sample[sample] = std::max(verdict.by_sample[sample], over_limit);
-    if (!metrics_.covers(index) || wanted.size() == 0) continue;
+    if (tolerances_[index].binding || std::isinf(over_limit)) worst = std::max(worst, over_limit);
+    if (is_derived || !metrics_.covers(index) || wanted.size() == 0) continue;
     const double rms = std::sqrt((error.squares_over_limit - before) / static_cast<double>(wanted.size()));
     verdict.metric_errors[sample] = std::hypot(verdict.metric_errors[sample], rms);
   }
 }
 
 void Judge::add_metrics(Verdict& verdict, const Outputs& outputs) const {
-  verdict.metrics = metrics_.judge(outputs);
+  verdict.metrics = metrics_.judge({outputs.begin(), outputs.begin() + static_cast<ptrdiff_t>(given_)});
   const std::vector<double>& sizes = verdict.metric_errors;
   const double largest = std::ranges::max(sizes);
   for (const MetricScore& metric : verdict.metrics) {

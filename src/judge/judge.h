@@ -14,6 +14,8 @@ class Judge {
 
   /// With the same tolerances, on some of the samples.
   [[nodiscard]] Judge subset(const std::vector<size_t>& samples) const;
+  /// From here on it also judges this sample, which comes after all others. See DerivedErrors.
+  void add_derived(std::string name, std::vector<Tensor> reference);
 
   [[nodiscard]] const Tolerance& tolerance(size_t output) const { return tolerances_[output]; }
   [[nodiscard]] bool has_metrics() const { return !metrics_.empty(); }
@@ -51,6 +53,7 @@ class Judge {
   std::vector<Port> ports_;
   std::vector<std::string> names_;
   Outputs reference_;
+  size_t given_ = names_.size();  // the other samples are derived
   Metrics metrics_;
   std::vector<Tolerance> tolerances_;
   std::vector<std::string> defaulted_;  // the outputs with a default tolerance that binds

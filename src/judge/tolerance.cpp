@@ -17,19 +17,19 @@ constexpr size_t kEnoughValues = 16;
 /// The finite magnitudes above 0 of an output, or of one of its columns.
 struct Magnitudes {
   std::vector<float> values;
-  double least = std::numeric_limits<double>::infinity();
+
   double largest = 0;
   bool are_whole = true;
 
   void add(double value) {
     if (!std::isfinite(value) || value == 0) return;
     values.push_back(static_cast<float>(std::abs(value)));
-    least = std::min(least, std::abs(value));
+
     largest = std::max(largest, std::abs(value));
     are_whole = are_whole && value == std::floor(value);
   }
 
-  /// The largest that is within ten times the typical one. That is the median of those well below the top, so that
+  /// The largest that is within 16 times the typical one. That is the median of those well below the top, so that
   /// sentinels do not count even where they are the majority.
   double ordinary() {
     if (largest <= kUnit) return largest;
@@ -37,8 +37,12 @@ struct Magnitudes {
     if (static_cast<size_t>(end - values.begin()) < kEnoughValues) end = values.end();
     const auto median = values.begin() + (end - values.begin()) / 2;
     std::nth_element(values.begin(), median, end);
-    const double most = std::max(kUnit, 10.0 * *median);
+    const double most = std::max(kUnit, 16.0 * *median);
     if (largest <= most) return largest;
+    return std::max(kUnit, largest_within(most));
+  }
+
+  [[nodiscard]] double largest_within(double most) const {
     float found = 0;
     for (const float value : values) found = value <= most ? std::max(found, value) : found;
     return found;
@@ -95,8 +99,11 @@ Slices slices_along(const std::vector<Tensor>& reference, size_t axis, double or
   const bool all_whole = std::ranges::all_of(columns, &Magnitudes::are_whole);
   Slices slices{axis, {}, {}};
   for (Magnitudes& column : columns) {
-    const bool is_sentinel = column.least > ordinary && column.largest < 2 * column.least;
-    slices.scales.push_back(is_sentinel ? 0 : column.ordinary());
+    // Sentinels are all alike.
+    const bool has_sentinels = column.largest > 4 * ordinary &&
+                               column.largest_within(column.largest / 2) <= std::min(ordinary, column.largest / 8);
+    const double usual = column.values.size() < kEnoughValues ? column.largest : column.ordinary();
+    slices.scales.push_back(has_sentinels ? column.largest_within(ordinary) : usual);
     slices.are_labels.push_back(column.are_whole && !all_whole);
     slices.has_outliers = slices.has_outliers || column.largest > slices.scales.back();
   }
@@ -131,6 +138,7 @@ Tolerance default_tolerance(const std::vector<Tensor>& reference) {
       slices.spread() > 1) {
     constexpr double kBetweenLabels = 0.5;
     tolerance.axis = slices.axis;
+    tolerance.are_labels = slices.are_labels;
     for (size_t slice = 0; slice < slices.scales.size(); ++slice) {
       const double atol = atol_for(slices.scales[slice]);
       tolerance.atols.push_back(slices.are_labels[slice] ? std::min(atol, kBetweenLabels) : atol);

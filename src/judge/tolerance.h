@@ -30,13 +30,15 @@ struct Tolerance {
   /// If the columns or channels along `axis` differ in scale, the atol of each. `atol` is then the largest.
   std::vector<double> atols = {};
   size_t axis = 0;
+  std::vector<bool> are_labels = {};  // likewise: whole numbers, to which no rtol applies
 
   /// For the element at `place`, in row-major order, of an output of this shape.
   [[nodiscard]] double limit_at(const Dims& shape, int64_t place, double reference) const {
     double absolute = atol;
-    if (!atols.empty()) {
+    if (axis < shape.size() && shape[axis] == std::ssize(atols) && !atols.empty()) {
       for (size_t inner = axis + 1; inner < shape.size(); ++inner) place /= shape[inner];
       absolute = atols[place % std::ssize(atols)];
+      if (are_labels[place % std::ssize(atols)]) return absolute;
     }
     return std::max(absolute, rtol * std::abs(reference));
   }

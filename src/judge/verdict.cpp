@@ -5,8 +5,14 @@
 
 namespace halfwise {
 
-double Verdict::error_over_limit() const {
-  double largest = refusal.empty() ? worst().error_over_limit : std::numeric_limits<double>::infinity();
+const OutputError& Verdict::worst() const {
+  const bool is_derived = error_on_given() <= 1 && derived.error_over_limit() > 1;
+  return *std::ranges::max_element(is_derived ? derived.outputs : outputs, {}, &OutputError::error_over_limit);
+}
+
+double Verdict::error_on_given() const {
+  double largest = refusal.empty() ? 0 : std::numeric_limits<double>::infinity();
+  for (const OutputError& output : outputs) largest = std::max(largest, output.error_over_limit);
   for (const MetricScore& metric : metrics) largest = std::max(largest, metric.error_over_limit);
   return largest;
 }

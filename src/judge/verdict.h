@@ -30,6 +30,14 @@ struct Coverage {
   std::optional<NotChecked> not_checked = {};
 };
 
+/// The errors on samples that were derived from the user's. No metric is taken over those.
+struct DerivedErrors {
+  std::vector<OutputError> outputs = {};
+  std::vector<double> by_sample = {};
+
+  [[nodiscard]] double error_over_limit() const { return by_sample.empty() ? 0 : std::ranges::max(by_sample); }
+};
+
 /// A typed graph, judged against the reference.
 struct Verdict {
   std::vector<OutputError> outputs;
@@ -44,12 +52,14 @@ struct Verdict {
   std::vector<double> metric_errors = {};
 
   std::string refusal = {};  // what a runtime said that did not load or run the model
+  bool is_complete = true;   // no sample was skipped
+  DerivedErrors derived = {};
 
   /// The output with the largest error over limit.
-  [[nodiscard]] const OutputError& worst() const {
-    return *std::ranges::max_element(outputs, {}, &OutputError::error_over_limit);
-  }
-  [[nodiscard]] double error_over_limit() const;
+  [[nodiscard]] const OutputError& worst() const;
+  [[nodiscard]] double error_over_limit() const { return std::max(error_on_given(), derived.error_over_limit()); }
+  /// The same, on the user's own samples alone.
+  [[nodiscard]] double error_on_given() const;
   /// The places of the samples, worst first.
   [[nodiscard]] std::vector<size_t> worst_samples() const;
   /// The root of the summed squares of all finite errors, each over its limit. Far steadier than the error over limit.

@@ -41,7 +41,13 @@ OutputImportance::OutputImportance(const Session& session, const Outputs& output
 }
 
 int OutputImportance::runs_of(size_t sample, size_t runs) const {
-  if (weights_.empty()) return static_cast<int>(std::max<size_t>(runs / session_.samples().size(), 1));
+  if (weights_.empty()) {
+    // One that was only made larger repeats another, at several times the cost.
+    const auto bytes = [](const Sample& each) { return size_in_bytes(each.inputs); };
+    const Session given = session_.given();
+    if (bytes(session_.samples()[sample]) > bytes(*std::ranges::max_element(given.samples(), {}, bytes))) return 0;
+    return static_cast<int>(std::max<size_t>(runs / session_.samples().size(), 1));
+  }
   constexpr double kNotable = 0.1;
   size_t rank = 0;
   size_t notable = 0;

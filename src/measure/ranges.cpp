@@ -4,16 +4,6 @@
 #include "measure/recompute_node.h"
 
 namespace halfwise {
-namespace {
-
-bool is_subnormal_guard(Value value) {
-  const auto* constant = value ? value.instruction().as<prim::Constant>() : nullptr;
-  if (constant == nullptr || value.size() != 1 || value.dtype() != DType::kF32) return false;
-  const float number = constant->tensor.elements<float>()[0];
-  return number > 0 && number < kFp16.smallest_normal;
-}
-
-}  // namespace
 
 void record_ranges(const Lowering& lowering, Readback& readback, Ranges& ranges, const TensorObserver& observer) {
   std::unordered_map<ValueId, Value> largest;
@@ -38,13 +28,6 @@ void record_ranges(const Lowering& lowering, Readback& readback, Ranges& ranges,
       const Value reading = largest_finite(inner.value);
       readback.keep_largest(range.largest_inner, reading);
       if (inner.is_scores) readback.keep_largest(range.largest_score, reading);
-    }
-    if (std::ranges::none_of(visit.inputs, is_subnormal_guard)) continue;
-    for (size_t index = 0; index < visit.inputs.size(); ++index) {
-      const Value input = visit.inputs[index];
-      const auto range = ranges.find(visit.node->inputs[index]);
-      if (range == ranges.end() || !range->second.is_fp32 || input.size() == 0) continue;
-      readback.keep_largest(range->second.inverse_floor, 1.0 / maximum(reduce_all(Scalar::kMin, input), 0.0));
     }
   }
 }

@@ -38,6 +38,21 @@ void require_room_for_outputs(const std::vector<Sample>& samples, const std::vec
                              number(static_cast<double>(size_in_bytes(first)) / 0x1p20)));
 }
 
+bool has_only_finite(const Tensor& tensor) {
+  return std::ranges::all_of(tensor.to_doubles(), [](double value) { return std::isfinite(value); });
+}
+
+/// The error over the limit that changes in the last bit make on a sample, with the outputs in their declared types.
+double noise_on(const Sample& sample, std::vector<Tensor> reference, Runner& noisy, const Model& model, Judge judge) {
+  judge.add_derived(sample.name, std::move(reference));
+  Verdict verdict = judge.begin({});
+  std::vector<Tensor> outputs = noisy.run(sample.inputs);
+  for (size_t index = 0; index < outputs.size(); ++index)
+    outputs[index] = outputs[index].converted(model.graph.outputs[index].dtype);
+  judge.add_sample(verdict, verdict.by_sample.size(), outputs);
+  return verdict.error_over_limit();
+}
+
 template <class T, class Compute>
 T& once(std::optional<T>& kept, Compute compute) {
   return kept ? *kept : kept.emplace(compute());
@@ -61,6 +76,7 @@ struct Session::State {
   std::optional<Ranges> ranges = {};
   std::vector<std::tuple<DType, Numerics, std::unique_ptr<const Sensitivities>>> sensitivities = {};
   std::shared_ptr<State> dequantized = {};
+  std::shared_ptr<State> given = {};  // if there are derived samples
 
   /// With nothing computed.
   [[nodiscard]] std::shared_ptr<State> with(Model other, std::vector<Sample> others) const {
@@ -100,6 +116,36 @@ Session Session::with_samples(const std::vector<Sample>& more) const {
   return {whole, monitor};
 }
 
+Session Session::with_derived(const std::vector<Sample>& more, bool may_be_noisy, size_t most) const {
+  constexpr double kMostNoise = 0.25;
+  const std::shared_ptr<State> whole = state_->with(model(), samples());
+  whole->fp32_model = fp32_model();
+  whole->reference = reference();
+  whole->noise_cautions = state_->noise_cautions;
+  whole->given = given().state_;
+  Judge& wider = whole->judge.emplace(judge());
+  Runner runner(fp32_model(), devices(), devices().cpu());
+  Runner noisy(with_last_bit_noise(fp32_model()).value_or(fp32_model()), devices(), devices().cpu());
+  for (auto next = more.begin(); next != more.end() && whole->samples.size() - samples().size() < most; ++next) {
+    monitor.step(fmt::format("deriving inputs: {} of {}", next - more.begin() + 1, more.size()));
+    std::vector<Tensor> outputs;
+    try {
+      outputs = runner.run(next->inputs);
+      if (!std::ranges::all_of(outputs, has_only_finite) ||
+          (!may_be_noisy && noise_on(*next, outputs, noisy, model(), given().judge()) > kMostNoise))
+        continue;
+    } catch (const InputError&) {
+      continue;  // as when it outgrows a table of positions
+    }
+    whole->samples.push_back(*next);
+    whole->reference.push_back(outputs);
+    wider.add_derived(next->name, std::move(outputs));
+  }
+  return {whole, monitor};
+}
+
+Session Session::given() const { return {state_->given ? state_->given : state_, monitor}; }
+
 Session Session::dequantized() const {
   if (!state_->dequantized)
     state_->dequantized = state_->with(without_qdq_pairs(model(), find_qdq_pairs(model(), nullptr)), samples());
@@ -108,6 +154,9 @@ Session Session::dequantized() const {
 
 const Model& Session::model() const { return state_->model; }
 const std::vector<Sample>& Session::samples() const { return state_->samples; }
+std::span<const Sample> Session::derived_samples() const {
+  return std::span(samples()).subspan(given().samples().size());
+}
 bool Session::has_generated_samples() const { return state_->are_generated; }
 const Criteria& Session::criteria() const { return state_->criteria; }
 const Devices& Session::devices() const { return *state_->devices; }
@@ -118,6 +167,7 @@ const Model& Session::fp32_model() const {
 }
 
 Coverage Session::coverage(ExecutorInfo executor) const {
+  if (state_->given) return given().coverage(std::move(executor));
   return {samples().size(),
           once(state_->inputs, [this] { return summarize_inputs(model().graph.inputs, samples()); }),
           std::move(executor),
@@ -200,9 +250,12 @@ Verdict Session::evaluate(Model typed, const Executor& executor, const Trial& tr
   Verdict verdict = judge().begin(coverage(executor.info()));
   std::unique_ptr<LoadedModel> loaded;
   Outputs outputs(order_.size());
+  const size_t given_count = std::exchange(verdict.coverage.samples, 0);
   for (auto next = order_.begin(); next != order_.end(); ++next) {
-    verdict.coverage.samples = next - order_.begin() + 1;
-    monitor.step(fmt::format("{}: sample {} of {}", trial.label, verdict.coverage.samples, order_.size()));
+    if (*next < trial.first || *next >= trial.end) continue;
+    verdict.coverage.samples += *next < given_count ? 1 : 0;
+    verdict.is_complete = next + 1 == order_.end();
+    monitor.step(fmt::format("{}: sample {} of {}", trial.label, next - order_.begin() + 1, order_.size()));
     const Sample& sample = samples()[*next];
     try {
       if (!loaded) loaded = executor.load(std::exchange(typed, {}));
@@ -220,7 +273,7 @@ Verdict Session::evaluate(Model typed, const Executor& executor, const Trial& tr
     }
   }
   verdict.shares = loaded->shares();
-  if (verdict.coverage.samples == order_.size()) judge().add_metrics(verdict, outputs);
+  if (verdict.is_complete && trial.first == 0 && trial.end >= given_count) judge().add_metrics(verdict, outputs);
   if (trial.keep != nullptr) *trial.keep = std::move(outputs);
   return verdict;
 }

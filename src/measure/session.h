@@ -24,10 +24,16 @@ class Session {
   Session(Model model, std::vector<Sample> samples, Criteria criteria, std::shared_ptr<const Devices> devices,
           bool are_generated = false);
 
-  /// With the same tolerances, on some of the samples.
+  /// With the same tolerances, on some of the user's own samples.
   [[nodiscard]] Session subset(const std::vector<size_t>& samples) const;
   /// With further samples, which have no labels.
   [[nodiscard]] Session with_samples(const std::vector<Sample>& more) const;
+  /// With the same tolerances, and also those of `more` that the FP32 model can take: it runs on them, its outputs are
+  /// finite, and unless `may_be_noisy`, its own noise is far within the tolerance. At most `most` are taken.
+  [[nodiscard]] Session with_derived(const std::vector<Sample>& more, bool may_be_noisy = false,
+                                     size_t most = std::numeric_limits<size_t>::max()) const;
+  /// Without any derived samples.
+  [[nodiscard]] Session given() const;
   /// For the model without its QuantizeLinear and DequantizeLinear.
   [[nodiscard]] Session dequantized() const;
 
@@ -35,7 +41,9 @@ class Session {
   [[nodiscard]] const Model& model() const;
   /// With FP32 for every 16-bit type.
   [[nodiscard]] const Model& fp32_model() const;
+  /// The user's own, and then the derived ones.
   [[nodiscard]] const std::vector<Sample>& samples() const;
+  [[nodiscard]] std::span<const Sample> derived_samples() const;
   [[nodiscard]] bool has_generated_samples() const;
   [[nodiscard]] const Criteria& criteria() const;
   [[nodiscard]] const Devices& devices() const;
@@ -62,6 +70,9 @@ class Session {
     double give_up_above_norm = 0;
     /// If set, receives the outputs.
     Outputs* keep = nullptr;
+    /// Only the samples from `first` and before `end` run, and then no metric is taken.
+    size_t first = 0;
+    size_t end = std::numeric_limits<size_t>::max();
   };
 
   /// Runs and judges a typed graph. Its inputs and outputs are matched to the model's by name. If another runtime

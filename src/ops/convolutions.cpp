@@ -95,7 +95,7 @@ class Pool {
     }
   }
 
-  /// Folds each window of `x`, in which padding counts as `filler`.
+  /// Reduces each window of `x`, in which padding counts as `filler`.
   [[nodiscard]] Value fold(Scalar op, Value x, double filler) const { return fold(op, x, filler, reach_); }
 
   /// How many elements each window averages.

@@ -60,11 +60,11 @@ inline Value square(Value x) { return x * x; }
 
 /// The result of folding no elements.
 Tensor identity_of(Scalar op, DType dtype);
-/// Folds `axes` with kAdd, kMul, kMax or kMin, and keeps them with size 1.
+/// Reduces `axes` with kAdd, kMul, kMax or kMin, and keeps them with size 1.
 Value reduce(Scalar op, Value x, Dims axes);
 inline Value sum(Value x, const Dims& axes) { return reduce(Scalar::kAdd, x, axes); }
 Value mean(Value x, const Dims& axes);
-/// Folds every axis, to a scalar.
+/// Reduces every axis, to a scalar.
 Value reduce_all(Scalar op, Value x);
 
 Value scan(Scalar op, Value x, int64_t axis);

@@ -74,11 +74,11 @@ class Builder {
   [[nodiscard]] bool is_parameter(Value value) const;
   /// Says that the back end's products can have an FP16 accumulator, and take 16-bit weights beside FP32 data.
   /// Otherwise both are spelled out.
-  void allow_flexible_products(bool allowed) { flexible_products_ = allowed; }
-  [[nodiscard]] bool has_flexible_products() const { return flexible_products_; }
+  void allow_flexible_matmuls(bool allowed) { flexible_matmuls_ = allowed; }
+  [[nodiscard]] bool has_flexible_matmuls() const { return flexible_matmuls_; }
   /// Names the 8-bit types that the back end multiplies as they are. That skips the rounding of the dequantized values.
   void allow_quantized_operands(std::vector<DType> types) { byte_types_ = std::move(types); }
-  [[nodiscard]] bool has_byte_products(DType type) const { return std::ranges::count(byte_types_, type) > 0; }
+  [[nodiscard]] bool has_quantized_matmuls(DType type) const { return std::ranges::count(byte_types_, type) > 0; }
 
   /// Names the node that the next instructions come from.
   void set_origin(std::string label);
@@ -126,7 +126,7 @@ class Builder {
   std::vector<DType> byte_types_;
   KernelStyle style_;
   std::vector<Value> parameters_;
-  bool flexible_products_ = false;
+  bool flexible_matmuls_ = false;
   bool has_data_ = true;
 };
 

@@ -35,7 +35,7 @@ Value quantized_matmul(Value a, Value b) {
 }
 
 /// An operand of a product in `type`. Where it may stay narrower, that saves a wide copy of every weight.
-Value as_factor(Value x, DType type) { return x.builder().has_flexible_products() ? fit(x, type) : cast(x, type); }
+Value as_factor(Value x, DType type) { return x.builder().has_flexible_matmuls() ? fit(x, type) : cast(x, type); }
 
 /// The builder's sum_block, for a sum of `terms`; 0 if they are within one block.
 int sum_block_for(const Builder& builder, int64_t terms) {
@@ -43,12 +43,12 @@ int sum_block_for(const Builder& builder, int64_t terms) {
 }
 
 /// Only the CPU has kernels that sum in FP16. Elsewhere, blocks are spelled out, and single terms are left to the CPU.
-bool is_spelled_out(const Builder& builder, int sum_block) { return sum_block > 1 && !builder.has_flexible_products(); }
+bool is_spelled_out(const Builder& builder, int sum_block) { return sum_block > 1 && !builder.has_flexible_matmuls(); }
 
 template <class Sum>
 Value emit_sum(Sum primitive, std::vector<Value> args, const Dims& shape) {
   Builder& builder = args[0].builder();
-  if (primitive.sum_block == 0 || builder.has_flexible_products())
+  if (primitive.sum_block == 0 || builder.has_flexible_matmuls())
     return half_if(builder.style().sums, builder.emit(std::move(primitive), args, DType::kF32, shape));
   for (Value& arg : args) arg = cast(arg, DType::kF32);
   return builder.emit_on_host(std::move(primitive), args, shape);

@@ -45,7 +45,7 @@ struct Constant {
 struct Elementwise {
   Scalar op;
 };
-/// Folds `axes` with kAdd, kMul, kMax or kMin, and keeps them with size 1.
+/// Reduces `axes` with kAdd, kMul, kMax or kMin, and keeps them with size 1.
 struct Reduce {
   Scalar op;
   Dims axes;
@@ -91,8 +91,8 @@ struct Scatter {
   Scalar op;
 };
 
-// Products read operands of one type (but see Builder::allow_flexible_products), and sum in its compute_type.
-// Those of 8-bit codes have an FP32 result; see byte_products.h.
+// MatMul and Conv read operands of one type (but see Builder::allow_flexible_matmuls), and sum in its compute_type.
+// Those of 8-bit codes have an FP32 result; see quantized_matmul_conv.h.
 /// [.., M, K] by [.., K, N] with the same leading axes, or by [K, N].
 struct MatMul {
   int sum_block = 0;  // as in KernelStyle

@@ -33,7 +33,7 @@ std::optional<Coded> as_coded(Value x) {
   if (elementwise == nullptr || elementwise->op != Scalar::kMul || !arg(x, 0).instruction().is_cast())
     return std::nullopt;
   Coded coded{arg(arg(x, 0), 0), arg(x, 1), {}};
-  if (!builder.has_byte_products(coded.codes.dtype()) || !builder.is_static(coded.scale)) return std::nullopt;
+  if (!builder.has_quantized_matmuls(coded.codes.dtype()) || !builder.is_static(coded.scale)) return std::nullopt;
   while (coded.scale.instruction().as<prim::Broadcast>() != nullptr) coded.scale = arg(coded.scale, 0);
   if (coded.scale.size() == 1) return coded;
   const Dims& sizes = coded.scale.shape();

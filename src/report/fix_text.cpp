@@ -28,7 +28,7 @@ std::vector<std::string> repair_lines(const std::vector<Repair>& repairs) {
   for (const auto& [key, group] : groups) {
     constexpr std::array kTexts = {"fused {3} in {0}",
                                    "gave the mask a size of {2} in {0}",
-                                   "raised the epsilon to {2} in {0}",
+                                   "wrote an outer product as a Mul, which TF32 does not round, in {0}",
                                    "scaled the queries in place of the scores in {0}",
                                    "scaled by {2} what overflows, from {1} on",
                                    "folded a scale or shift into the weights before it in {0}",
@@ -61,21 +61,25 @@ std::string failure_text(const FixResult& result) {
   }
   std::string subject = "even the model with every node in FP32";
   std::string advice = "The tolerance is finer than FP32's own noise or than the model's output type; loosen it.";
-  if (result.request.saved) {
+  if (result.request.saved && !result.mended_for) {
     subject = "the given plan";
     advice = "Edit the plan, or search again without --plan.";
   } else if (!result.request.overrides.force_low.empty()) {
     subject = "even the model with only the forced nodes in 16 bits";
     advice = "Force fewer nodes with --force-low, or loosen the tolerance.";
   }
+  if (verdict.error_on_given() <= 1) {
+    subject += ", on an input derived from the samples,";
+    advice += " If no such input can occur, add --samples-only.";
+  }
   return headline(subject, verdict) + coverage_line("Checked on", verdict.coverage) + default_tolerance_lines(verdict) +
          fmt::format("Nothing was written. {}\n\n", advice) + metric_lines(verdict) + output_details(verdict.worst());
 }
 
 std::string margin_text(const FixResult& result) {
-  std::string text =
-      fmt::format("the error {} {} times the limit", result.request.saved ? "should stay within" : "was kept within",
-                  number(1 / result.margin));
+  std::string text = fmt::format("the error {} {} times the limit",
+                                 result.request.saved && !result.mended_for ? "should stay within" : "was kept within",
+                                 number(1 / result.margin));
   if (!result.margin_basis.given) text += ", for the spread between samples and for another runtime";
   if (result.margin_basis.observed_ratio)
     text +=
@@ -91,6 +95,13 @@ std::string ranges_text(const Coverage& coverage) {
       parts.push_back(fmt::format("{} from {} to {}", input.name, number(input.lowest), number(input.highest)));
   }
   return fmt::format("{}{}", fmt::join(parts, "; "), coverage.inputs.size() > kMostShown ? "; and more" : "");
+}
+
+std::string derived_text(const DerivedCoverage& derived) {
+  std::vector<std::string> parts = derived.kinds;
+  if (derived.held_out > 0)
+    parts.push_back(fmt::format("{} that the search did not use", count(derived.held_out, "variation")));
+  return fmt::format("{}: at most {}", fmt::join(parts, ", "), times_the_limit(derived.error_over_limit));
 }
 
 std::string calibrators_text(const std::map<std::string, Calibrator>& calibrators) {
@@ -117,9 +128,14 @@ std::string tf32_text(const FixResult& result) {
   const auto split =
       std::ranges::count_if(result.plan, [](const auto& entry) { return splits_for_tf32(entry.second); });
   const double error = result.with_tf32.value_or(0);
-  if (result.needs_no_tf32())
-    return fmt::format("must be off: with it the error is {}{}", times_the_limit(error),
+  if (result.needs_no_tf32()) {
+    // Then the plan is for TF32 as ONNX Runtime uses it, which spares depthwise convolutions.
+    const bool only_unknown_kernels = result.numerics.tf32;
+    return fmt::format("must be off{}: with it the error {} {}{}",
+                       only_unknown_kernels ? " in TensorRT, though not in ONNX Runtime" : "",
+                       only_unknown_kernels ? "could be" : "is", times_the_limit(error),
                        error <= 1 ? ", which leaves no margin" : "");
+  }
   return split == 0 ? "may stay on" : fmt::format("may stay on, with split factors in {}", counted(split, "FP32 node"));
 }
 
@@ -166,6 +182,11 @@ std::string plan_rows(const FixResult& result) {
     row("Untested",
         fmt::format("{} in branches that no sample took, left in FP32", count(result.unreached_nodes, "node")));
   if (!result.verdict.coverage.inputs.empty()) row("Inputs", ranges_text(result.verdict.coverage));
+  if (const DerivedCoverage& derived = result.derived; !derived.kinds.empty() || derived.held_out > 0)
+    row("Also run", derived_text(derived));
+  if (result.unbounded_nodes > 0)
+    row("Any size",
+        fmt::format("{} on positions, sizes or growing sums left in FP32", count(result.unbounded_nodes, "node")));
   row("Margin", margin_text(result));
   if (result.with_tf32) row("TF32", tf32_text(result));
   if (const auto& error_over_limit = result.with_half_sums) {
@@ -202,11 +223,12 @@ std::string to_text(const FixResult& result) {
   text += plan_rows(result);
   if (const auto& error = result.original_error)
     text += fmt::format(
-        "\nThis file is no faster than the original. But with the runtime's defaults, the original's own error is "
-        "{}.\n",
-        times_the_limit(*error));
+        "\nThis file is no faster than the original, but the original does not hold: with the runtime's defaults its "
+        "own error is "
+        "{}{}.\n",
+        times_the_limit(*error), verdict.coverage.executor.elsewhere.empty() ? " in emulation" : "");
   if (!result.is_original) return text + next_step(result);
-  if (result.cancelled) return text;
+
   return text +
          fmt::format(
              "\nThere is nothing to gain: no plan is both faster and {}, so the file is the original graph, in FP32.\n",

@@ -350,7 +350,12 @@ std::string to_json(const FixResult& result) {
                   {"opset", result.saved.opset},
                   {"target", result.request.target.name()},
                   {"gpu", result.request.target.gpu().name},
+                  {"unbounded_nodes", result.unbounded_nodes},
                   {"is_original", result.is_original}};
+  json["derived"] = {
+      {"kinds", result.derived.kinds},
+      {"held_out", result.derived.held_out},
+      {"error_over_limit", std::max(result.derived.error_over_limit, result.verdict.derived.error_over_limit())}};
   json["session_options"] = nullptr;
   if (result.speed && result.request.target.runtime().name == "onnxruntime")
     json["session_options"] = {{"use_tf32", !result.needs_no_tf32()},

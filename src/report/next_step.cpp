@@ -37,6 +37,8 @@ std::string on_tensorrt(const FixResult& result) {
     for (const std::string& flag : trtexec_flags(result.verdict.coverage.inputs, result.needs_no_tf32()))
       text += " " + shell_word(flag);
     text += "\n";
+    if (std::ranges::any_of(result.verdict.coverage.inputs, &InputSummary::dynamic))
+      text += "That engine takes only the shapes that were checked. For larger ones, give `fix` --maxShapes.\n";
   }
   if (result.weak_files.empty()) return text;
   return text +

@@ -109,12 +109,13 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   const bool emulated = coverage.executor.device == "cpu";
   const std::string foreign = fmt::format("Computed by ONNX Runtime on the CPU, and never narrowed: {}.\n",
                                           fmt::join(coverage.fallback_ops, ", "));
-  return fmt::format("{} {} ({}), {} {}{}{}{}{}; not run on TensorRT.\n{}{}", verb, samples, shown,
+  return fmt::format("{} {} ({}), {} {}{}{}{}{}; not run on {}.\n{}{}", verb, samples, shown,
                      emulated ? "emulated on" : "run by halfwise on", coverage.executor.device_name,
                      coverage.executor.numerics.tf32 ? " with TF32" : "",
                      coverage.executor.numerics.half_sums ? " with FP16 sums" : "",
                      emulated || coverage.executor.numerics.exact ? "" : ", fused",
                      styles != nullptr ? ", rounding as " + styles->runtime : "",
+                     styles != nullptr ? "that or on TensorRT" : "TensorRT",
                      coverage.fallback_ops.empty() ? "" : foreign, cautions);
 }
 

@@ -17,13 +17,9 @@ struct TensorRange {
   /// Likewise of the inner tensors of the node whose first output this is, and of its attention scores among them.
   double largest_inner = 0;
   double largest_score = 0;
-  /// One over its lowest value, where it meets a constant too small for FP16.
-  double inverse_floor = 0;
+
   /// Only where it has been measured for a product that may read 8 bits.
   ChannelStatistics channels = {};
-
-  /// That lowest value, if it is known and positive; otherwise 0.
-  [[nodiscard]] double floor() const { return inverse_floor > 0 ? 1 / inverse_floor : 0; }
 };
 
 /// By name. A tensor in a branch that no sample took has none.

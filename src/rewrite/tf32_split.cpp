@@ -3,15 +3,19 @@
 #include <cmath>
 
 #include "tensor/rounding.h"
+#include "ops/schema.h"
 
 namespace halfwise {
 namespace {
 
 int64_t groups_of(const Node& node) { return node.get<int64_t>("group", 1); }
 
+/// ONNX Runtime's Attention begins with the product of its first two inputs.
+bool is_like_matmul(const Node& node) { return node.is("MatMul") || (node.op == "Attention" && node.domain == kOnnxRuntimeDomain); }
+
 /// The axis of a factor that the node sums along.
 int64_t summed_axis(const Node& node, size_t factor) {
-  if (node.is("MatMul")) return factor == 0 ? -1 : -2;
+  if (is_like_matmul(node)) return factor == 0 ? -1 : -2;
   if (node.is("Gemm")) return (node.get<int64_t>(factor == 0 ? "transA" : "transB", 0) != 0) == (factor == 0) ? 0 : 1;
   return node.is("ConvTranspose") && factor == 1 ? 0 : 1;
 }
@@ -27,7 +31,7 @@ Tensor regrouping(int64_t groups, int64_t channels_in_group, int64_t parts) {
 
 bool can_split_for_tf32(const Node& node, const GraphIndex& graph, int64_t opset) {
   constexpr int64_t kNegativeAxesOpset = 11;
-  if (node.is("MatMul")) return opset >= kNegativeAxesOpset;
+  if (is_like_matmul(node)) return opset >= kNegativeAxesOpset;
   if (!node.is_any({"Gemm", "Conv", "ConvTranspose"})) return false;
   if (groups_of(node) == 1) return true;
   // A depthwise convolution would lose its own kernel, which is far faster.

@@ -40,7 +40,7 @@ Devices::Devices(std::string_view device, int threads) : cpu_(make_cpu_backend(t
 
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
-  builder->allow_flexible_products(backend.kind() == "cpu");
+  builder->allow_flexible_matmuls(backend.kind() == "cpu");
   if (!numerics.exact) builder->allow_quantized_operands(backend.quantized_types());
   return builder;
 }

@@ -30,7 +30,7 @@ class Listing {
     using enum SampleFormat;
     // Of these, the rarer have strayed in: a plot among arrays, or a mean among photos.
     const SampleFormat commonest =
-        std::ranges::max({kNpy, kImage, kAudio}, {}, [this](SampleFormat format) { return count(format); });
+        std::ranges::max(std::array{kNpy, kImage, kAudio}, {}, [this](SampleFormat format) { return count(format); });
     SampleFiles files;
     for (const SampleFormat format : {kNpz, kTestSet, commonest, kJson}) {
       if (files.format == kOther && count(format) > 0) files = {format, entries_.at(format), {}};

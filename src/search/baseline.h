@@ -17,7 +17,6 @@ struct SpeedEstimate {
 /// another model under a CUDA graph if both allow one, and else without.
 class Baseline {
  public:
-  /// The session must outlive it.
   Baseline(const Session& session, Target target, MeasuredRates rates = {});
 
   /// The latency model by which `model` compares. That must outlive it.
@@ -27,7 +26,7 @@ class Baseline {
   [[nodiscard]] SpeedEstimate estimate(const Model& written, bool use_tf32 = true) const;
 
  private:
-  const Session& session_;
+  Session session_;
   LatencyOptions options_;  // with a CUDA graph only if the user's file allows one
   double seconds_;
   double seconds_without_graph_;

@@ -1,5 +1,7 @@
 #include "search/constraints.h"
 
+#include "rewrite/guards.h"
+
 namespace halfwise {
 
 std::set<std::string> needed_in_fp32(const Diagnosis& diagnosis, const std::vector<Repair>& repairs) {
@@ -25,14 +27,23 @@ std::set<std::string> needed_in_fp32(const Diagnosis& diagnosis, const std::vect
 Constraints constraints_for(const FixRequest& request, const Prepared& prepared, const Diagnosis& diagnosis) {
   Constraints constraints{request.headroom, needed_in_fp32(diagnosis, prepared.repairs), prepared.forced,
                           request.target.runtime().has_wide_results};
+  const auto& narrowings = prepared.retyper.narrowings();
+  constraints.keep_fp32 = prepared.unbounded.readers;
+  constraints.keep_wide.insert(prepared.unbounded.sums.begin(), prepared.unbounded.sums.end());
+  constraints.keep_sums_wide = prepared.unbounded.means;
+  for (const auto& [id, narrowing] : narrowings) {
+    if (prepared.given && !prepared.given->contains(id)) constraints.keep_wide.insert(id);
+  }
+  for (const std::string& id : find_guarded_nodes(prepared.retyper.model().graph)) {
+    if (narrowings.contains(id) && narrowings.at(id).half == DType::kF16) constraints.keep_fp32.insert(id);
+  }
   // BF16 has the range for an epsilon that FP16 loses.
   for (const Finding& finding : diagnosis.findings) {
     if (!request.mixes_types || finding[0].kind != Kind::kEpsUnderflow) continue;
     for (const Cause& cause : finding) {
       for (const std::string& id : cause.widen) {
-        const auto narrowing = prepared.retyper.narrowings().find(id);
-        if (narrowing != prepared.retyper.narrowings().end() && narrowing->second.half == DType::kBF16)
-          constraints.keep_wide.erase(id);
+        const auto narrowing = narrowings.find(id);
+        if (narrowing != narrowings.end() && narrowing->second.half == DType::kBF16) constraints.keep_wide.erase(id);
       }
     }
   }

@@ -18,6 +18,10 @@ struct Constraints {
   std::set<std::string> force_narrow = {};
   /// Whether a 16-bit MatMul may have an FP32 result.
   bool wide_results = true;
+  /// Nodes that are to read FP32 as well, with their factors split where TF32 would round them.
+  std::set<std::string> keep_fp32 = {};
+  /// Nodes that are to stay FP32 if the target sums them in FP16.
+  std::set<std::string> keep_sums_wide = {};
 };
 
 /// The nodes that the faults of range need in FP32. The search sees overflow for itself, and only where the repairs

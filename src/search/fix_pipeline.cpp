@@ -1,5 +1,6 @@
 #include "search/fix_pipeline.h"
 
+#include "base/lists.h"
 #include "diagnose/plain_check.h"
 #include "search/measured_rates.h"
 #include "search/target_runtime.h"
@@ -7,13 +8,14 @@
 
 namespace halfwise {
 
-FixPipeline::FixPipeline(Session& session, const FixRequest& request, Margin margin, Acceptance accepts)
-    : session_(session),
+FixPipeline::FixPipeline(Session& given, const FixRequest& request, Margin margin, Acceptance accepts)
+    : given_(given),
+      session_(given),
       request_(request),
       margin_(margin),
       accepts_(std::move(accepts)),
-      emulator_(session.executor(request.numerics)),
-      runtime_(open_target_runtime(request, session.devices(), request.numerics.tf32)) {
+      emulator_(given.executor(request.numerics)),
+      runtime_(open_target_runtime(request, given.devices(), request.numerics.tf32)) {
   margin_.is_fitted = is_quantized(request.precision);
   selection_.numerics = request.numerics;
 }
@@ -25,7 +27,7 @@ Verdict FixPipeline::judge(const Model& typed, const std::string& label) {
 }
 
 bool FixPipeline::holds(const Verdict& verdict) const {
-  return verdict.error_over_limit() * (search_ ? search_->margin() : margin_.of(verdict)) <= 1;
+  return margin_.binding_error(verdict) * (search_ ? search_->margin() : margin_.of(verdict)) <= 1;
 }
 
 bool FixPipeline::give_up_tf32(const Model& typed, const Verdict& verdict) {
@@ -71,17 +73,24 @@ void FixPipeline::diagnose_and_prepare() {
   if (!request_.saved) {
     Numerics numerics = request_.numerics;
     numerics.tf32 = false;  // a cause is tested by keeping it in true FP32
-    PlainCheck plain = check_plain(session_, quantizes ? Precision::kFp16 : request_.precision, numerics);
-    plain_holds = plain.verdict.passed() && error_on_many_inputs(plain.verdict) * margin_.of(plain.verdict) <= 1;
+    PlainCheck plain = check_plain(given_, quantizes ? Precision::kFp16 : request_.precision, numerics);
+    plain_holds = plain.verdict.passed() && margin_.binding_error(plain.verdict) * margin_.of(plain.verdict) <= 1;
     diagnosis_ = std::move(plain.diagnosis);
   }
-  prepared_.emplace(prepare(session_, request_, !plain_holds || quantizes, needed_in_fp32(diagnosis_, {})));
+  session_ = with_extremes(given_, request_);
+  saves_digits_ = !plain_holds || quantizes;
+  prepare_model();
   selection_.findings = diagnosis_.findings;
   if (quantizes && !request_.saved)
-    add_quantization_findings(session_, {.precision = request_.precision, .calibrator = request_.calibrator},
+    add_quantization_findings(given_, {.precision = request_.precision, .calibrator = request_.calibrator},
                               selection_.findings);
+}
+
+void FixPipeline::prepare_model() {
+  prepared_.emplace(prepare(session_, request_, saves_digits_, needed_in_fp32(diagnosis_, {})));
+  prepared_->unbounded = find_unbounded_values(given_, prepared_->retyper);
   if (request_.round_weights) {
-    selection_.rounding = fit_rounding(session_, prepared_->retyper);
+    selection_.rounding = fit_rounding(given_, prepared_->retyper);
     margin_.is_fitted = margin_.is_fitted || selection_.rounding->layers > 0;
   }
 }
@@ -120,13 +129,70 @@ void FixPipeline::pick_on_runtime() {
   if (!least_seconds) found_ = search_->run_on(*runtime_);
 }
 
-void FixPipeline::search() {
-  diagnose_and_prepare();
-  if (prepared_->given) return;
+/// The matmuls inside a fused attention cannot be split for TF32. So those that make most of the error are left as
+/// they were written. Returns whether any are.
+bool FixPipeline::unfuse_sensitive_attention() {
+  constexpr double kShare = 0.8;
+  if (!selection_.numerics.tf32 || request_.saved || !request_.unfused.empty()) return false;
+  std::multimap<double, std::string, std::greater<>> by_error;
+  double total = 0;
+  for (const auto& [id, work] : search_->sensitivities().nodes) {
+    const auto repair = std::ranges::find_if(prepared_->repairs, [&, &id = id](const Repair& each) {
+      return each.is_runtime_fusion() && each.detail.ends_with("Attention") && id.starts_with(each.tensor);
+    });
+    if (repair != prepared_->repairs.end() && work.tf32) total += by_error.emplace(work.inner.amount(), repair->tensor)->first;
+  }
+  double taken = 0;
+  for (auto next = by_error.begin(); next != by_error.end() && taken < kShare * total; taken += next++->first)
+    request_.unfused.insert(next->second);
+  if (request_.unfused.empty()) return false;
+  selection_.trials += search_->trials();
+  search_.reset();
+  prepare_model();
+  return true;
+}
+
+void FixPipeline::search_once() {
   search_in_emulation();
+  if (!holds(found_->verdict) && unfuse_sensitive_attention()) search_in_emulation();
   if (give_up_tf32(prepared_->retyper.apply(found_->plan), found_->verdict)) search_in_emulation();
   selection_.trade_offs = search_->trade_offs();
   if (runtime_ && found_->verdict.passed()) pick_on_runtime();
+}
+
+void FixPipeline::check_saved() {
+  const Model typed = prepared_->retyper.apply(*prepared_->given);
+  Verdict verdict = judge(typed, "checking the plan");
+  if (verdict.error_on_given() <= 1 && !verdict.passed()) {
+    selection_.mended_for = verdict.worst().worst ? verdict.worst().worst->sample : verdict.worst().mismatch->sample;
+    return;
+  }
+  if (give_up_tf32(typed, verdict)) verdict = judge(typed, "checking the plan");
+  verdict.require_evidence();
+  selection_.margin = margin_.of(verdict);
+  selection_.is_refused = verdict.passed() && !is_accepted(*prepared_->given);
+  selection_.timing = time(typed);
+  found_ = {*prepared_->given, std::move(verdict)};
+}
+
+void FixPipeline::search() {
+  constexpr size_t kMostRounds = 3;
+  diagnose_and_prepare();
+  if (prepared_->given) check_saved();
+  if (found_) return;
+  search_once();
+  for (size_t round = 0; request_.derives_samples && round < kMostRounds && found_->verdict.passed(); ++round) {
+    HeldOutCheck check = check_held_out(session_, prepared_->retyper.apply(found_->plan),
+                                        runtime_ ? *runtime_ : *emulator_, margin_, round);
+    if (!check.harder) {
+      selection_.derived = {{}, check.samples, check.error_over_limit};
+      break;
+    }
+    selection_.trials += search_->trials();
+    search_.reset();
+    session_ = std::move(*check.harder);
+    search_once();
+  }
   while (found_ && !found_->plan.empty() && found_->verdict.passed() && !is_accepted(found_->plan)) {
     selection_.verdict = found_->verdict;
     found_ = search_->safer();
@@ -134,37 +200,44 @@ void FixPipeline::search() {
 }
 
 bool FixPipeline::keep_best_so_far() {
+  session_.monitor = given_.monitor;
   selection_.trade_offs.clear();
   const std::optional<Found> best = search_ ? search_->so_far() : std::nullopt;
-  has_plan_ = best && !best->plan.empty() && is_accepted(best->plan);
-  found_ = has_plan_ ? *best : Found();
-  return has_plan_;
+  found_ = best;
+  return best && !best->plan.empty() && is_accepted(best->plan);
 }
 
 Selection FixPipeline::select() {
-  if (request_.saved) {
-    apply_saved();
-  } else {
-    settle();
+  session_.monitor = given_.monitor;
+  if (search_) settle();
+  if (found_) {
+    selection_.plan = found_->plan;
+    selection_.verdict = found_->verdict;
   }
   if (selection_.is_refused || !selection_.verdict.passed()) return selection_;
+  describe_coverage();
   const Model typed = prepared_->retyper.apply(selection_.plan);
   selection_.speed =
-      (search_ ? search_->baseline() : Baseline(session_, request_.target)).estimate(typed, selection_.numerics.tf32);
+      (search_ ? search_->baseline() : Baseline(given_, request_.target)).estimate(typed, selection_.numerics.tf32);
   // Only our own back ends count the work.
-  if (runtime_) selection_.verdict.shares = session_.evaluate(typed, *emulator_, {"counting the work"}).shares;
+  if (runtime_) selection_.verdict.shares = given_.evaluate(typed, *emulator_, {"counting the work"}).shares;
   return selection_;
 }
 
-void FixPipeline::apply_saved() {
-  selection_.plan = *prepared_->given;
-  const Model typed = prepared_->retyper.apply(selection_.plan);
-  selection_.verdict = judge(typed, "checking the plan");
-  if (give_up_tf32(typed, selection_.verdict)) selection_.verdict = judge(typed, "checking the plan");
-  selection_.verdict.require_evidence();
-  selection_.margin = margin_.of(selection_.verdict);
-  selection_.is_refused = selection_.verdict.passed() && !is_accepted(selection_.plan);
-  selection_.timing = time(typed);
+/// The verdict is left with the errors on the user's samples alone, which `compare` reproduces.
+void FixPipeline::describe_coverage() {
+  DerivedCoverage& derived = selection_.derived;
+  for (const Sample& sample : session_.derived_samples()) append_new(derived.kinds, sample.name);
+  derived.error_over_limit =
+      std::max(derived.error_over_limit, std::exchange(selection_.verdict.derived, {}).error_over_limit());
+  for (const auto* ids : {&prepared_->unbounded.readers, &prepared_->unbounded.sums}) {
+    for (const std::string& id : *ids) {
+      const auto planned = selection_.plan.find(id);
+      const bool is_narrow = planned != selection_.plan.end() && planned->second == Width::kHalf;
+      if (is_narrow) selection_.narrow_unbounded = id;
+      selection_.unbounded_nodes += is_narrow ? 0 : 1;
+    }
+  }
 }
 
 /// Whether the plan that was found is worth more than the user's own graph.
@@ -175,25 +248,26 @@ bool FixPipeline::gains() const {
   // A plan in 16 bits is smaller too, so a tie is enough.
   if (const auto& timing = selection_.timing)
     return narrows ? timing->plan <= kNoise * timing->original : kNoise * timing->plan <= timing->original;
-  return has_fitted_costs(request_.target.runtime()) ? found_->speedup >= kNoise : narrows;
+  if (has_fitted_costs(request_.target.runtime())) return found_->speedup >= kNoise;
+  return narrows && found_->speedup >= 1 - kUnresolved;
 }
 
-/// The user's own graph takes the place of the plan, unless it is the worse one and does not hold.
+/// The user's own graph takes the place of the plan, unless it misses the tolerance and the plan does not.
 void FixPipeline::fall_back_on_original() {
   Prepared original =
       prepare(session_, {.target = request_.target, .repairs = false, .opset = request_.opset}, false, {});
   const Model typed = original.retyper.apply({});
   Verdict verdict = judge(typed, "checking the original");
-  const bool has_other = has_plan_ && found_->verdict.passed();
+  const bool has_other = found_->verdict.passed();
   if (!has_other && give_up_tf32(typed, verdict)) verdict = judge(typed, "checking the original");
 
-  if (has_other && !holds(verdict) &&
-      (!verdict.passed() || found_->verdict.error_over_limit() < kAim * verdict.error_over_limit())) {
+  if (has_other && !verdict.passed()) {
     selection_.original_error = verdict.error_over_limit();
     return;
   }
   search_.reset();
   prepared_.emplace(std::move(original));
+  selection_.derived = {};
   found_ = {{}, std::move(verdict)};
   selection_.is_original = true;
   selection_.rounding.reset();
@@ -201,24 +275,20 @@ void FixPipeline::fall_back_on_original() {
 }
 
 void FixPipeline::settle() {
-  if (search_) {
-    selection_.margin = search_->margin();
-    selection_.trials = search_->trials();
-    selection_.unreached_nodes = std::ranges::count_if(prepared_->retyper.narrowings(), [&](const auto& entry) {
-      return !search_->sensitivities().nodes.contains(entry.first);
-    });
-  }
+  selection_.margin = search_->margin();
+  selection_.trials += search_->trials();
+  selection_.unreached_nodes = std::ranges::count_if(prepared_->retyper.narrowings(), [&](const auto& entry) {
+    return !search_->sensitivities().nodes.contains(entry.first);
+  });
   selection_.is_refused = !found_;
   if (!found_) return;
-  if (has_plan_ && found_->verdict.passed()) {
+  if (found_->verdict.passed()) {
     const Model typed = prepared_->retyper.apply(found_->plan);
     if (runtime_ && found_->verdict.coverage.executor.elsewhere.empty())
       found_->verdict = judge(typed, "checking on the runtime");
     selection_.timing = time(typed);
   }
-  if (!has_plan_ || (prepared_->forced.empty() && !(found_->verdict.passed() && gains()))) fall_back_on_original();
-  selection_.plan = found_->plan;
-  selection_.verdict = found_->verdict;
+  if (prepared_->forced.empty() && !(found_->verdict.passed() && gains())) fall_back_on_original();
 }
 
 }  // namespace halfwise

@@ -1,6 +1,7 @@
 // From a request to the plan that is to be written: repairs, the search or a saved plan, and the last checks.
 #pragma once
 
+#include "search/derived_checks.h"
 #include "search/fitted_rounding.h"
 #include "search/search.h"
 
@@ -13,6 +14,13 @@ struct Timing {
   std::string runtime;
 };
 
+/// What a plan was run on beside the user's samples.
+struct DerivedCoverage {
+  std::vector<std::string> kinds;  // of those that the search used
+  size_t held_out = 0;
+  double error_over_limit = 0;
+};
+
 struct Selection {
   Plan plan;
   /// Of that plan, on every sample; or of the last that was tried. The real runtime's, if there is one.
@@ -20,7 +28,7 @@ struct Selection {
   Numerics numerics;         // that it is planned for: the request's, but without TF32 if no plan holds with it
   bool is_refused = false;   // the caller's own test fails on every plan
   bool is_original = false;  // there is nothing to gain, so it is the user's own graph
-  /// If the plan gains nothing, and was taken because the user's graph does not hold: that one's error over the limit.
+  /// If the plan gains nothing, and was taken because the user's graph fails: that one's error over the limit.
   std::optional<double> original_error;
   double margin = 1;
   std::vector<Finding> findings;  // why the plain precision fails
@@ -30,6 +38,11 @@ struct Selection {
   std::optional<SpeedEstimate> speed;
   std::optional<Timing> timing;
   std::vector<TradeOff> trade_offs;
+  DerivedCoverage derived;
+  /// If the saved plan failed only on a derived input, and more of it was made FP32: that input's kind.
+  std::optional<std::string> mended_for;
+  size_t unbounded_nodes = 0;                   // that are FP32 because their numbers grow with a size or a position
+  std::optional<std::string> narrow_unbounded;  // one that the user's plan or flags have in 16 bits all the same
 };
 
 class FixPipeline {
@@ -37,7 +50,8 @@ class FixPipeline {
   /// The caller's own test of a typed graph.
   using Acceptance = std::function<bool(const Model&)>;
 
-  FixPipeline(Session& session, const FixRequest& request, Margin margin, Acceptance accepts);
+  /// `given` must outlive it.
+  FixPipeline(Session& given, const FixRequest& request, Margin margin, Acceptance accepts);
 
   /// Prepares the model, and searches unless the request has a plan. May be cancelled.
   void search();
@@ -51,8 +65,13 @@ class FixPipeline {
  private:
   void diagnose_and_prepare();
   void search_in_emulation();
+  void search_once();
+  void prepare_model();
+  bool unfuse_sensitive_attention();
+  void check_saved();
+  void describe_coverage();
   void pick_on_runtime();
-  void apply_saved();
+
   void settle();
   [[nodiscard]] bool gains() const;
   void fall_back_on_original();
@@ -66,18 +85,20 @@ class FixPipeline {
   /// Nothing unless the target itself runs here, on the GPU that the user means.
   std::optional<Timing> time(const Model& typed);
 
-  Session& session_;
-  const FixRequest& request_;
+  Session& given_;
+  Session session_;  // with the derived samples
+  FixRequest request_;
   Margin margin_;
   Acceptance accepts_;
   std::optional<BackendExecutor> emulator_;
   std::unique_ptr<Executor> runtime_;
   std::optional<double> original_seconds_;
   Diagnosis diagnosis_;
+  bool saves_digits_ = true;  // as in RepairOptions
   std::optional<Prepared> prepared_;
   std::optional<Search> search_;
   std::optional<Found> found_;  // nothing if every plan is refused
-  bool has_plan_ = true;        // false if the search was ended before it found one
+
   Selection selection_;
 };
 

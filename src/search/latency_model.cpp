@@ -84,9 +84,11 @@ LatencyModel::NodeTime LatencyModel::time_of(const Node& node) const {
       }
     }
   }
-  if (generated_.place_of(id) >= Place::kAmongPointwise) {  // it shares a launch with its reader
+  // It shares a launch with its reader, or as cast_seconds() has it, with a neighbour.
+  const bool is_cast = generates_kernels() && node.is("Cast");
+  if (is_cast || generated_.place_of(id) >= Place::kAmongPointwise) {
     const Time saved = time.launches;
-    for (Time* part : {&time.wide, &time.half, &time.launches}) part->add(saved, unfused_share_ - 1);
+    for (Time* part : {&time.wide, &time.half, &time.launches}) part->add(saved, is_cast ? -1 : unfused_share_ - 1);
   }
   return time;
 }
@@ -128,6 +130,7 @@ void LatencyModel::add_up() {
   for (const Node* node : graph_.nodes()) {
     const NodeTime& time = times_.at(node->id());
     total.add(is_half_now(*node) ? time.half : time.wide);
+    all_multiply_adds_ += multiply_adds(*node);
   }
   // The two overlap, though not perfectly: the whole is near their 3-norm. The weights are its derivatives.
   if (!(options_.cuda_graph && allows_cuda_graph()) && total.host > 0) {
@@ -190,6 +193,12 @@ double LatencyModel::pass_seconds(KernelClass kind, const std::string& tensor, d
   return work.count * seconds({costs_.gpu_seconds(kernel, half), costs_.host_seconds(kernel, half)});
 }
 
+/// Of one more kernel for the tensor, without its bytes.
+double LatencyModel::launch_seconds(const std::string& tensor) const {
+  return options_.rates.launch > 0 && is_computed(tensor) ? options_.rates.launch
+                                                          : pass_seconds(KernelClass::kElementwise, tensor, 0, false);
+}
+
 double LatencyModel::cast_seconds(const std::string& tensor) const {
   if (!generates_kernels()) {
     const auto lost = unfusing_.find(tensor);
@@ -220,13 +229,14 @@ double LatencyModel::wide_result_seconds(const Node& matmul) const {
 
 /// A Cast there and back, and a Sub.
 double LatencyModel::remainder_seconds(const std::string& tensor) const {
-  if (generates_kernels()) return byte_seconds(kCastBytes * elements(tensor)) + options_.rates.launch;
+  if (generates_kernels()) return byte_seconds(kCastBytes * elements(tensor)) + launch_seconds(tensor);
   return 2 * cast_seconds(tensor) + pass_seconds(KernelClass::kElementwise, tensor, 3, false);
 }
 
 double LatencyModel::split_seconds(const Node& matmul, size_t factor) const {
   const double second = node_seconds(matmul, true) + remainder_seconds(matmul.inputs[factor]);
-  if (generates_kernels()) return second + byte_seconds(kCastBytes * elements(matmul.id())) + options_.rates.launch;
+  if (generates_kernels())
+    return second + byte_seconds(kCastBytes * elements(matmul.id())) + launch_seconds(matmul.id());
   // The second result is 16-bit too, and is cast up to be added.
   return second + seconds(times_.at(matmul.id()).launches) + cast_seconds(matmul.id()) +
          pass_seconds(KernelClass::kElementwise, matmul.id(), 3, false);
@@ -241,26 +251,33 @@ double LatencyModel::tf32_split_seconds(const Node& node, size_t factor) const {
     if (node.is_any({"Conv", "ConvTranspose"})) {
       longer.inputs[0][1] *= 2;
       longer.inputs[1][node.is("Conv") ? 1 : 0] *= 2;
+    } else if (node.op == "Attention") {
+      longer.inputs[0].back() *= 2;
+      longer.inputs[1][0] *= 2;
     }
     add_kernel(added, kernels(node, longer)[0], run.count);
     add_kernel(added, kernels(node, run)[0], -run.count);
   }
   double total = std::max(seconds(added.wide), 0.0) + remainder_seconds(node.inputs[factor]);
   for (const std::string& concatenated : {node.inputs[0], node.inputs[1]}) {
-    total += generates_kernels() ? byte_seconds(is_computed(concatenated) ? 3 * 4 * elements(concatenated) : 0)
+    total += generates_kernels() ? byte_seconds(is_computed(concatenated) ? 3 * 4 * elements(concatenated) : 0) +
+                                       launch_seconds(concatenated)
                                  : pass_seconds(KernelClass::kMovement, concatenated, 4, false);
   }
   return total;
 }
 
-double LatencyModel::download_saving(const Node& node) const {
+double LatencyModel::preference_for_half(const Node& node) const {
+  // Of two plans that tie, the one with more in 16 bits has smaller weights, and gains more on a GPU without TF32.
+  const double share =
+      has_fitted_costs(options_.target.runtime()) ? 0 : multiply_adds(node) / std::max(all_multiply_adds_, 1.0);
   double saved_bytes = 0;
   for (const std::string& input : node.inputs) {
     const Weight* weight = graph_.weight(input);
     if (weight != nullptr && weight->tensor.dtype() == DType::kF32)
       saved_bytes += 2.0 * static_cast<double>(weight->tensor.size()) / static_cast<double>(graph_.reads(input).size());
   }
-  return workload_.samples * costs_.download_seconds(saved_bytes);
+  return workload_.samples * costs_.download_seconds(saved_bytes) + kUnresolved * share * model_seconds_;
 }
 
 double LatencyModel::quantized_saving(const Node& node, size_t input) const {

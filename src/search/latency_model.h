@@ -10,6 +10,9 @@
 
 namespace halfwise {
 
+/// Times that are not fitted to a target cannot tell plans apart that differ by less than this share.
+constexpr double kUnresolved = 0.03;
+
 /// Seconds for each multiply-add in our own engine on a real GPU, by the label of the node.
 struct MeasuredRates {
   std::map<std::string, double> wide;
@@ -51,8 +54,9 @@ class LatencyModel {
   /// What it adds to an FP32 matmul or convolution to split one factor into its TF32 rounding and the remainder, and
   /// sum over both in one kernel.
   [[nodiscard]] double tf32_split_seconds(const Node& node, size_t factor) const;
-  /// What 16-bit weights save in fetching the file, as the share of the samples' runs. It is no part of any other time.
-  [[nodiscard]] double download_saving(const Node& node) const;
+  /// What it is worth to have the node in 16 bits beside its time: a smaller download, and where the target's times are
+  /// not fitted, a little for its multiply-adds. It is no part of any other time.
+  [[nodiscard]] double preference_for_half(const Node& node) const;
 
   /// What a 16-bit node saves by reading that input, and any weights, in 8 bits. It may be negative.
   [[nodiscard]] double quantized_saving(const Node& node, size_t input) const;
@@ -92,6 +96,7 @@ class LatencyModel {
   [[nodiscard]] double multiply_adds(const Node& node) const;
   [[nodiscard]] double pass_seconds(KernelClass kind, const std::string& tensor, double operands, bool half) const;
   [[nodiscard]] double remainder_seconds(const std::string& tensor) const;
+  [[nodiscard]] double launch_seconds(const std::string& tensor) const;
   [[nodiscard]] double modelled_seconds(const Node& node, bool half) const;
   [[nodiscard]] std::vector<KernelWork> kernels(const Node& node, const NodeRuns& run) const;
   void add_kernel(NodeTime& time, const KernelWork& kernel, double count) const;
@@ -113,6 +118,7 @@ class LatencyModel {
   double gpu_weight_ = 1;
   double host_weight_ = 0;
   double model_seconds_ = 0;
+  double all_multiply_adds_ = 0;
 };
 
 }  // namespace halfwise

@@ -11,12 +11,8 @@ namespace halfwise {
 /// Below this many samples, their spread says little.
 constexpr size_t kFewSamples = 5;
 
-/// The verdict's error over limit, as more inputs would have it. Decisions flip in proportion to the error, so a metric
-/// with too few items to flip any may still lose too much on many.
-double error_on_many_inputs(const Verdict& verdict);
-
-/// How far apart the worst samples lie: by how much the squared errors of the worse half exceed the next one, on
-/// average and over the largest. It is drawn towards a typical value where there are few samples.
+/// How far apart the worst samples lie: the mean logarithm of the ratios of the worse half to the next one, which is
+/// Hill's estimate of a tail. It is drawn towards a typical value where there are few samples.
 double tail_of(std::vector<double> by_sample);
 
 struct Margin {
@@ -25,9 +21,11 @@ struct Margin {
   std::optional<double> observed_ratio = {};  // the deployment's error over the emulated one
   bool is_fitted = false;                     // ranges or roundings were fitted to the samples, and so flatter them
 
-  /// The factor to stay below the limit by. It covers another runtime's order of summing, and all but one in fifty of
-  /// further inputs like the samples, if their errors have a normal tail.
+  /// The factor to stay below the limit by. It covers another runtime's order of summing, and all but one in a hundred
+  /// of further inputs like the samples.
   [[nodiscard]] double for_tail(double tail) const;
+  /// The error over the limit that the margin is kept on. A derived sample is extreme already, and needs less.
+  [[nodiscard]] double binding_error(const Verdict& verdict) const;
   [[nodiscard]] double of(const Verdict& verdict) const { return for_tail(tail_of(verdict.by_sample)); }
 };
 

@@ -68,8 +68,7 @@ Repair read_repair(const Json& json) {
     throw InputError("{} is of an unknown kind; use one of {}", line(json), fmt::join(Repair::kNames, ", "));
   Repair repair{static_cast<Repair::Kind>(kind - Repair::kNames.begin()), json.at("tensor").get<std::string>(),
                 json.value("value", 0.0), json.value("op", "")};
-  const bool has_value = repair.kind == Repair::Kind::kMask || repair.kind == Repair::Kind::kEpsilon ||
-                         repair.kind == Repair::Kind::kRescale;
+  const bool has_value = repair.kind == Repair::Kind::kMask || repair.kind == Repair::Kind::kRescale;
   if (has_value && !(repair.value > 0))
     throw InputError("{} needs a value above 0; give one, or remove the repair", line(json));
   return repair;
@@ -97,7 +96,13 @@ SavedPlan read_plan(const Json& json) {
   for (const DType type : {DType::kI8, DType::kF8E4M3}) {
     if (json.value("bytes", "") == quantized_word(type)) plan.bytes = type;
   }
-  for (const Json& repair : json.value("repairs", Json::array())) plan.repairs.push_back(read_repair(repair));
+  for (const Json& repair : json.value("repairs", Json::array())) {
+    if (repair.at("kind") == "epsilon") {
+      plan.raises_epsilons = true;
+    } else {
+      plan.repairs.push_back(read_repair(repair));
+    }
+  }
   for (const Json& entry : json.at("nodes")) plan.nodes.push_back(read_entry(entry, plan.bytes));
   if (plan.bytes != DType::kUndefined && std::ranges::count(plan.nodes, DType::kBF16, &SavedPlan::Entry::type) > 0)
     throw InputError("it has 8 bits beside bf16, and they go only with fp16; change one of them");

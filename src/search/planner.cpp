@@ -118,6 +118,7 @@ std::array<double, 2> Planner::add_tf32(const Node& node, const NodeSensitivity&
     if (can_split && (graph_.weight(input) != nullptr || !overflows(input, DType::kF16)))
       vertices[factor] = vertices_++;
     charge(result, vertices[factor], kForbidden);
+    if (constraints_.keep_fp32.contains(node.id())) charge(vertices[factor], kWide, 0, kForbidden);
     charge(kNarrow, vertices[factor], latency_.tf32_split_seconds(node, factor));
     charge(vertices[factor], flows_[input].writer, 0,
            rounding.seen ? errors[factor] + typical_error_ * 1e-6 : typical_error_);
@@ -146,7 +147,9 @@ void Planner::add_node(const Node& node) {
   if (ran == sensitivities_.nodes.end()) return;
   const NodeSensitivity& work = ran->second;
   const auto found = retyper_.narrowings().find(node.id());
-  const Narrowing* narrowing = found != retyper_.narrowings().end() && !work.is_static ? &found->second : nullptr;
+  const bool is_kept = constraints_.keep_fp32.contains(node.id()) && !constraints_.force_narrow.contains(node.id());
+  const Narrowing* narrowing =
+      found != retyper_.narrowings().end() && !work.is_static && !is_kept ? &found->second : nullptr;
   Choice choice = narrowing != nullptr ? choose_vertices(node, work) : Choice{kWide, {kWide, kWide}, kWide};
   if (narrowing != nullptr && work.quantized) choice.quantized = add_quantized(node, work, choice);
   const bool may_be_tf32 = work.tf32 && !work.is_static && choice.arithmetic != kNarrow;
@@ -172,15 +175,16 @@ void Planner::add_node(const Node& node) {
   if (narrowing == nullptr) return;
   nodes_.emplace(node.id(), choice);
   charge(choice.arithmetic, kWide, latency_.node_seconds(node, true));
-  charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false) + latency_.download_saving(node));
+  charge(kNarrow, choice.arithmetic, latency_.node_seconds(node, false) + latency_.preference_for_half(node));
   shared_seconds_ -= latency_.node_seconds(node, false);
-  downloads_.emplace_back(choice.arithmetic, latency_.download_saving(node));
+  preferences_.emplace_back(choice.arithmetic, latency_.preference_for_half(node));
   charge(
       choice.factors[node.inputs.empty() || node.inputs[0] == work.main_weight ? 0 : 1], kWide, 0,
       std::max(weight_error(work) - (node.inputs.size() > 1 && node.inputs[1] == work.main_weight ? paid[1] : 0), 0.0));
   const auto range = sensitivities_.ranges.find(node.id());
-  const bool overflows_inside = range != sensitivities_.ranges.end() &&
-                                range->second.largest_inner * constraints_.headroom > format_of(half).largest;
+  const double inside = range != sensitivities_.ranges.end() ? range->second.largest_inner : 0;
+  const bool overflows_inside = inside * constraints_.headroom > format_of(half).largest ||
+                                (inside > 0 && constraints_.keep_sums_wide.contains(node.id()));
   charge(choice.result, kWide, 0, overflows_inside ? kForbidden : work.inner.amount());
   // With FP16 sums, a product with an FP32 result still sums in FP32.
   const double sums = half == DType::kF16 ? work.arithmetic : 0;
@@ -264,7 +268,7 @@ Candidate Planner::evaluate(std::vector<bool> narrow) const {
 
 double Planner::model_seconds(const Candidate& candidate) const {
   double seconds = shared_seconds_ + candidate.seconds;
-  for (const auto& [vertex, download] : downloads_) seconds -= candidate.narrow[vertex] ? 0 : download;
+  for (const auto& [vertex, preference] : preferences_) seconds -= candidate.narrow[vertex] ? 0 : preference;
   return seconds;
 }
 

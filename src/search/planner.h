@@ -34,7 +34,7 @@ class Planner {
   [[nodiscard]] Candidate within(double error, int effort = 24) const;
 
   [[nodiscard]] Candidate evaluate(std::vector<bool> narrow) const;
-  /// The time of the whole model. A candidate's own seconds leave out what all share, and count the download.
+  /// The time of the whole model. A candidate's own seconds leave out what all share, and count the preferences.
   [[nodiscard]] double model_seconds(const Candidate& candidate) const;
   [[nodiscard]] Plan plan_of(const Candidate& candidate) const;
 
@@ -98,8 +98,8 @@ class Planner {
   Constraints constraints_;
   double typical_error_ = 1;
   double rewards_ = 0;
-  double shared_seconds_;                          // that no charge accounts for
-  std::vector<std::pair<int, double>> downloads_;  // the charge if that vertex is wide
+  double shared_seconds_;                            // that no charge accounts for
+  std::vector<std::pair<int, double>> preferences_;  // the charge if that vertex is wide
   int vertices_ = 2;
   std::map<std::string, Choice> nodes_;
   /// For the nodes that are TF32 in FP32, a vertex for each factor. It is narrow if that is rounded, and wide if split.

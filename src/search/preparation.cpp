@@ -3,6 +3,7 @@
 #include "measure/calibration.h"
 #include "ops/upgrade.h"
 #include "program/quantized_matmul_conv.h"
+#include "rewrite/guards.h"
 #include "rewrite/kernel_coverage.h"
 #include "rewrite/kernel_faults.h"
 #include "rewrite/tf32_split.h"
@@ -15,10 +16,11 @@ namespace {
 /// Whether a repaired model gives the reference's outputs, up to FP32's own noise and far within the tolerance.
 bool keeps_result(Session& session, const Model& model) {
   constexpr double kOfLimit = 0.1;
+  constexpr double kOnDerived = 0.5;  // where that noise may be larger
   constexpr double kOfRange = 2e-3;
   try {
-    const Verdict verdict = session.evaluate(model, Numerics(), {"checking the repairs", kOfLimit});
-    return verdict.error_over_limit() <= kOfLimit &&
+    const Verdict verdict = session.evaluate(model, Numerics(), {"checking the repairs", kOnDerived});
+    return verdict.error_on_given() <= kOfLimit && verdict.error_over_limit() <= kOnDerived &&
            std::ranges::all_of(verdict.outputs, [&](const OutputError& output) {
              return !output.tolerance.binding || output.largest <= kOfRange * output.largest_reference;
            });
@@ -91,7 +93,7 @@ void equalize_fans(Session& session, Repaired& repaired, const RepairOptions& ho
   const std::vector<FanOut> fans = find_fan_outs(
       repaired.model.graph, DType::kI8,
       [&](const Node& node, const Filters& filters) { return has_quantized_kernel(how.target, node, &filters); });
-  std::vector<ChannelStatistics> channels = measure_channels(session, repaired.model, fans);
+  std::vector<ChannelStatistics> channels = measure_channels(session.given(), repaired.model, fans);
   for (size_t index = 0; index < fans.size(); ++index)
     repaired.ranges[fans[index].tensor].channels = std::move(channels[index]);
   Repaired even = checked_repair(session, equalize, repaired, how, rejected);
@@ -115,7 +117,7 @@ void add_quantization(Session& session, const FixRequest& request, Prepared& pre
     if (helps && request.repairs) prepared.repairs.push_back(repair);
     return helps && request.repairs;
   };
-  retyper.set_quantization(calibrate(session, retyper.model(),
+  retyper.set_quantization(calibrate(session.given(), retyper.model(),
                                      {type, DType::kF16, forced.value_or(Calibrator::kMax), allows, true, decide}));
   prepared.quantization = forced ? measure_quantization(session, retyper, OutputImportance(session), kRuns)
                                  : choose_ranges(session, retyper, kRuns);
@@ -166,6 +168,7 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
                       request.opset.value_or(saved ? saved->opset : newest_for(target.runtime().repair_opset)),
                       request.overrides.named_in(session.fp32_model().graph)};
     if (saved) how.script = saved->repairs;
+    how.unfused = request.unfused;
     how.for_quantization = is_quantized(precision);
     if (how.for_quantization) how.newest_opset = std::max(how.newest_opset, kQdqOpset);
     repaired = checked_repair(session, repair, repaired, how, rejected);
@@ -214,6 +217,9 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
   if (is_quantized(precision)) add_quantization(session, request, prepared);
   if (!saved) return prepared;
   prepared.given = plan_from(entries, prepared.retyper, request.overrides);
+  if (saved->raises_epsilons) {
+    for (const std::string& id : find_guarded_nodes(prepared.retyper.model().graph)) prepared.given->erase(id);
+  }
   const auto& sites = prepared.retyper.quantization().sites;
   for (const std::string& id : prepared.forced)
     (*prepared.given)[id] = sites.contains(id) && sites.at(id).is_matmul_or_conv() ? Width::kQuantized : Width::kHalf;

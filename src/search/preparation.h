@@ -3,6 +3,7 @@
 
 #include "measure/quantization_sensitivity.h"
 #include "measure/session.h"
+#include "measure/unbounded_values.h"
 #include "search/request.h"
 
 namespace halfwise {
@@ -16,6 +17,7 @@ struct Prepared {
   /// The saved plan, if one was given, with the user's overrides.
   std::optional<Plan> given;
   QuantizationSensitivities quantization = {};
+  UnboundedValues unbounded = {};
 };
 
 /// Repairs the model, raises its opset and gives each node its 16-bit type and any 8-bit form. `digits` is as in

@@ -57,6 +57,8 @@ FixRequest fix_request(const Options& options) {
                      .calibrator = options.calibrator,
                      .repairs = !options.no_repair,
                      .round_weights = options.round_weights,
+                     .derives_samples = !options.samples_only,
+                     .derives_larger = options.max_shapes.empty(),
                      .opset = options.opset,
                      .headroom = options.headroom,
                      .overrides = {options.keep_fp32, options.force_low}};

@@ -14,6 +14,9 @@ struct FixRequest {
   std::optional<Calibrator> calibrator = {};
   bool repairs = true;
   bool round_weights = false;
+  std::set<std::string> unfused = {};  // as in RepairOptions
+  bool derives_samples = true;
+  bool derives_larger = true;  // false where the user names the largest shapes
   std::optional<int64_t> opset = {};
   double headroom = 2;
   Overrides overrides = {};

@@ -24,6 +24,8 @@ struct SavedPlan {
   std::vector<Entry> nodes;
   DType bytes = DType::kUndefined;  // the type of the 8-bit nodes
   std::optional<Calibrator> calibrator = {};
+  /// It names the repair `epsilon`, which changed the function. Its guards are to stay FP32 in its place.
+  bool raises_epsilons = false;
 
   /// The type that most of the 16-bit nodes have.
   [[nodiscard]] DType half() const;

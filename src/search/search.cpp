@@ -29,7 +29,7 @@ Search::Search(Session& session, const Executor& executor, Retyper& retyper, Sea
       options_(std::move(options)),
       meter_(session, retyper, options_.numerics, 1),
       sensitivities_(meter_.measure(OutputImportance(session), kRuns)),
-      baseline_(session, options_.target, options_.rates),
+      baseline_(session.given(), options_.target, options_.rates),
       latency_(baseline_.latency_of(retyper.model(), options_.numerics.tf32)) {
   set_quantization_sensitivities(sensitivities_, options_.quantization);
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
@@ -42,9 +42,10 @@ Search::Trial& Search::attempt(const Candidate& candidate, double give_up_above,
   const std::string label = fmt::format("trial {} ({} nodes in 16 bits{})", trials_.size() + 1, count_narrow(plan),
                                         options_.quantization.empty() ? "" : " or 8");
   Verdict verdict = session_.evaluate(retyper_.apply(plan), *executor_, {label, give_up_above, 0, keep});
-  const bool whole = verdict.coverage.samples == session_.samples().size();
-  const double error_over_limit = options_.margin.given ? verdict.error_over_limit() : error_on_many_inputs(verdict);
-  trials_.push_back({candidate, std::move(plan), std::move(verdict), error_over_limit, false, whole});
+  const bool whole = verdict.is_complete;
+  const double error_over_limit = options_.margin.binding_error(verdict);
+  const double on_given = verdict.error_on_given();
+  trials_.push_back({candidate, std::move(plan), std::move(verdict), error_over_limit, on_given, false, whole});
   return trials_.back();
 }
 
@@ -60,15 +61,15 @@ double Search::margin() const {
   return options_.margin.for_tail(weights > 0 ? total / weights : tail_of({}));
 }
 
-/// The error goes with the root of the predicted error. This is their ratio in the trials near `predicted error`; NaN
-/// if none says.
-double Search::slope_near(double error) const {
+/// The error goes with the root of the predicted error. This is their ratio in the trials near the prediction `error`;
+/// NaN if none says.
+double Search::slope_near(double error, double Trial::*measured) const {
   double total = 0;
   double weights = 0;
   for (const Trial& trial : trials_) {
     if (!std::isfinite(trial.error_over_limit) || trial.candidate.error == 0) continue;
     const double weight = nearness(trial.candidate.error, error);
-    total += weight * trial.error_over_limit / std::sqrt(trial.candidate.error);
+    total += weight * trial.*measured / std::sqrt(trial.candidate.error);
     weights += weight;
   }
   return total / weights;
@@ -78,8 +79,8 @@ double Search::slope_near(double error) const {
 /// when it is run, and nearly so by the trials around it.
 bool Search::holds(const Trial& trial) const {
   // Where they say far more, they met a fault that this plan does not have.
-  const double expected = slope_near(trial.candidate.error) * std::sqrt(trial.candidate.error);
-  const bool lucky = expected * margin() > 1.1 && expected < 2 * trial.error_over_limit;
+  const double expected = slope_near(trial.candidate.error, &Trial::on_given) * std::sqrt(trial.candidate.error);
+  const bool lucky = expected * margin() > 1.1 && expected < 2 * trial.on_given;
   return trial.whole && trial.error_over_limit * margin() <= 1 && !lucky;
 }
 
@@ -140,8 +141,8 @@ std::optional<Candidate> Search::bolder_candidate() const {
   return std::nullopt;
 }
 
-/// Sensitivities the elements that a failed trial got most wrong, and adds those sensitivities to the others: enough to
-/// account for the failure, and at least as much as the plan cost before.
+/// Measures the sensitivities of the elements that a failed trial got most wrong, and adds them to the others: enough
+/// to account for the failure, and at least as much as the plan cost before.
 void Search::learn_from(Trial& trial, const Outputs& outputs) {
   const double before = trial.candidate.error;
   double slope = kInfinity;  // of the other trials
@@ -168,6 +169,39 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
   for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
 }
 
+/// Whether it failed by far more, on a derived sample, than any rounding that adds up could make it. A constant input
+/// sits on the jumps of a model, as where a range of 0 is divided by, and no derivative sees those.
+bool Search::is_unforeseen(const Trial& trial) const {
+  constexpr double kFar = 10;
+  return trial.verdict.derived.error_over_limit() > kFar * std::max(trial.on_given, 0.5)  &&
+         count_narrow(trial.plan) > 0;
+}
+
+/// Finds by bisection the node at whose narrowing the trial's worst sample jumps to its error, and keeps it in FP32.
+/// That forgets the trial. Returns false if the error grows little by little.
+bool Search::forbid_culprit(const Trial& trial) {
+  const std::vector<double>& errors = trial.verdict.derived.by_sample;
+  const size_t sample = trial.verdict.by_sample.size() + (std::ranges::max_element(errors) - errors.begin());
+  const double whole = std::min(trial.verdict.derived.error_over_limit(), kAnyError);
+  std::vector<std::string> narrow;
+  for_each_node(retyper_.model().graph, [&](const Node& node) {
+    if (trial.plan.contains(node.id()) && !splits_for_tf32(trial.plan.at(node.id()))) narrow.push_back(node.id());
+  });
+  const auto error_up_to = [&](const std::string& last) {
+    Plan plan = trial.plan;
+    for (auto later = std::ranges::find(narrow, last) + 1; later != narrow.end(); ++later) plan.erase(*later);
+    const Session::Trial one{.label = "finding the node at fault", .first = sample, .end = sample + 1};
+    return session_.evaluate(retyper_.apply(plan), *executor_, one).error_over_limit();
+  };
+  const auto culprit = std::ranges::partition_point(narrow, [&](const std::string& last) { return error_up_to(last) <= whole / 10; });
+  if (culprit == narrow.end() || error_up_to(*culprit) < whole / 2 || !options_.constraints.keep_wide.insert(*culprit).second)
+    return false;
+  planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
+  earlier_trials_ += std::erase_if(trials_, [&](const Trial& each) { return each.plan.contains(*culprit); });
+  for (Trial& each : trials_) each.candidate = planner_->evaluate(each.candidate.narrow);
+  return true;
+}
+
 double Search::speedup_of(const Candidate& candidate) const {
   return baseline_.speedup(latency_, planner_->model_seconds(candidate));
 }
@@ -190,7 +224,7 @@ Found Search::run() {
 
   const double least_seconds = planner_->fastest().seconds;
   for (size_t step = 0; step < kMostSteps; ++step) {
-    Candidate next = step == 0 ? planner_->fastest() : next_candidate(step);
+    Candidate next = trials_.empty() ? planner_->fastest() : next_candidate(step);
     const bool is_near = best() != nullptr && best()->error_over_limit * margin() > 0.7;
     if (is_near && step >= kUsualSteps) break;
     if (best() != nullptr && best()->candidate.seconds <= kSameTime * std::max(next.seconds, least_seconds)) {
@@ -201,10 +235,11 @@ Found Search::run() {
     }
     const size_t before = trials_.size();
     Outputs outputs;
-    Trial& trial = attempt(next, step == 0 ? kAnyError : 2, &outputs);
+    Trial& trial = attempt(next, trials_.empty() ? kAnyError : 2, &outputs);
 
     if (trials_.size() == before) break;
-    if (trial.error_over_limit * margin() > 1.1 && std::isfinite(trial.error_over_limit) &&
+    if (is_unforeseen(trial) && forbid_culprit(trial)) continue;
+ if (trial.error_over_limit * margin() > 1.1 && std::isfinite(trial.error_over_limit) &&
         session_.judge().is_elementwise() && lessons_ < kMostLessons)
       learn_from(trial, outputs);
   }

@@ -63,16 +63,19 @@ class Search {
     Plan plan;
     Verdict verdict;
     double error_over_limit = 0;  // that the margin is kept on
-    bool taught = false;          // the sensitivities have been corrected by it
-    bool whole = false;           // every sample ran
+    double on_given = 0;  // far steadier than that on a constant input, whose roundings all add up or all cancel
+    bool taught = false;  // the sensitivities have been corrected by it
+    bool whole = false;   // every sample ran
   };
 
   Trial& attempt(const Candidate& candidate, double give_up_above, Outputs* keep = nullptr);
   [[nodiscard]] bool holds(const Trial& trial) const;
   [[nodiscard]] const Trial* best() const;
-  [[nodiscard]] double slope_near(double error) const;
+  [[nodiscard]] double slope_near(double error, double Trial::*measured = &Trial::error_over_limit) const;
   [[nodiscard]] double next_error(size_t steps) const;
   void learn_from(Trial& trial, const Outputs& outputs);
+  [[nodiscard]] bool is_unforeseen(const Trial& trial) const;
+  bool forbid_culprit(const Trial& trial);
   [[nodiscard]] Candidate next_candidate(size_t steps) const;
   [[nodiscard]] std::optional<Candidate> bolder_candidate() const;
   Found accept(const Candidate& candidate);
@@ -89,7 +92,7 @@ class Search {
   LatencyModel latency_;
   std::optional<Planner> planner_;
   std::deque<Trial> trials_;
-  size_t earlier_trials_ = 0;  // on another executor
+  size_t earlier_trials_ = 0;  // that are forgotten
   size_t lessons_ = 0;         // how many trials the sensitivities have been corrected by
   Candidate accepted_;
 };

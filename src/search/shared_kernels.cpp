@@ -69,12 +69,18 @@ void GeneratedKernels::place(const GraphIndex& graph, const Workload& workload, 
   };
   const std::string& tensor = writer.id();
   std::vector<const Node*> readers;
-  for (const GraphIndex::Read& read : graph.reads(tensor)) {
-    if (!read.node->is_any({"Shape", "Size"})) readers.push_back(read.node);
+  for (std::vector pending = {tensor}; !pending.empty();) {
+    const std::vector<GraphIndex::Read>& reads = graph.reads(pending.back());
+    pending.pop_back();
+    for (const GraphIndex::Read& read : reads) {
+      if (read.node->is("Cast")) pending.push_back(read.node->id());  // which neither makes nor breaks a fusion here
+      if (!read.node->is_any({"Shape", "Size", "Cast"})) readers.push_back(read.node);
+    }
   }
   int depth = workload.is_matmul_or_conv(&writer) ? 0 : kLongestEpilogue + 1;
   for (const std::string& input : writer.inputs) {
-    if (place_of(input) == Place::kInEpilogue) depth = std::min(depth, epilogue_depths_.at(input) + 1);
+    if (place_of(input) == Place::kInEpilogue)
+      depth = std::min(depth, epilogue_depths_.at(input) + (writer.is("Cast") ? 0 : 1));
   }
   epilogue_depths_[tensor] = depth;
   const bool into_pointwise = !readers.empty() && std::ranges::all_of(readers, [&](const Node* reader) {

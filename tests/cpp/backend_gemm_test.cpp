@@ -197,7 +197,7 @@ TEST(CpuProducts, SumInFp16AsTheSpelledOutFormDoes) {
         const Dims shape = conv(x[0], x[1], {}, problem.geometry).shape();
         const StyleScope style(x[0].builder(), {.sum_block = kTensorCoreBlock});
         if (!spelled_out) return conv(x[0], x[1], {}, problem.geometry);
-        x[0].builder().allow_flexible_products(false);
+        x[0].builder().allow_flexible_matmuls(false);
         return cast(conv_by_patches(x[0], x[1], problem.geometry, shape), DType::kF32);
       });
     };

@@ -24,7 +24,7 @@ class Chain {
   std::string weight(const Dims& shape) { return weight(Tensor::zeros(DType::kF32, shape)); }
 
   std::string add(const std::string& op, std::vector<std::string> inputs, decltype(Node::attributes) attributes = {}) {
-    const std::string output = "t" + std::to_string(model_.graph.nodes.size());
+    std::string output = "t" + std::to_string(model_.graph.nodes.size());
     model_.graph.nodes.push_back({op, std::move(inputs), {output}, std::move(attributes), output});
     model_.graph.outputs = {{output, DType::kF32}};
     return output;

@@ -7,7 +7,7 @@
 namespace halfwise {
 namespace {
 
-OutputError judged(const std::vector<float>& values, const std::vector<float>& reference, Tolerance tolerance) {
+OutputError judged(const std::vector<float>& values, const std::vector<float>& reference, const Tolerance& tolerance) {
   OutputError error{"y", tolerance};
   error.add("sample", floats(values), floats(reference));
   return error;

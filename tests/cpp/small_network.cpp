@@ -7,7 +7,7 @@ namespace halfwise {
 Tensor normal_tensor(const Dims& shape, float deviation, unsigned seed) {
   std::mt19937 random(seed);
   std::normal_distribution<float> normal(0, deviation);
-  const Tensor tensor(DType::kF32, shape);
+  Tensor tensor(DType::kF32, shape);
   for (float& value : tensor.elements<float>()) value = normal(random);
   return tensor;
 }

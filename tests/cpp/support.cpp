@@ -20,7 +20,7 @@ constexpr const char* kOnlyCompiles = "nvrtc";
 Tensor compile_for_gpu(const std::vector<Tensor>& inputs, const Function& function,
                        [[maybe_unused]] Numerics numerics) {
   const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
-  builder->allow_flexible_products(false);
+  builder->allow_flexible_matmuls(false);
   const Program program = builder->finish({function(builder->inputs())}).program;
 #ifdef HALFWISE_HAS_CUDA
   // A fused program is compiled for the GPU that has the most kernels of its own, and an exact one for the oldest.

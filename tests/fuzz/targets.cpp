@@ -11,6 +11,7 @@
 #include "diagnose/layer_info.h"
 #include "driver/check_options.h"
 #include "graph/onnx_file.h"
+#include "runtime/engine_file.h"
 #include "runtime/runner.h"
 #include "samples/batching.h"
 #include "samples/input_shapes.h"
@@ -18,7 +19,7 @@
 #include "samples/npy.h"
 #include "samples/npz.h"
 #include "samples/random_samples.h"
-#include "samples/tiled_sample.h"
+#include "samples/resized_sample.h"
 #include "search/plan_file.h"
 
 namespace halfwise {

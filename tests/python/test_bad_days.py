@@ -131,10 +131,13 @@ def test_ctrl_c_before_any_plan_writes_nothing(job):
     assert (job / "mixed.onnx").read_text() == "kept"
 
 
-def test_a_time_limit_before_any_plan_ends_with_fp32(job):
-    verdict = job.fix(0.02, "--time-limit", "1e-9")
-    assert (verdict["half_macs"], verdict["outcome"].report["timed_out"]) == (0, True)
-    assert "no plan had passed by then" in verdict["outcome"].stdout
+def test_a_time_limit_before_any_plan_is_no_pass(job):
+    outcome = job.call(
+        "fix", "model.onnx", "--inputs", "samples", "-o", "new.onnx", "--time-limit", "1e-9", "--json", "r.json"
+    )
+    assert (outcome.status, job.read("r.json")["passed"]) == (2, False)
+    assert outcome.stdout.startswith("NOT CHECKED: the --time-limit")
+    assert not (job / "new.onnx").exists()
     verdict = job.fix(0.02, "--time-limit", "3600")
     assert (verdict["half_macs"], verdict["outcome"].report["timed_out"]) == (1, False)
     assert "above 0" in job.refusal("fix", "-o", "mixed.onnx", "--time-limit", "0")

@@ -148,7 +148,7 @@ def test_archives_that_expand_without_bound(work, refused):
 def test_an_image_that_expands_too_far(work, refused):
     put_image_model(work)
     Image.new("1", (16000, 16000)).save(work / "f.png")
-    assert "the image 'f.png' needs" in refused(*READERS["f.png"], "--max-memory", "1G")
+    assert "the image 'f.png', of 16000 by 16000 pixels, needs" in refused(*READERS["f.png"], "--max-memory", "1G")
 
 
 def with_weight(**fields):

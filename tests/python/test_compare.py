@@ -31,10 +31,10 @@ def test_overflow_is_named(work, device):
 
 
 def test_default_tolerance_follows_the_output(work):
-    work.put(make_model(SQUARE), [{"x": np.float32([0.1, 20])}])
+    work.put(make_model(SQUARE), [{"x": np.float32([10, 20])}])
     outcome = work.job("compare")
     assert outcome.status == 0
-    assert "magnitude: 4 for y." in outcome.stdout
+    assert "range: 4 for y." in outcome.stdout
 
 
 def test_tf32_rounds_the_factors(work):

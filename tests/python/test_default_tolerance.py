@@ -4,7 +4,10 @@ import numpy as np
 import pytest
 from harness import make_model, normal
 
-RANDOM = np.random.default_rng(0)
+
+@pytest.fixture
+def random():
+    return np.random.default_rng(0)
 
 
 def judged(work, reference, values, *words):
@@ -25,7 +28,8 @@ def assert_only_rounding_passes(work, reference, broken, *words):
 
 
 def detections(rows, classes=1):
-    return np.concatenate([RANDOM.uniform(0, 400, (1, rows, 4)), RANDOM.uniform(0.1, 1, (1, rows, classes)) ** 4], -1)
+    random = np.random.default_rng(0)
+    return np.concatenate([random.uniform(0, 400, (1, rows, 4)), random.uniform(0.1, 1, (1, rows, classes)) ** 4], -1)
 
 
 @pytest.mark.parametrize("rows", [3, 100])
@@ -48,29 +52,29 @@ def test_a_class_that_no_sample_shows_has_the_others_limit(work):
     assert judged(work, {"y": found}, {"y": found + 1e-3}).status == 0
 
 
-def test_classes_stored_as_floats_beside_boxes(work):
-    found = np.concatenate([detections(100), RANDOM.integers(0, 300, (1, 100, 1))], -1)
+def test_classes_stored_as_floats_beside_boxes(work, random):
+    found = np.concatenate([detections(100), random.integers(0, 300, (1, 100, 1))], -1)
     assert_only_rounding_passes(work, found, found + np.eye(6)[5])
 
 
 @pytest.mark.parametrize("words", [[], ["--check-error-stat", "max"]])
 @pytest.mark.parametrize("share", [0.05, 0.9])
 @pytest.mark.parametrize("rows", [1, 8])
-def test_logits_beside_masked_ones(work, rows, share, words):
+def test_logits_beside_masked_ones(work, random, rows, share, words):
     logits = normal(8, 200, scale=3)
-    mask = np.where(RANDOM.random((rows, 200)) < share, -10_000, 0)
+    mask = np.where(random.random((rows, 200)) < share, -10_000, 0)
     outcome = assert_only_rounding_passes(work, logits + mask, -logits + mask, *words)
     assert outcome.report["outputs"][0]["atol"] < 0.15
 
 
 @pytest.mark.parametrize("sky", [0, 0.1, 0.7])
-def test_the_near_part_of_a_depth_map(work, sky):
-    depth = np.exp(RANDOM.uniform(np.log(2), np.log(6000), (1, 1, 40, 60)))
+def test_the_near_part_of_a_depth_map(work, random, sky):
+    depth = np.exp(random.uniform(np.log(2), np.log(6000), (1, 1, 40, 60)))
     depth[..., : int(40 * sky), :] = 6000
     assert_only_rounding_passes(work, depth, np.where(depth < 50, 0, depth))
 
 
-@pytest.mark.parametrize("values", [normal(4, 1000, scale=3), normal(1, 10, scale=3), np.eye(50) + 1e-7])
+@pytest.mark.parametrize("values", [normal(4, 1000, scale=3), normal(1, 10, scale=3), np.maximum(np.eye(50), 1e-7)])
 def test_an_output_of_one_scale_has_one_limit(work, values):
     (output,) = judged(work, {"y": values}, {"y": values}).report["outputs"]
     assert output["atol"] == pytest.approx(np.abs(values).max() / 100, rel=0.1)

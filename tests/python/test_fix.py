@@ -45,7 +45,7 @@ def test_a_tolerance_finer_than_fp16_can_keep_the_tensor_cores(work, device):
         work.put(
             make_model(text, w=normal(1024, 1024, scale=1 / 32), bias=normal(1024)), [{"x": normal(256, 1024, seed=1)}]
         )
-        assert work.fix(1e-4, *MODELLED, device=device)["half_macs"] == 1
+        assert work.fix(1e-4, "--noTF32", *MODELLED, device=device)["half_macs"] == 1
 
 
 def test_a_decision_is_not_left_to_chance(work):

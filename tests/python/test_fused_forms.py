@@ -39,6 +39,7 @@ CONSTANTS = {
     "scale": 8**-0.5,
     "root_scale": 8**-0.25,
     "tiny": 1e-5,
+    "small": 1e-3,
     "lowest": float(np.finfo(np.float32).min),
     "minus_infinity": -np.inf,
 }
@@ -116,6 +117,16 @@ SPELLINGS = {
         c1 = Transpose<perm=[0,2,1,3]>(c) t = Reshape(c1, joined)""",
         "Attention",
     ),
+    "two masks added": (
+        f"""{QKV} {SCORES} {BEHIND} past = GreaterOrEqual(behind, i0) causal = Where(past, s, lowest) {ADDITIVE}
+        masked = Add(causal, bias) {SOFTMAX}""",
+        "MultiHeadAttention",
+    ),
+    "a mask added to a bias": (
+        f"""{QKV} {SCORES} {BEHIND} far = Cast<to=1>(behind) slope = Sin(far) {ADDITIVE} both_ = Add(slope, bias)
+        masked = Add(s, both_) {SOFTMAX}""",
+        "MultiHeadAttention",
+    ),
     "cross": (
         f"""fewer = Slice(x, third, window_end, second) {heads_of("q", "fewer")} {heads_of("k", order="[0,2,3,1]")}
         {heads_of("v")} {SCORES} {ADDITIVE} masked = Add(s, bias) {SOFTMAX}""",
@@ -129,8 +140,9 @@ SPELLINGS = {
 
 
 def model_of(body, tokens="tokens", outputs=""):
-    text = f"""g (float[batch,{tokens},{WIDTH}] x, int64[batch,{tokens}] mask) => (float[batch,n,{WIDTH}] y{outputs})
-        {{ {body} y = MatMul(t, wo) }}"""
+    text = f"""g (float[batch,{tokens},{WIDTH}] x, int64[batch,{tokens}] mask)
+        => (float[batch,n,{WIDTH}] y, float[batch,m,{WIDTH}] aside{outputs})
+        {{ {body} y = MatMul(t, wo) aside = Mul(x, small) }}"""
     model = make_model(text, 23 if "= Attention" in body else 17, **CONSTANTS, window_end=[1000])
     read = {name for node in model.graph.node for name in node.input}
     weights = [weight for weight in model.graph.initializer if weight.name in read]
@@ -145,16 +157,17 @@ def padded(batch, tokens, seed=0):
 
 
 def unlike_the_samples(tokens):
-    """Longer than any window, with padding on the left and in the middle."""
-    feed = padded(3, tokens, seed=7)
-    feed["mask"][0, :2] = feed["mask"][1, 3] = 0
+    """Longer than any window, with padding on the left, in the middle and throughout."""
+    feed = padded(4, tokens, seed=7)
+    feed["mask"][0, :2] = feed["mask"][1, 3] = feed["mask"][3] = 0
     return feed
 
 
 def fuse(work, model, *words, target="onnxruntime", atol=0.05):
     """Counts the operators of the runtime's domain that `fix` writes."""
     work.put(model, [padded(1, 8, seed) for seed in range(3)])
-    words = ("--atol", atol, "--target", target, *MODELLED, *words)
+    # These models are too small to gain, and without a forced node the original would be written.
+    words = ("--atol", atol, "--target", target, "--force-low", "aside", *MODELLED, *words)
     assert work.job("fix", "-o", "mixed.onnx", "--save-plan", "plan.json", *words).status == 0
     onnx.checker.check_model(work.mixed(), full_check=True)
     return Counter(node.op_type for node in work.mixed().graph.node if node.domain)
@@ -177,8 +190,19 @@ def test_attention_holds_for_other_shapes_and_masks(work, spelling):
     model = model_of(body)
     assert fuse(work, model) == {op: 1}
     repaired = assert_same_in_fp32(work, model, unlike_the_samples(40), padded(4, 4), padded(8, 8))
-    assert count(repaired, "Softmax", "Einsum", "Gemm") == 0
-    assert count(repaired, "MatMul") == (1 if op == "Attention" else 4), "a projection is computed twice"
+    assert work.read("report.json")["rejected_repairs"] == []
+    assert count(repaired, "Einsum", "Gemm") == 0
+    weights = {weight.name for weight in repaired.graph.initializer}
+    projections = sum(node.op_type == "MatMul" and node.input[1] in weights for node in repaired.graph.node)
+    assert projections == (1 if op == "Attention" else 4), "a projection is computed twice"
+
+
+@pytest.mark.parametrize("spelling", ["eager", "masked fill", "two masks added", "a mask added to a bias"])
+def test_a_softened_mask_changes_nothing_even_where_it_hides_every_key(work, spelling):
+    model = model_of(SPELLINGS[spelling][0])
+    assert fuse(work, model, "--samples-only", target="tensorrt") == {}
+    assert "mask" in [repair["kind"] for repair in work.plan()["repairs"]]
+    assert_same_in_fp32(work, model, unlike_the_samples(40), target="tensorrt")
 
 
 def test_key_padding_comes_straight_from_the_input(work):

@@ -44,9 +44,13 @@ def test_ranges_take_polygraphys_grammar(text_work):
     np.testing.assert_allclose(ranges["extra"], [-5, 5], atol=0.05)
 
 
-def test_an_open_batch_is_one_and_fix_repeats_the_warning(work):
+def test_fix_takes_random_samples_only_if_asked_and_an_open_batch_is_one(work):
     onnx.save(make_model("g (float[N,3] x) => (float[N,3] y) { y = Exp(x) }"), work / "model.onnx")
     outcome = work.call("fix", "model.onnx", "--device", "cpu", "-o", "mixed.onnx", "--json", "report.json")
+    assert (outcome.status, work.read("report.json")["passed"]) == (2, False)
+    assert "numpy.savez" in outcome.stderr
+    assert not (work / "mixed.onnx").exists()
+    outcome = work.call("fix", "model.onnx", "--random-samples", "-o", "mixed.onnx", "--json", "report.json")
     assert outcome.status == 0, outcome.stderr
     assert work.read("report.json")["checked"]["shapes"] == {"x": [[1, 3]]}
     assert "proves little" in outcome.stdout

@@ -83,7 +83,7 @@ def test_other_formats(work, name, mode, settings):
         np.testing.assert_allclose(
             fed(work, f"uint8[1,30,40,{channels}]")[0][0], 1.0 * expected, atol=2 * (channels == 1)
         )
-    path.write_bytes(path.read_bytes()[:-200])
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 3])
     assert f"'samples/{name}' is not a whole" in work.refusal("run")
 
 

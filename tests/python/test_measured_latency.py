@@ -1,9 +1,10 @@
-"""`fix` for our engine on a GPU, where the plan rests on measured times. Only what holds for any times is tested."""
+"""`fix` on a GPU, where the plan rests on measured times. Only what holds for any times is tested."""
 
 import numpy as np
+import onnxruntime
 import pytest
 from faults import FAULTS
-from harness import MODELLED, batches, between_products, gpu_absence, onnxruntime_outputs
+from harness import MODELLED, batches, between_products, gpu_absence, make_model, normal, onnxruntime_outputs
 
 pytestmark = pytest.mark.skipif(bool(gpu_absence()), reason=gpu_absence())
 OURS = ("--target", "halfwise")
@@ -71,3 +72,24 @@ def test_an_8_bit_plan_keeps_its_metric(work):
 def test_naming_a_gpu_turns_the_timing_off(work):
     work.put(between_products("t = Relu(h)"), batches())
     assert work.fix(0.01, *MODELLED, *OURS, device="cuda")["outcome"].report["measured"] is None
+
+
+@pytest.mark.skipif(
+    "CUDAExecutionProvider" not in onnxruntime.get_available_providers(), reason="needs onnxruntime-gpu"
+)
+@pytest.mark.parametrize("target", [(), ("--target", "onnxruntime")])
+def test_the_cuda_provider_has_the_last_word(work, target):
+    weights = {f"v{n}": normal(2048, 2048, seed=n, scale=1 / 45) for n in range(2)}
+    text = "g (float[N,2048] x) => (float[N,2048] y) { h = MatMul(x, v0) t = Tanh(h) y = MatMul(t, v1) }"
+    work.put(make_model(text, **weights), [{"x": normal(2048, 2048, seed=9)}])
+    words = ("--inputs", "samples", "--atol", 0.02, "-o", "mixed.onnx", "--json", "report.json", *target)
+    outcome = work.call("fix", "model.onnx", *words)
+    assert outcome.status == 0, outcome.stderr
+    report = work.read("report.json")
+    assert "CUDAExecutionProvider" in report["checked"]["elsewhere"]
+    assert report["half_macs"] == 1
+    assert (report["measured"] is not None) == bool(target)
+    (feed,) = work.samples()
+    (got,) = onnxruntime.InferenceSession(work / "mixed.onnx", providers=["CUDAExecutionProvider"]).run(None, feed)
+    wanted = onnxruntime_outputs(make_model(text, **weights), feed)["y"]
+    assert report["error_over_limit"] == pytest.approx(np.abs(got - wanted).max() / 0.02, rel=0.02)

@@ -30,7 +30,7 @@ def squares(work):
         ),
         ("inspect model model.onnx --verbose", "inspect model.onnx`"),
         (
-            "--onnx_path model.onnx --output_path m.onnx --op_types_to_exclude Mul Sqrt",
+            "--onnx_path model.onnx --output_path m.onnx --calibration_data samples --op_types_to_exclude Mul Sqrt",
             "--keep-fp32 Mul --keep-fp32 Sqrt",
         ),
     ],

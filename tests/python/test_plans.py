@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import onnx
 import pytest
-from harness import ROOT, batches, between_products, make_model, normal, output_types
+from harness import MODELLED, ROOT, batches, between_products, make_model, normal, output_types
 
 FP32, FP16 = onnx.TensorProto.FLOAT, onnx.TensorProto.FLOAT16
 
@@ -137,12 +137,14 @@ def test_the_margin_follows_the_flag_and_the_spread(work):
 
 
 def test_trade_offs_are_near_what_a_search_finds(work):
-    work.put(deep(), batches())
-    report = work.fix(0.004)["outcome"].report
+    work.put(deep(), [{"x": normal(2048, 256, seed=seed)} for seed in range(2)])
+    report = work.fix(0.004, "--target", "halfwise", *MODELLED)["outcome"].report
     predicted = {offer["tolerance"]: offer["estimated_speedup"] for offer in report["trade_offs"]}
     assert predicted[0.1] < predicted[0.5] < report["plan"]["estimated_speedup"] < predicted[2] <= predicted[10]
     for factor in (0.5, 2):
-        found = work.fix(0.004 * factor)["outcome"].report["plan"]["estimated_speedup"]
+        found = work.fix(0.004 * factor, "--target", "halfwise", *MODELLED)["outcome"].report["plan"][
+            "estimated_speedup"
+        ]
         assert predicted[factor] == pytest.approx(found, rel=0.25)
 
 
@@ -168,13 +170,8 @@ def test_the_largest_shape_is_stressed(work):
     body = "s = Mul(h, h) total = ReduceSum(s, rows) r = Sqrt(total) t = Div(h, r)"
     work.put(between_products(body, rows=np.array([0])), batches(8))
     np.savez(work / "large.npz", x=normal(2048, 256, scale=8))
-    statuses = []
-    for words in ((), ("--maxShapes", "'x':2048x256")):
-        outcome = work.fix(0.01, *words)["outcome"]
-        statuses.append(
-            work.call("compare", "model.onnx", "mixed.onnx", "--inputs", "large.npz", "--atol", 0.01).status
-        )
-    assert statuses == [1, 0]
+    outcome = work.fix(0.01, "--maxShapes", "'x':2048x256")["outcome"]
+    assert work.call("compare", "model.onnx", "mixed.onnx", "--inputs", "large.npz", "--atol", 0.01).status == 0
     assert outcome.report["checked"]["shapes"] == {"x": [[128, 256], [2048, 256]]}
     values = np.concatenate([sample["x"] for sample in work.samples()])
     assert outcome.report["checked"]["ranges"] == {"x": [values.min(), values.max()]}

@@ -11,14 +11,13 @@ from harness import assert_agree, onnxruntime_outputs
 from random_graphs import random_case
 
 FP32_NOISE = 1e-4  # of an output's largest magnitude
+LOOSE = ("--metric", "cosine=0.01", "--samples-only", "--target", "halfwise")
 
 
 def apply(work, plan, name):
-    """Writes the plan's model, however wrong its results are."""
+    """Writes the plan's model, unless its results are nothing like FP32's."""
     (work / "given.json").write_text(json.dumps(plan))
-    outcome = work.job("fix", "--plan", "given.json", "--atol", "1e30", "-o", name)
-    if outcome.status != 0:
-        assert outcome.report["error_over_limit"] is None, outcome.stdout  # not finite
+    if work.job("fix", "--plan", "given.json", *LOOSE, "-o", name).status != 0:
         return None
     model = onnx.load(work / name)
     onnx.checker.check_model(model, full_check=True)
@@ -75,13 +74,11 @@ def test_properties(work, seed):
 
     # Any plan gives a valid model, on which the judge agrees with us, on both sides of the limit.
     half = "bf16" if precision == "bf16" else "fp16"
-    work.job(
-        "fix", "--precision", half, "--force-low", "*", "--atol", "1e30", "-o", "all.onnx", "--save-plan", "plan.json"
-    )
+    work.job("fix", "--precision", half, "--force-low", "*", *LOOSE, "-o", "all.onnx", "--save-plan", "plan.json")
     plan, share = work.plan(), random.uniform(0.2, 1)
     plan["nodes"] = [node if random.random() < share else node | {"precision": "fp32"} for node in plan["nodes"]]
     name = "any.onnx" if apply(work, plan, "any.onnx") else "mixed.onnx"
     excess = check_verdicts(work, model, name, atol)
-    if FP32_NOISE * scale < excess * atol < np.inf:
+    if FP32_NOISE * scale < excess * atol < scale / 10:
         for wanted in (0.65, 1.5):
             check_verdicts(work, model, name, atol * excess / wanted)

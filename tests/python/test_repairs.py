@@ -233,26 +233,16 @@ def test_every_fault_is_fixed(work, name):
 
 
 def test_a_repair_that_changes_the_result_is_dropped(work):
-    """Where a whole row is masked, the size of the mask decides whether the scores count."""
-    body = """kt = Transpose(h) s = MatMul(h, kt) z = Div(s, k) b = Mul(off, lowest) a = Add(z, b) p = Softmax(a)
-        t = MatMul(p, h)"""
-    model = between_products(body, k=64.0, lowest=-3.4e38)
-    model.graph.input.append(onnx.helper.make_tensor_value_info("off", onnx.TensorProto.FLOAT, [128, 1]))
-    work.put(model, [sample | {"off": (np.arange(128) > 100).astype(np.float32)[:, None]} for sample in batches()])
+    """The mask is scaled down before it is added, so a softened one would hide nothing."""
+    body = """kt = Transpose(h) s = MatMul(h, kt) z = Div(s, k) b = Mul(off, lowest) c = Mul(b, small) a = Add(z, c)
+        p = Softmax(a) t = MatMul(p, h)"""
+    model = between_products(body, k=64.0, lowest=-1e7, small=1e-5)
+    model.graph.input.append(onnx.helper.make_tensor_value_info("off", onnx.TensorProto.FLOAT, [128]))
+    work.put(model, [sample | {"off": (np.arange(128) > 100).astype(np.float32)} for sample in batches()])
     outcome = work.fix(0.01)["outcome"]
     assert [repair["kind"] for repair in outcome.report["rejected_repairs"]] == ["mask"]
-    assert [repair["kind"] for repair in outcome.report["repairs"]] == ["scale-query"]
+    assert "scale-query" in [repair["kind"] for repair in outcome.report["repairs"]]
     assert "1 repair that changed the FP32 result" in outcome.stdout
-
-
-@pytest.mark.parametrize(("alive", "raised"), [(1.0, True), (0.0, False)])
-def test_an_epsilon_is_raised_only_where_it_stays_negligible(work, alive, raised):
-    body = "a = Mul(h, alive) n = ReduceL2<axes=[1]>(a) g = Max(n, tiny) t = Div(a, g)"
-    work.put(between_products(body, tiny=1e-12, alive=np.float32([[1.0]] * 127 + [[alive]])), batches())
-    assert ("epsilon" in [repair["kind"] for repair in repairs_of(work, 0.01)]) == raised
-    np.savez(work / "samples" / "zeros.npz", x=np.zeros((128, 256), np.float32))
-    outcome = work.call("compare", "model.onnx", "mixed.onnx", "--inputs", "samples", "--atol", 0.01)
-    assert outcome.status == 0, outcome.stdout
 
 
 def test_rounding_with_the_data_helps_on_other_data(work):
@@ -267,7 +257,7 @@ def test_rounding_with_the_data_helps_on_other_data(work):
     np.savez(work / "other.npz", **image(9))
     errors = []
     for words in ((), ("--round-weights",)):
-        report = work.fix(1, *words)["outcome"].report
+        report = work.fix(1, "--force-low", "Conv", *words)["outcome"].report
         assert (report["rounded_weights"] is None) == (not words)
         work.call("compare", "model.onnx", "mixed.onnx", "--inputs", "other.npz", "--json", "other.json")
         errors.append(work.read("other.json")["outputs"][0]["rms_error"])

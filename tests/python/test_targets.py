@@ -1,5 +1,6 @@
 """Plans for a runtime and a GPU. TensorRT is not run: its files are checked against stand-ins for its interfaces."""
 
+import json
 import os
 import runpy
 import subprocess
@@ -67,18 +68,78 @@ def test_fp32_results_of_fp16_products_need_a_runtime_that_fuses_them(work):
         assert work.fix(1e-4, "--target", target)["half_macs"] == 0
 
 
-def test_tf32_is_checked(work):
+def test_tf32_stays_on_wherever_a_plan_holds_with_it(work):
     work.put(between_products("t = Relu(h)"), batches())
-    kept = ("--keep-fp32", "h")
-    outcome = work.fix(0.02, *kept)["outcome"]
-    assert not outcome.report["tf32"]["must_be_off"]
-    assert "--noTF32" not in outcome.stdout
+    for atol, precision in ((0.02, "fp32"), (1e-4, "fp32-split-both")):
+        outcome = work.fix(atol, "--keep-fp32", "h")["outcome"]
+        assert work.plan()["nodes"][0]["precision"] == precision
+        assert not outcome.report["tf32"]["must_be_off"]
+        assert "--noTF32" not in outcome.stdout
+        assert work.job("compare", "mixed.onnx", "--precision", "tf32", "--atol", atol).status == 0
+    assert work.job("compare", "--precision", "tf32", "--atol", 1e-4).status == 1
+    assert work.fix(1e-4, "--gpu", "t4")["outcome"].report["tf32"] is None
 
-    outcome = work.fix(1e-4, *kept)["outcome"]
-    assert outcome.report["tf32"]["must_be_off"]
-    assert "--noTF32" in outcome.stdout
-    assert work.job("compare", "mixed.onnx", "--precision", "tf32", "--atol", 1e-4).status == 1
-    assert work.fix(1e-4, *kept, "--gpu", "t4")["outcome"].report["tf32"] is None
+
+def test_tf32_is_turned_off_if_no_plan_holds_with_it(work):
+    """An Einsum's factors cannot be split."""
+    text = 'g (float[N,256] x) => (float[N,256] y) { y = Einsum<equation="ij,jk->ik">(x, w) }'
+    work.put(make_model(text, w=normal(256, 256, scale=1 / 16)), batches())
+    for target, advice in (("tensorrt", "--noTF32"), ("onnxruntime", '"use_tf32": 0')):
+        outcome = work.fix(1e-4, "--target", target)["outcome"]
+        assert outcome.report["tf32"]["must_be_off"]
+        assert advice in outcome.stdout
+
+
+@pytest.mark.parametrize("precision", ["fp32-split-first", "fp32-split-second", "fp32-split-both"])
+@pytest.mark.parametrize(
+    ("node", "x", "w"),
+    [
+        ("MatMul(x, w)", (2, 16, 64), (64, 32)),
+        ("Gemm<transA=1, transB=1, alpha=0.5>(x, w, b)", (64, 16), (32, 64)),
+        ("Conv<pads=[1,1,1,1]>(x, w, b)", (1, 16, 8, 8), (32, 16, 3, 3)),
+        ("Conv<group=2>(x, w, b)", (1, 32, 8, 8), (32, 16, 3, 3)),
+        ("ConvTranspose<strides=[2,2]>(x, w, b)", (1, 16, 8, 8), (16, 32, 2, 2)),
+    ],
+)
+def test_a_factor_that_is_split_for_tf32_keeps_its_digits(work, node, x, w, precision):
+    """The factor that is not split is exact in TF32."""
+
+    def factor(shape, is_split):
+        return normal(*shape, seed=len(shape)) if is_split else np.float32(np.float16(normal(*shape, seed=len(shape))))
+
+    free = ",".join("?" * len(x))
+    text = f"g (float[{','.join(map(str, x))}] x) => (float[{free}] y) {{ y = {node} }}"
+    model = make_model(text, w=factor(w, "first" not in precision), b=normal(32))
+    work.put(model, [{"x": factor(x, "second" not in precision)}])
+    plan = {"format": "halfwise-plan", "version": 1, "nodes": [{"tensor": "y", "precision": precision}]}
+    (work / "given.json").write_text(json.dumps(plan))
+    assert not work.fix(2e-4, "--plan", "given.json", "--samples-only")["outcome"].report["tf32"]["must_be_off"]
+    assert work.plan()["nodes"][0]["precision"] == precision
+    assert work.job("compare", "mixed.onnx", "--precision", "tf32", "--atol", 2e-4).status == 0
+    assert work.job("compare", "--precision", "tf32", "--atol", 2e-4).status == 1
+
+
+def test_a_named_provider_has_the_last_word(work):
+    work.put(between_products("t = Relu(h)"), batches())
+    words = ("fix", "model.onnx", "--inputs", "samples", "--atol", 0.02, "-o", "mixed.onnx", "--json", "report.json")
+    assert work.call(*words, "--provider", "CPUExecutionProvider").status == 0
+    report = work.read("report.json")
+    assert "CPUExecutionProvider" in report["checked"]["elsewhere"]
+    pairs = [
+        (onnxruntime_outputs(work.mixed(), feed), onnxruntime_outputs(onnx.load(work / "model.onnx"), feed))
+        for feed in work.samples()
+    ]
+    worst = max(np.abs(got["y"] - wanted["y"]).max() for got, wanted in pairs)
+    assert report["error_over_limit"] == pytest.approx(worst / 0.02, rel=0.1)
+    assert "cannot use --provider" in work.refusal("fix", "-o", "mixed.onnx", "--provider", "NoSuchProvider")
+
+
+def test_where_nothing_is_faster_the_original_is_written(work):
+    work.put(make_model("g (float[1,8] x) => (float[1,8] y) { y = Relu(x) }"), [{"x": normal(1, 8)}])
+    outcome = work.fix(0.01, "--target", "onnxruntime")["outcome"]
+    assert outcome.report["plan"]["is_original"]
+    assert "nothing to gain" in outcome.stdout
+    assert [node.op_type for node in work.mixed().graph.node] == ["Relu"]
 
 
 def test_fp16_sums_are_reported_and_planned_for(work, device):

@@ -93,7 +93,9 @@ def test_a_bundle_is_for_one_runtime_and_its_flags(deployed, is_of_first_release
     samples = deployed / "samples"
     for number, name in enumerate(("10.npz", "2.npz")):
         (samples / f"{number}.npz").rename(samples / name)
-    given = ["--inputs", "samples/10.npz", "samples/2.npz"] if is_of_first_release else ["--inputs", "samples"]
+    given = (
+        ["--inputs", "samples/10.npz", "--inputs", "samples/2.npz"] if is_of_first_release else ["--inputs", "samples"]
+    )
     deployed.call("verify", "model.onnx", "--bundle", "bundle", *given)
     assert run_bundle(deployed, deployed / "trtexec") == 0
     if is_of_first_release:

@@ -17,7 +17,7 @@ namespace cuda {
 /// The folders that may hold "nvrtc", "cublasLt", "cudnn" or "cudart".
 using LibraryLocator = std::function<std::vector<std::string>(const std::string& name)>;
 /// It is asked when a library is first needed and is not in HALFWISE_CUDA_PATH. The system's folders come last.
-void set_library_locator(LibraryLocator given);
+void set_library_locator(const LibraryLocator& given);
 
 /// For each of NVIDIA's libraries, where it was found or how to get it.
 std::vector<std::string> describe_libraries();

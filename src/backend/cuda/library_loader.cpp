@@ -70,7 +70,7 @@ std::filesystem::path path_of(void* handle) {
 
 }  // namespace
 
-void set_library_locator(LibraryLocator given) { locator() = std::move(given); }
+void set_library_locator(const LibraryLocator& given) { locator() = given; }
 
 void* open_library(Library library) {
   // There is no lock, since the locator may wait for Python's. Two threads that race get the same handle.

@@ -3,7 +3,7 @@
 
 namespace halfwise {
 
-void cuda::set_library_locator(LibraryLocator /*given*/) {}
+void cuda::set_library_locator(const LibraryLocator& /*given*/) {}
 
 std::vector<std::string> cuda::describe_libraries() { return {}; }
 

@@ -86,6 +86,8 @@ class FixOptions(CallOptions, total=False):
     margin: float
     headroom: float
     max_shapes: str
+    samples_only: bool
+    random_samples: bool
     observed: Samples
     observed_model: Model
     check: str

@@ -78,10 +78,15 @@ bool depends_on_query(const std::deque<ShapeProbe>& probes, const std::string& t
   return halves_may_differ(probe, {term, positions});
 }
 
-/// Such a mask gives no NaN, even where it hides every key.
-bool is_finite_mask(const Editor& editor, const ScoreTerm& term) {
-  return term.kind == TermKind::kAdded ? editor.range(term.tensor).largest >= -kHidingScore
-                                       : std::isfinite(term.number);
+/// What the model gives for a query from which the term hides every key. A fused operator only adds it to the scores.
+ScoreBias::Blind if_blind(const Editor& editor, const ScoreTerm& term, bool zero_for_nan) {
+  using enum ScoreBias::Blind;
+  const bool is_added = term.kind == TermKind::kAdded;
+  const double largest = editor.range(term.tensor).largest;
+  if (is_added ? largest >= kSwallowingMask || editor.context().swallowing_masks.contains(term.tensor)
+               : std::isfinite(term.number))
+    return kMeanValue;
+  return zero_for_nan && (!is_added || largest < -kHidingScore) ? kZeros : kAsFused;
 }
 
 }  // namespace
@@ -98,6 +103,7 @@ std::optional<ScoreBias> simplify_terms(Fusion& fusion, const AttentionMatch& ma
   ScoreBias bias;
   bool has_heads = false;
   for (ScoreTerm term : match.terms) {
+    const ScoreBias::Blind blind = if_blind(fusion.editor, term, match.zero_for_nan);
     term.tensor = unexpanded(fusion, term.tensor);
     const std::optional<std::vector<Sizes>> axes = fusion.probes.axes(term.tensor);
     if (!axes) return std::nullopt;
@@ -114,17 +120,17 @@ std::optional<ScoreBias> simplify_terms(Fusion& fusion, const AttentionMatch& ma
     const bool is_broad = axes->size() > 2 && std::ranges::max((*axes)[axes->size() - 3]) > 1;
     term.joins_batch = term.joins_batch && is_broad;
     has_heads = has_heads || (is_broad && match.heads > 1);
-    bias.zeroes_blind_rows = bias.zeroes_blind_rows || (match.zero_for_nan && !is_finite_mask(fusion.editor, term) &&
-                                                        depends_on_query(probes, term.tensor));
+    bias.blind = std::max(bias.blind, blind);
+    bias.varies_by_query = bias.varies_by_query || is_broad || depends_on_query(probes, term.tensor);
     bias.terms.push_back(std::move(term));
   }
-  // Whether a query is blind would depend on the causal term too, or on its head.
-  if (match.zero_for_nan && bias.is_causal && !bias.terms.empty()) return simplify_terms(fusion, match, false);
   // An exported model has no use for a constant mask that blinds a query.
   if (std::ranges::all_of(bias.terms,
                           [&](const ScoreTerm& term) { return is_static(probes.front().value(term.tensor)); }))
-    bias.zeroes_blind_rows = false;
-  return bias.zeroes_blind_rows && has_heads ? std::nullopt : std::optional(bias);
+    bias.blind = ScoreBias::Blind::kAsFused;
+  // Whether a query is blind would depend on the causal term too, or on its head.
+  if (bias.blind != ScoreBias::Blind::kAsFused && bias.is_causal) return simplify_terms(fusion, match, false);
+  return bias.blind == ScoreBias::Blind::kZeros && has_heads ? std::nullopt : std::optional(bias);
 }
 
 std::string BiasWriter::number(const std::string& hint, double value) {
@@ -133,25 +139,26 @@ std::string BiasWriter::number(const std::string& hint, double value) {
 
 std::string BiasWriter::write_term(const Node& before, const ScoreTerm& term, const std::vector<Fusion::Size>& sizes) {
   const std::string hint = term.tensor + "_bias";
-  std::string tensor = term.tensor;
+  std::string tensor = with_hidden_scores_levelled(fusion_.editor, before, term.tensor);
   if (term.kind == TermKind::kKeyFlags) {
-    tensor = fusion_.add(before, hint, {"Reshape", {tensor, fusion_.add_ints(hint + "_shape", {0, 1, 1, -1})}, {}});
-    tensor = fusion_.add(before, hint, {"Cast", {tensor}, {}, {{"to", static_cast<int64_t>(DType::kBool)}}});
+    tensor =
+        fusion_.editor.add(before, hint, {"Reshape", {tensor, fusion_.add_ints(hint + "_shape", {0, 1, 1, -1})}, {}});
+    tensor = fusion_.editor.add(before, hint, {"Cast", {tensor}, {}, {{"to", static_cast<int64_t>(DType::kBool)}}});
   }
   if (term.kind != TermKind::kAdded) {
     std::vector inputs = {tensor, number(hint + "_shown", 0),
                           number(hint + "_hidden", std::max(term.number, kLowestBias))};
     if (term.kind == TermKind::kHides) std::swap(inputs[1], inputs[2]);
-    tensor = fusion_.add(before, hint, {"Where", inputs, {}});
+    tensor = fusion_.editor.add(before, hint, {"Where", inputs, {}});
   } else if (term.number != 1) {
-    tensor = fusion_.add(before, hint, {"Mul", {tensor, number(hint + "_factor", term.number)}, {}});
+    tensor = fusion_.editor.add(before, hint, {"Mul", {tensor, number(hint + "_factor", term.number)}, {}});
   }
   if (!term.joins_batch) return tensor;
   const auto shape = [&](const std::vector<Fusion::Size>& of) {
     return fusion_.add_shape(before, hint + "_shape", of);
   };
-  tensor = fusion_.add(before, hint, {"Expand", {tensor, shape({sizes[2], sizes[3]})}, {}});
-  return fusion_.add(before, hint, {"Reshape", {tensor, shape({{-1}, sizes[1], sizes[2], sizes[3]})}, {}});
+  tensor = fusion_.editor.add(before, hint, {"Expand", {tensor, shape({sizes[2], sizes[3]})}, {}});
+  return fusion_.editor.add(before, hint, {"Reshape", {tensor, shape({{-1}, sizes[1], sizes[2], sizes[3]})}, {}});
 }
 
 std::string BiasWriter::bias(const Node& before, const std::vector<ScoreTerm>& terms,
@@ -181,10 +188,10 @@ std::string BiasWriter::bias(const Node& before, const std::vector<ScoreTerm>& t
   std::string tensor;
   for (const ScoreTerm& term : plain) {
     const std::string next = write_term(before, term, sizes);
-    tensor = tensor.empty() ? next : fusion_.add(before, hint, {"Add", {tensor, next}, {}});
+    tensor = tensor.empty() ? next : fusion_.editor.add(before, hint, {"Add", {tensor, next}, {}});
   }
   if (plain.size() > 1 || plain[0].kind == TermKind::kAdded)
-    tensor = fusion_.add(before, hint, {"Max", {tensor, number(hint + "_lowest", kLowestBias)}, {}});
+    tensor = fusion_.editor.add(before, hint, {"Max", {tensor, number(hint + "_lowest", kLowestBias)}, {}});
   const bool broadcasts = broadcasts_attention_bias(fusion_.editor.context().options.target);
   const bool is_whole =
       broadcasts && std::ranges::any_of(plain, [&](const ScoreTerm& term) {
@@ -193,27 +200,42 @@ std::string BiasWriter::bias(const Node& before, const std::vector<ScoreTerm>& t
       });
   if (!is_whole) {
     const std::vector<Fusion::Size> least = {{1}, {1}, sizes[2], sizes[3]};
-    tensor = fusion_.add(
+    tensor = fusion_.editor.add(
         before, hint, {"Expand", {tensor, fusion_.add_shape(before, hint + "_shape", broadcasts ? least : sizes)}, {}});
   }
   return written_.emplace_back(Written{terms, measured, tensor}).tensor;
 }
 
-std::string BiasWriter::sighted(const Node& before, const std::string& bias) {
+std::string BiasWriter::highest(const Node& before, const std::string& bias, const Dims& axes, const Dims& shape) {
   constexpr int64_t kAxesAsInput = 18;
-  std::string& tensor = sighted_[bias];
+  const std::string hint = bias + "_highest";
+  Node node{"ReduceMax", {bias}, {}, {{"keepdims", int64_t{0}}}};
+  if (fusion_.editor.context().opset < kAxesAsInput) {
+    node.attributes["axes"] = axes;
+  } else {
+    node.inputs.push_back(fusion_.add_ints(hint + "_axes", axes));
+  }
+  const std::string reduced = fusion_.editor.add(before, hint, node);
+  return fusion_.editor.add(before, hint, {"Reshape", {reduced, fusion_.add_ints(hint + "_shape", shape)}, {}});
+}
+
+std::string BiasWriter::sighted(const Node& before, const std::string& bias, DType type) {
+  std::string& tensor = sighted_[{bias, type}];
   if (!tensor.empty()) return tensor;
   const std::string hint = bias + "_sighted";
-  Node highest{"ReduceMax", {bias}, {}, {{"keepdims", int64_t{0}}}};
-  if (fusion_.editor.context().opset < kAxesAsInput) {
-    highest.attributes["axes"] = Dims{1, 3};
-  } else {
-    highest.inputs.push_back(fusion_.add_ints(hint + "_axes", {1, 3}));
-  }
-  tensor = fusion_.add(before, hint, highest);
-  tensor = fusion_.add(before, hint, {"Reshape", {tensor, fusion_.add_ints(hint + "_shape", {0, 0, 1})}, {}});
-  tensor = fusion_.add(before, hint, {"Greater", {tensor, number(hint + "_limit", kHidingScore / 2)}, {}});
-  return tensor = fusion_.add(before, hint, {"Cast", {tensor}, {}, {{"to", static_cast<int64_t>(DType::kF32)}}});
+  const Node node =
+      type == DType::kBool
+          ? Node{"Greater", {highest(before, bias, {1, 3}, {0, 0, 1}), number(hint + "_limit", kHidingScore / 2)}, {}}
+          : Node{"Cast", {sighted(before, bias, DType::kBool)}, {}, {{"to", static_cast<int64_t>(type)}}};
+  return tensor = fusion_.editor.add(before, hint, node);
+}
+
+std::string BiasWriter::even_attention(const Node& before, const std::string& bias) {
+  std::string& tensor = even_attention_[bias];
+  if (tensor.empty())
+    tensor = fusion_.editor.add(before, bias + "_even",
+                                {"Softmax", {highest(before, bias, {1, 2}, {0, 1, -1})}, {}, {{"axis", int64_t{-1}}}});
+  return tensor;
 }
 
 }  // namespace halfwise

@@ -12,8 +12,10 @@ namespace halfwise {
 /// The terms that a fused operator needs.
 struct ScoreBias {
   std::vector<ScoreTerm> terms;
-  bool is_causal = false;          // one that only hid later keys was left out
-  bool zeroes_blind_rows = false;  // some queries may see no key while others do, and must give zeros
+  bool is_causal = false;  // one that only hid later keys was left out
+  /// What a query gives that sees no key.
+  enum class Blind : uint8_t { kAsFused, kZeros, kMeanValue } blind = Blind::kAsFused;
+  bool varies_by_query = false;
 };
 
 /// Nothing if the terms cannot be one bias.
@@ -26,8 +28,10 @@ class BiasWriter {
 
   /// `sizes` are those of the scores: batch, heads, queries and keys.
   std::string bias(const Node& before, const std::vector<ScoreTerm>& terms, const std::vector<Fusion::Size>& sizes);
-  /// [batch, queries, 1]: 0 where `bias` hides every key, and otherwise 1.
-  std::string sighted(const Node& before, const std::string& bias);
+  /// [batch, queries, 1] of `type`: 0 where `bias` hides every key, and otherwise 1.
+  std::string sighted(const Node& before, const std::string& bias, DType type);
+  /// [batch, 1, keys]: the attention of a query whose scores are all 0, for a `bias` that does not vary by query.
+  std::string even_attention(const Node& before, const std::string& bias);
 
  private:
   struct Written {
@@ -38,11 +42,13 @@ class BiasWriter {
   };
 
   std::string number(const std::string& hint, double value);
+  std::string highest(const Node& before, const std::string& bias, const Dims& axes, const Dims& shape);
   std::string write_term(const Node& before, const ScoreTerm& term, const std::vector<Fusion::Size>& sizes);
 
   Fusion& fusion_;
   std::vector<Written> written_;
-  std::map<std::string, std::string> sighted_;
+  std::map<std::pair<std::string, DType>, std::string> sighted_;
+  std::map<std::string, std::string> even_attention_;
 };
 
 }  // namespace halfwise

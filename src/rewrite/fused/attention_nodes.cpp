@@ -53,8 +53,10 @@ class AttentionWriter {
     if (match->packed && (!can_write(editor_.context(), "Attention") || !encloses(*match, {match->packed->input.name})))
       match->packed.reset();
     if (match->is_causal && (!match->packed || !match->terms.empty())) return;
-    if (const std::optional<ScoreBias> bias = simplify_terms(fusion_, *match, match->packed.has_value()))
-      write(*match, *bias);
+    const std::optional<ScoreBias> bias = simplify_terms(fusion_, *match, match->packed.has_value());
+    if (!bias) return;
+    if (bias->blind == ScoreBias::Blind::kMeanValue && bias->varies_by_query) match->packed.reset();
+    write(*match, *bias);
   }
 
  private:
@@ -92,9 +94,9 @@ class AttentionWriter {
     std::string tensor = source.name;
     if (!source.layout.starts_with("b t")) {
       const Dims order = source.layout.starts_with('t') ? Dims{1, 0, 2} : Dims{0, 2, 1, 3};
-      tensor = fusion_.add(before, hint, {"Transpose", {tensor}, {}, {{"perm", order}}});
+      tensor = editor_.add(before, hint, {"Transpose", {tensor}, {}, {{"perm", order}}});
     }
-    return source.layout.ends_with("hf") ? tensor : fusion_.add(before, hint, reshaped(tensor, {0, 0, -1}));
+    return source.layout.ends_with("hf") ? tensor : editor_.add(before, hint, reshaped(tensor, {0, 0, -1}));
   }
 
   /// Layers that share their weights share the packed ones too.
@@ -133,6 +135,15 @@ class AttentionWriter {
     return node;
   }
 
+  /// A query of zeros attends evenly. Where the operator makes its own queries, all of a blind sequence's tokens become
+  /// their mean, and so do its values.
+  std::string evened_if_blind(const Node& before, const std::string& input, const std::string& bias, bool is_packed) {
+    const std::string hint = input + "_evened";
+    if (!is_packed) return editor_.add(before, hint, {"Mul", {input, biases_.sighted(before, bias, DType::kF32)}, {}});
+    const std::string mean = editor_.add(before, hint, {"MatMul", {biases_.even_attention(before, bias), input}, {}});
+    return editor_.add(before, hint, {"Where", {biases_.sighted(before, bias, DType::kBool), input, mean}, {}});
+  }
+
   void write(const AttentionMatch& match, const ScoreBias& bias) {
     Node& last = *editor_.writer(match.output.name);
     if (!decide_fusion(editor_, last, match.packed ? "Attention" : "MultiHeadAttention")) return;
@@ -151,10 +162,14 @@ class AttentionWriter {
     const std::string added = biases_.bias(last, bias.terms, {size(0, 'b'), {match.heads}, size(0, 't'), size(1, 't')});
     if (!added.empty()) node.inputs.insert(node.inputs.end(), {"", "", added});
 
+    if (bias.blind == ScoreBias::Blind::kMeanValue)
+      node.inputs[0] = evened_if_blind(last, node.inputs[0], added, match.packed.has_value());
+
     // Each further step moves the one before it into a node of its own.
-    const auto so_far = [&] { return fusion_.add(last, last.id() + "_joined", node); };
+    const auto so_far = [&] { return editor_.add(last, last.id() + "_joined", node); };
     const HeadLayout layout = match.output.layout;
-    if (bias.zeroes_blind_rows) node = {"Mul", {so_far(), biases_.sighted(last, added)}, {}};
+    if (bias.blind == ScoreBias::Blind::kZeros)
+      node = {"Mul", {so_far(), biases_.sighted(last, added, DType::kF32)}, {}};
     if (!layout.ends_with("hf")) node = reshaped(so_far(), {0, 0, match.heads, match.value_features});
     if (layout.starts_with('t')) node = {"Transpose", {so_far()}, {}, {{"perm", Dims{1, 0, 2}}}};
     if (layout.starts_with("b h")) node = {"Transpose", {so_far()}, {}, {{"perm", Dims{0, 2, 1, 3}}}};

@@ -14,7 +14,7 @@ bool can_write(const EditContext& context, std::string_view /*op*/) {
 }
 
 bool decide_fusion(Editor& editor, const Node& last, std::string_view op) {
-  return can_write(editor.context(), op) &&
+  return can_write(editor.context(), op) && !editor.context().options.unfused.contains(last.id()) &&
          editor.decide({Repair::Kind::kFuse, last.id(), 0, fmt::format("{}.{}", kOnnxRuntimeDomain, op)}, true);
 }
 
@@ -24,12 +24,6 @@ bool broadcasts_attention_bias(const Target& target) {
 
 Fusion::Fusion(const Model& model, EditContext& context)
     : editor(model.graph, nullptr, context), probes(model, context.ranges, context.devices) {}
-
-std::string Fusion::add(const Node& before, const std::string& hint, Node node) {
-  node.outputs = {editor.context().names.fresh(hint)};
-  node.name = editor.context().names.fresh(node.id() + "/" + node.op);
-  return editor.insert(before, std::move(node)).id();
-}
 
 std::string Fusion::add_ints(const std::string& hint, const Dims& values) {
   return editor.add_weight(hint, Tensor::of_ints(values, {std::ssize(values)}));
@@ -45,13 +39,14 @@ std::string Fusion::add_shape(const Node& before, const std::string& hint, const
   for (const Size& size : sizes) {
     std::string part = size.factor != 1 || size.axes.empty() ? add_ints(name, {size.factor}) : "";
     for (const auto& [tensor, axis] : size.axes) {
-      if (!shapes.contains(tensor)) shapes[tensor] = add(before, tensor + "_shape", {"Shape", {tensor}, {}});
-      const std::string one = add(before, name, {"Gather", {shapes[tensor], add_ints(hint + "_axis", {axis})}, {}});
-      part = part.empty() ? one : add(before, name, {"Mul", {part, one}, {}});
+      if (!shapes.contains(tensor)) shapes[tensor] = editor.add(before, tensor + "_shape", {"Shape", {tensor}, {}});
+      const std::string one =
+          editor.add(before, name, {"Gather", {shapes[tensor], add_ints(hint + "_axis", {axis})}, {}});
+      part = part.empty() ? one : editor.add(before, name, {"Mul", {part, one}, {}});
     }
     parts.push_back(part);
   }
-  return add(before, hint, {"Concat", parts, {}, {{"axis", int64_t{0}}}});
+  return editor.add(before, hint, {"Concat", parts, {}, {{"axis", int64_t{0}}}});
 }
 
 Fusion::Size Fusion::size_of_axis(const std::string& tensor, int64_t axis) {
@@ -64,6 +59,7 @@ Model with_fused_operators(Model model, EditContext& context) {
     const size_t earlier = context.edits.size();
     Fusion fusion(model, context);
     fuse_attention_nodes(fusion);
+    level_hidden_scores(fusion.editor);
     fuse_skip_norms(fusion);
     if (context.edits.size() > earlier) release_shape_sources(fusion);
     model.graph = fusion.editor.graph();

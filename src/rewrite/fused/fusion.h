@@ -24,8 +24,6 @@ class Fusion {
     std::vector<std::pair<std::string, int64_t>> axes = {};
   };
 
-  /// Adds a node whose output is named like `hint`, and returns that name.
-  std::string add(const Node& before, const std::string& hint, Node node);
   std::string add_ints(const std::string& hint, const Dims& values);
   /// An int64 vector that holds the sizes when the model runs.
   std::string add_shape(const Node& before, const std::string& hint, const std::vector<Size>& sizes);

@@ -117,6 +117,12 @@ Node& Editor::insert(const Node& before, Node node) {
   return *place;
 }
 
+std::string Editor::add(const Node& before, const std::string& hint, Node node) {
+  node.outputs = {context_.names.fresh(hint)};
+  node.name = context_.names.fresh(node.id() + "/" + node.op);
+  return insert(before, std::move(node)).id();
+}
+
 void Editor::replace(Node& node, Node other) {
   set_inputs(node, std::move(other.inputs));
   node.op = std::move(other.op);

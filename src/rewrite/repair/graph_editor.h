@@ -17,6 +17,8 @@ struct EditContext {
   int64_t opset;         // that the model's nodes are written for
   int64_t needed_opset;  // by the nodes that were added
   std::vector<Repair> edits;
+  /// The tensors that carry a softened mask which was large enough to swallow any score, and its new magnitude.
+  std::map<std::string, double> swallowing_masks = {};
 };
 
 /// A Node pointer stays valid for the editor's life. A removed node has an empty operator, and so matches nothing.
@@ -62,6 +64,8 @@ class Editor {
   /// Adds a weight with a new name like `hint`, and returns that name.
   std::string add_weight(const std::string& hint, Tensor tensor);
   Node& insert(const Node& before, Node node);
+  /// Inserts `node` with new names like `hint`, and returns that of its output.
+  std::string add(const Node& before, const std::string& hint, Node node);
   /// Gives `node` the operator, the attributes and the inputs of `other`.
   void replace(Node& node, Node other);
   /// Removes `source`, whose output becomes output `index` of `node`. The nodes may then be out of order.
@@ -122,15 +126,21 @@ struct Spelled {
 /// The `op` that ends in `last`, if it is one that fuse_operators knows and has constant weights.
 std::optional<Spelled> spelled_as(const Editor& editor, const Node& last, std::string_view op);
 
+/// In FP32, a score that is added to a mask of this magnitude leaves no trace.
+constexpr double kSwallowingMask = 1e8;
+/// The same as `tensor`, but with any scores that a softened mask hides swallowed, as they were.
+std::string with_hidden_scores_levelled(Editor& editor, const Node& before, const std::string& tensor);
+
 // The repairs, in the order that they are made.
 void tidy(Editor& editor);
 void fuse_operators(Editor& editor);
 void soften_masks(Editor& editor);
-void raise_epsilons(Editor& editor);
+void multiply_outer_products(Editor& editor);
 void scale_queries(Editor& editor);
 void rescale(Editor& editor);
 void fold_scales(Editor& editor);
 void balance_channels(Editor& editor);
+void level_hidden_scores(Editor& editor);
 void equalize_channels(Editor& editor);
 
 }  // namespace halfwise

@@ -10,9 +10,11 @@ namespace {
 Graph repair_scope(const Graph& graph, const Editor* outer, EditContext& context) {
   Editor editor(graph, outer, context);
   // Moving a scale leaves a Mul, so folding comes after it. Masks come before it, as they would count as overflow.
-  for (const auto pass : {tidy, fuse_gelus, fuse_operators, soften_masks, raise_epsilons, scale_queries, rescale,
-                          fold_scales, balance_channels})
+  for (const auto pass : {tidy, fuse_gelus, fuse_operators, soften_masks, multiply_outer_products, scale_queries,
+                          rescale, fold_scales, balance_channels})
     pass(editor);
+  // Attention that is fused for a runtime sees to this itself.
+  if (outer != nullptr || !can_write(context, "Attention")) level_hidden_scores(editor);
   Graph result = editor.graph();
   for (Node& node : result.nodes)
     rewrite_subgraphs(node, [&](const Graph& nested) { return repair_scope(nested, &editor, context); });

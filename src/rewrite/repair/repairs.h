@@ -18,7 +18,7 @@ struct Repair {
   enum class Kind : uint8_t {
     kFuse,
     kMask,
-    kEpsilon,
+    kOuterProduct,
     kScaleQuery,
     kRescale,
     kFold,
@@ -30,13 +30,13 @@ struct Repair {
     kCorrectBias
   };
   /// As reports and plans have them.
-  static constexpr std::array kNames = {"fuse",    "mask",     "epsilon",    "scale-query",
-                                        "rescale", "fold",     "fold-ahead", "fold-statistics",
-                                        "balance", "equalize", "smooth",     "correct-bias"};
+  static constexpr std::array kNames = {"fuse",    "mask",     "outer-product", "scale-query",
+                                        "rescale", "fold",     "fold-ahead",    "fold-statistics",
+                                        "balance", "equalize", "smooth",        "correct-bias"};
 
   Kind kind = Kind::kFuse;
   std::string tensor;       // the output of the node where it is made
-  double value = 0;         // the new mask or epsilon, or the scale
+  double value = 0;         // the new mask, or the scale
   std::string detail = {};  // the operator that a fusion gives, or that is folded
 
   [[nodiscard]] std::string_view name() const { return kNames[static_cast<size_t>(kind)]; }
@@ -57,6 +57,8 @@ struct RepairOptions {
   std::optional<std::vector<Repair>> script = {};
   /// Products will be quantized, so their weights need not round well in 16 bits.
   bool for_quantization = false;
+  /// The tensors at which no operator of a runtime's own is to be written.
+  std::set<std::string> unfused = {};
 };
 
 struct Repaired {

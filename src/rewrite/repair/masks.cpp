@@ -1,4 +1,4 @@
-// Constants that only stand for "very large" or "very small", and that 16 bits cannot hold.
+// Attention masks that only stand for "very large", and that 16 bits cannot hold.
 #include <algorithm>
 #include <cmath>
 
@@ -8,23 +8,25 @@
 namespace halfwise {
 namespace {
 
-/// Far below real scores, with room for several masks to be added.
-constexpr double kMask = 1e4;
+/// Far below real scores, with room for two masks to be added.
+constexpr double kMask = 1.5e4;
+constexpr double kLargestScore = 2500;
 
 bool reads_as_attention_bias(const Node& node, const std::string& tensor) {
   const std::optional<size_t> index = attention_bias_input(node);
   return index && *index < node.inputs.size() && node.inputs[*index] == tensor;
 }
 
-/// The tensors that a mask flows through from `first` on, if it reaches nothing but softmaxes.
-std::optional<std::vector<Node*>> path_to_softmax(const Editor& editor, Node& first) {
+/// The tensors that a mask flows through from `first` on, if it reaches nothing but softmaxes. One that
+/// `swallows` scores must reach a Softmax node, since nothing can be put inside an attention operator.
+std::optional<std::vector<Node*>> path_to_softmax(const Editor& editor, Node& first, bool swallows) {
   std::vector<Node*> path = {&first};
   for (size_t next = 0; next < path.size(); ++next) {  // NOLINT(modernize-loop-convert): the loop appends
     const Node& node = *path[next];
     const bool passes = node.is_any({"Mul", "ConstantOfShape"}) || carries_scale(node, node.is("Where") ? 1 : 0);
     if (!passes || node.outputs.size() != 1 || editor.escapes(node.id())) return std::nullopt;
     for (Node* reader : editor.readers(node.id())) {
-      if (!reader->is("Softmax") && !reads_as_attention_bias(*reader, node.id()) &&
+      if (!reader->is("Softmax") && (swallows || !reads_as_attention_bias(*reader, node.id())) &&
           std::ranges::count(path, reader) == 0)
         path.push_back(reader);
     }
@@ -39,7 +41,8 @@ double largest_score(const Editor& editor, const std::vector<Node*>& path) {
     for (const std::string& input : node->inputs) {
       const Node* writer = editor.writer(input);
       const double size = editor.range(input).largest;
-      if (std::ranges::count(path, writer) == 0 && size < 1e8 && size != kMask) largest = std::max(largest, size);
+      if (std::ranges::count(path, writer) == 0 && size < kSwallowingMask && std::fmod(size, kMask) != 0)
+        largest = std::max(largest, size);
     }
   }
   return largest;
@@ -62,22 +65,39 @@ void soften_mask(Editor& editor, Node& node, size_t index) {
   const Tensor* weight = fills ? node.find<Tensor>("value") : editor.constant(node.inputs[index]);
   // A mask that no sample set does not show in the result. Large weights are read only if it does.
   if (weight == nullptr || (weight->size() != 1 && !editor.overflows(node.id()))) return;
-  const std::optional<std::vector<Node*>> path =
-      softened(editor, weight, kMask) ? path_to_softmax(editor, node) : std::nullopt;
+  if (!softened(editor, weight, kMask)) return;
+  const bool swallows = std::ranges::any_of(weight->elements<float>(), [](float value) {
+    return std::isfinite(value) && std::abs(value) >= kSwallowingMask;
+  });
+  const std::optional<std::vector<Node*>> path = path_to_softmax(editor, node, swallows);
   if (!path) return;
   const double scores = largest_score(editor, *path);
-  const std::optional<Repair> edit = editor.decide({Repair::Kind::kMask, node.id(), kMask}, 4 * scores < kMask);
+  const std::optional<Repair> edit = editor.decide({Repair::Kind::kMask, node.id(), kMask}, scores < kLargestScore);
   if (!edit) return;
   Tensor mask = *softened(editor, weight, edit->value);
   if (fills) {
     node.attributes["value"] = std::move(mask);
   } else {
     editor.change_weight(node, index, std::move(mask));
+    if (swallows) editor.context().swallowing_masks[node.inputs[index]] = edit->value;
   }
   for (const Node* step : *path) {
     double& largest = editor.context().ranges[step->id()].largest;
     largest = std::min(largest, edit->value);
+    if (swallows) editor.context().swallowing_masks[step->id()] = edit->value;
   }
+}
+
+/// Of the sums that a tensor comes from, the most operands of one that carry such a mask.
+int64_t most_masks_added(const Editor& editor, const std::string& tensor) {
+  const auto& masks = editor.context().swallowing_masks;
+  const Node* writer = editor.any_writer(tensor);
+  if (writer == nullptr || !masks.contains(tensor)) return 0;
+  int64_t most = 0;
+  for (const std::string& input : writer->inputs) most = std::max(most, most_masks_added(editor, input));
+  if (!writer->is_any({"Add", "Sub", "Sum"})) return most;
+  return std::max(
+      most, std::ranges::count_if(writer->inputs, [&](const std::string& input) { return masks.contains(input); }));
 }
 
 }  // namespace
@@ -89,23 +109,24 @@ void soften_masks(Editor& editor) {
   }
 }
 
-/// An epsilon is raised only as far as it stays negligible beside the smallest value that it met.
-void raise_epsilons(Editor& editor) {
-  const Format& format = editor.context().options.format;
+/// A query that sees no key then attends to all of them equally, as it did. One that two masks hide from it stays
+/// lower.
+std::string with_hidden_scores_levelled(Editor& editor, const Node& before, const std::string& tensor) {
+  const int64_t masks = most_masks_added(editor, tensor);
+  if (masks == 0) return tensor;
+  const std::string hint = tensor + "_levelled";
+  const double mask = editor.context().swallowing_masks.at(tensor);
+  const auto level = [&](double times) {
+    return editor.add_weight(hint + "_limit", Tensor::scalar(-times * mask, DType::kF32));
+  };
+  const auto add = [&](Node node) { return editor.add(before, hint, std::move(node)); };
+  const std::string levelled = add({"Max", {tensor, level(2.0 / 3)}, {}});
+  return masks == 1 ? levelled : add({"Where", {add({"Less", {tensor, level(1.5)}, {}}), tensor, levelled}, {}});
+}
+
+void level_hidden_scores(Editor& editor) {
   for (Node* node : editor.nodes()) {
-    if (!editor.is_open(*node) || !node->is_any({"Add", "Max", "Clip"}) || node->inputs.size() < 2) continue;
-    const size_t index = editor.scalar(node->inputs[1]) || node->is("Clip") ? 1 : 0;
-    const double epsilon = editor.scalar(node->inputs[index]).value_or(0);
-    if (epsilon <= 0 || epsilon >= format.smallest_normal) continue;
-    const double negligible = editor.range(node->inputs[1 - index]).floor() * (node->is("Add") ? 0x1p-14 : 0x1p-4);
-    const double raised =
-        negligible > 0 ? std::min<double>(std::exp2(std::floor(std::log2(negligible))), format.smallest_normal) : 0;
-    const bool helps = epsilon < format.smallest() && raised >= format.smallest();
-    if (const std::optional<Repair> edit = editor.decide({Repair::Kind::kEpsilon, node->id(), raised}, helps)) {
-      const Tensor value =
-          Tensor::scalar(edit->value, DType::kF32).reshaped(editor.constant(node->inputs[index])->shape());
-      editor.change_weight(*node, index, value);
-    }
+    if (node->is("Softmax")) editor.set_input(*node, 0, with_hidden_scores_levelled(editor, *node, node->inputs[0]));
   }
 }
 

@@ -1,0 +1,14 @@
+// Constants such as the 1e-10 in Log(x + 1e-10), which keep silence finite and which FP16 cannot hold.
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "graph/graph.h"
+
+namespace halfwise {
+
+/// By id, the nodes that apply such a guard, and those that read the result until it is back in range.
+std::set<std::string> find_guarded_nodes(const Graph& graph);
+
+}  // namespace halfwise
