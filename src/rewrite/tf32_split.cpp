@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "tensor/rounding.h"
 #include "ops/schema.h"
+#include "tensor/rounding.h"
 
 namespace halfwise {
 namespace {
@@ -11,7 +11,9 @@ namespace {
 int64_t groups_of(const Node& node) { return node.get<int64_t>("group", 1); }
 
 /// ONNX Runtime's Attention begins with the product of its first two inputs.
-bool is_like_matmul(const Node& node) { return node.is("MatMul") || (node.op == "Attention" && node.domain == kOnnxRuntimeDomain); }
+bool is_like_matmul(const Node& node) {
+  return node.is("MatMul") || (node.op == "Attention" && node.domain == kOnnxRuntimeDomain);
+}
 
 /// The axis of a factor that the node sums along.
 int64_t summed_axis(const Node& node, size_t factor) {

@@ -165,13 +165,15 @@ std::vector<Sample> new_among(std::vector<Sample> derived, const std::vector<Sam
 
 std::vector<Sample> extreme_samples(const std::vector<Sample>& samples) {
   constexpr double kQuiet = 0.01;
-  
+
   const Sample zeros =
       changed(samples.front(), "zeros", Role::kSymbols, [](size_t, Values& values) { std::ranges::fill(values, 0); });
-  std::vector extremes = {zeros, quieter(samples[samples.size() / 2], kQuiet), louder(samples), padded(samples.back(), 0.5)};
+  std::vector extremes = {zeros, quieter(samples[samples.size() / 2], kQuiet), louder(samples),
+                          padded(samples.back(), 0.5)};
   // The errors of short sequences vary the most.
   constexpr size_t kShort = 3;
-  for (size_t index = 0; index < std::min(kShort, samples.size()); ++index) extremes.push_back(shortened(samples[index]));
+  for (size_t index = 0; index < std::min(kShort, samples.size()); ++index)
+    extremes.push_back(shortened(samples[index]));
   return new_among(std::move(extremes), samples);
 }
 
@@ -186,7 +188,7 @@ std::vector<Sample> varied_samples(const std::vector<Sample>& samples, size_t ro
     const size_t first = random() % samples.size();
     varied.push_back(blended(samples[first], samples[(first + 1) % samples.size()], std::lerp(0.05, 0.6, place)));
     varied.push_back(quieter(pick(), std::pow(10, std::lerp(-0.5, -3.0, place))));
-    
+
     varied.push_back(padded(pick(), std::lerp(0.1, 0.8, place)));
   }
   return new_among(std::move(varied), samples);

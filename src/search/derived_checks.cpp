@@ -30,7 +30,9 @@ HeldOutCheck check_held_out(const Session& searched, const Model& typed, const E
   Session varied = given.with_derived(varied_samples(given.samples(), round), true);
   if (varied.derived_samples().empty()) return {};
   const std::vector<double> errors =
-      varied.evaluate(typed, executor, {.label = "on inputs that the search did not use", .first = given.samples().size()})
+      varied
+          .evaluate(typed, executor,
+                    {.label = "on inputs that the search did not use", .first = given.samples().size()})
           .derived.by_sample;
   std::vector<size_t> order(errors.size());
   std::iota(order.begin(), order.end(), 0);

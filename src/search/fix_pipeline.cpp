@@ -140,7 +140,8 @@ bool FixPipeline::unfuse_sensitive_attention() {
     const auto repair = std::ranges::find_if(prepared_->repairs, [&, &id = id](const Repair& each) {
       return each.is_runtime_fusion() && each.detail.ends_with("Attention") && id.starts_with(each.tensor);
     });
-    if (repair != prepared_->repairs.end() && work.tf32) total += by_error.emplace(work.inner.amount(), repair->tensor)->first;
+    if (repair != prepared_->repairs.end() && work.tf32)
+      total += by_error.emplace(work.inner.amount(), repair->tensor)->first;
   }
   double taken = 0;
   for (auto next = by_error.begin(); next != by_error.end() && taken < kShare * total; taken += next++->first)

@@ -173,7 +173,7 @@ void Search::learn_from(Trial& trial, const Outputs& outputs) {
 /// sits on the jumps of a model, as where a range of 0 is divided by, and no derivative sees those.
 bool Search::is_unforeseen(const Trial& trial) const {
   constexpr double kFar = 10;
-  return trial.verdict.derived.error_over_limit() > kFar * std::max(trial.on_given, 0.5)  &&
+  return trial.verdict.derived.error_over_limit() > kFar * std::max(trial.on_given, 0.5) &&
          count_narrow(trial.plan) > 0;
 }
 
@@ -193,8 +193,10 @@ bool Search::forbid_culprit(const Trial& trial) {
     const Session::Trial one{.label = "finding the node at fault", .first = sample, .end = sample + 1};
     return session_.evaluate(retyper_.apply(plan), *executor_, one).error_over_limit();
   };
-  const auto culprit = std::ranges::partition_point(narrow, [&](const std::string& last) { return error_up_to(last) <= whole / 10; });
-  if (culprit == narrow.end() || error_up_to(*culprit) < whole / 2 || !options_.constraints.keep_wide.insert(*culprit).second)
+  const auto culprit =
+      std::ranges::partition_point(narrow, [&](const std::string& last) { return error_up_to(last) <= whole / 10; });
+  if (culprit == narrow.end() || error_up_to(*culprit) < whole / 2 ||
+      !options_.constraints.keep_wide.insert(*culprit).second)
     return false;
   planner_.emplace(retyper_, sensitivities_, latency_, options_.constraints);
   earlier_trials_ += std::erase_if(trials_, [&](const Trial& each) { return each.plan.contains(*culprit); });
@@ -239,7 +241,7 @@ Found Search::run() {
 
     if (trials_.size() == before) break;
     if (is_unforeseen(trial) && forbid_culprit(trial)) continue;
- if (trial.error_over_limit * margin() > 1.1 && std::isfinite(trial.error_over_limit) &&
+    if (trial.error_over_limit * margin() > 1.1 && std::isfinite(trial.error_over_limit) &&
         session_.judge().is_elementwise() && lessons_ < kMostLessons)
       learn_from(trial, outputs);
   }
