@@ -36,7 +36,7 @@ struct Options {
   // Types and arithmetic
   std::vector<Precision> precision;
   std::optional<Calibrator> calibrator;
-  Accumulate accumulate = Accumulate::kFp32;
+  std::optional<Accumulate> accumulate;
   bool exact = false;
   std::vector<std::string> keep_fp32;
   std::vector<std::string> force_low;
@@ -67,7 +67,7 @@ struct Options {
   // compare
   Data load_outputs;
 
-  // verify; `provider` and `no_tf32` for fix as well
+  // verify, and the first three for fix as well
   std::string trtexec;
   std::string provider;
   bool no_tf32 = false;

@@ -115,6 +115,8 @@ void add_fix(std::vector<Flag>& flags, Options& options) {
   target.add(
       "--provider", &options.provider, "NAME",
       "The provider of ONNX Runtime to check and time plans on, or none; by default the target's, if it runs here");
+  target.add("--trtexec", &options.trtexec, "PROGRAM",
+             "To check and time plans for TensorRT with, or none; by default the one on the path");
   target.add("--noTF32", &options.no_tf32, "", "Plan for a runtime whose TF32 you turn off");
   target.add("--opset", &options.opset, "N", "The opset to write; by default it is raised only as repairs need");
 
@@ -232,13 +234,14 @@ std::vector<Flag> command_flags(Command command, Options& options) {
   all.add("--calibrator", choice_of<Calibrator>(options.calibrator, {kCalibratorNames.begin(), kCalibratorNames.end()}),
           "NAME", "For 8 bits, choose every range by max, percentile, entropy or mse");
   all.add("--accumulate", choice_of<Accumulate>(options.accumulate, {"fp32", "fp16"}), "NAME",
-          "fp32, or fp16 for FP16 nodes to sum in FP16");
+          "What FP16 nodes sum in: fp32 or fp16. By default fp32, but fix plans for both on TensorRT");
   all.add("--exact", &options.exact, "",
           "On a GPU, make every rounding and fuse less; fix, explain and compare do so anyway");
   all.add("--json", &options.json, "FILE", "Also write the result as JSON");
   all.add("--html", &options.html, "FILE", "Also write it as one page to look at");
   if (command == kExplain || command == kCompare || command == kRun)
-    all.add("--target", &options.target, "NAME", "Round as the kernels of onnxruntime or webgpu do");
+    all.add("--target", &options.target, "NAME",
+            "Round as the kernels of onnxruntime or webgpu do, or as tensorrt's parser does");
   add_own_flags(flags, command, options);
   if (command == kFix || command == kVerify || command == kInspect) return flags;
 

@@ -20,8 +20,10 @@ Comparison compare(const Session& shared, const Options& options, std::optional<
   session.check_noise();
   warn_of_faulty_kernels(session, other ? other->model : session.model(), options);
   const std::string subject = other ? other->name : plain.name();
-  return {subject,
-          session.evaluate(other ? std::move(other->model) : in_precision(session, plain), numerics, {subject})};
+  Verdict verdict =
+      session.evaluate(other ? std::move(other->model) : in_precision(session, plain), numerics, {subject});
+  if (other && !other->adaptation.stale_types.empty()) verdict.refusal = other->adaptation.stale_types[0].finding;
+  return {subject, std::move(verdict)};
 }
 
 }  // namespace halfwise

@@ -89,9 +89,7 @@ bool explain_pairs(Session& session, Model& quantized, const Model* original, co
   return false;
 }
 
-}  // namespace
-
-Explanation explain(const Session& shared, const Options& options, const std::optional<LoadedFile>& other) {
+Explanation explain_as_loaded(const Session& shared, const Options& options, const std::optional<LoadedFile>& other) {
   PlainPrecision plain = plain_precision(options);
   const bool quantizes = is_quantized(plain.precision);
   const bool is_observed = !options.observed.empty() || !options.observed_inputs.empty();
@@ -156,6 +154,21 @@ Explanation explain(const Session& shared, const Options& options, const std::op
     result.diagnosis.findings[0][0].evidence =
         "the emulated run only just passes, and the deployment, which sums in another order, just fails";
   }
+  return result;
+}
+
+}  // namespace
+
+Explanation explain(const Session& shared, const Options& options, const std::optional<LoadedFile>& other) {
+  Explanation result = explain_as_loaded(shared, options, other);
+  const std::vector<StaleType>& stale_types = (other ? other->adaptation : shared.adaptation()).stale_types;
+  if (stale_types.empty() || result.observation) return result;
+  const GraphIndex graph((other ? other->model : shared.model()).graph);
+  Finding finding;
+  for (const StaleType& stale : stale_types)
+    finding.emplace_back(cause_at(graph, Kind::kStaleType, stale.tensor)).evidence = stale.finding;
+  result.diagnosis.findings.insert(result.diagnosis.findings.begin(), finding);
+  result.verdict.refusal = stale_types[0].finding;
   return result;
 }
 

@@ -38,6 +38,16 @@ void warn_of_inputs(const Session& session, FixResult& result) {
     result.warnings.emplace_back(
         "The samples look like random data. Real inputs have other ranges and errors, so this proves little for them.");
   const Target& target = result.request.target;
+  if (const std::vector<StaleType>& stale = session.adaptation().stale_types; !stale.empty())
+    result.warnings.push_back(fmt::format("Mended {} that a converter left wrong: {}.",
+                                          counted(std::ssize(stale), "type"), stale[0].finding));
+  std::set<std::string> lacking;
+  for_each_node(session.model().graph, [&](const Node& node) {
+    if (node.domain.empty() && target.lacks(node.op)) lacking.insert(node.op);
+  });
+  if (!lacking.empty())
+    result.warnings.push_back(
+        fmt::format("TensorRT's parser is not known to have {}; it may need a plugin.", fmt::join(lacking, " or ")));
   if (result.original_opset > target.runtime().newest_opset)
     result.warnings.push_back(fmt::format("The model has opset {}, and {} is only known to read up to {}.",
                                           result.original_opset, target.name(), target.runtime().newest_opset));
@@ -47,9 +57,10 @@ void size_margin_by_deployment(const Session& session, const Options& options, F
   const FixRequest& request = result.request;
   Model deployed = options.observed_model.empty()
                        ? in_precision(session, {.precision = request.precision, .calibrator = request.calibrator})
-                       : load_file(options.observed_model, options).model;
-  result.margin_basis.observed_ratio =
-      observed_error_ratio(session, options.observed, std::move(deployed), request.numerics);
+                       : load_beside(session, options.observed_model, options).model;
+  Numerics numerics = request.numerics;
+  numerics.half_sums = options.accumulate == Accumulate::kFp16;
+  result.margin_basis.observed_ratio = observed_error_ratio(session, options.observed, std::move(deployed), numerics);
   if (!result.margin_basis.observed_ratio)
     result.warnings.emplace_back(
         "The observed outputs show no ordinary rounding to size the margin by. Deploy this file, and give it as "
@@ -112,9 +123,17 @@ void describe(const Prepared& prepared, FixResult& result) {
         fmt::format("It holds only up to the sizes and positions that were checked: '{}' grows with them, and is "
                     "16-bit as you asked.",
                     *result.narrow_unbounded));
+  if (!result.trtexec_failure.empty())
+    result.warnings.push_back(
+        fmt::format("trtexec built neither this file nor the original, so it has checked nothing. It says: {}",
+                    result.trtexec_failure));
+  if (!result.suspects.empty())
+    result.warnings.push_back(
+        fmt::format("Your TensorRT computes some nodes wrongly in 16 bits, so {} like '{}' stayed FP32.",
+                    counted(std::ssize(result.suspects), "node"), *result.suspects.begin()));
   if (result.mended_for)
     result.warnings.push_back(fmt::format(
-        "The plan fails on the derived input '{}', so more of it was made FP32. --samples-only applies it as it is.",
+        "The plan fails {}, so more of it was made FP32. --samples-only --accumulate fp32 applies it as it is.",
         *result.mended_for));
   if (const std::optional<SavedPlan>& given = result.request.saved) {
     if (result.passed() && !result.mended_for && result.verdict.error_over_limit() * result.margin > 1)
@@ -139,10 +158,11 @@ double error_with_tf32(Session& session, const Model& untyped, const FixResult& 
   bool differs = !std::exchange(numerics.tf32, true) &&
                  shares.half_multiply_adds + shares.quantized_multiply_adds < shares.multiply_adds;
   for_each_node(untyped.graph, [&](const Node& node) {
-    if (result.request.target.runtime().name != "tensorrt" || !node.is_any({"Conv", "ConvTranspose"}) ||
+    if (!result.request.target.is_tensorrt() || !node.is_any({"Conv", "ConvTranspose"}) ||
         node.get<int64_t>("group", 1) == 1 || result.plan.contains(node.id()))
       return;
-    differs = std::exchange(numerics.styles, nullptr) != nullptr || differs;
+    const KernelStyles* unmeasured = result.request.target.unmeasured().styles();
+    differs = std::exchange(numerics.styles, unmeasured) != unmeasured || differs;
   });
   return (differs ? session.evaluate(result.mixed, numerics, {"with TF32", 1}) : result.verdict).error_over_limit();
 }
@@ -192,10 +212,11 @@ void finish(Session& session, FixPipeline& pipeline, FixResult& result) {
   warn_of_lost_kernels(result);
   try_other_arithmetic(session, retyper.model(), result);
   for_each_node(result.mixed.graph, [&](const Node& node) { result.casts += node.is("Cast") ? 1 : 0; });
-  if (!result.output.empty()) save_model(result.mixed, result.output);
+  result.build_inputs = trtexec_inputs(result.mixed, session.model().graph.inputs, session.samples());
+  if (!result.output.empty()) save_model(session.adaptation().completed(result.mixed), result.output);
   if (!writes_weak_files(result)) return;
   const WeakFiles files(result.output);
-  write_weak_files(files, retyper, result.plan, result.verdict.coverage, result.needs_no_tf32());
+  write_weak_files(files, retyper, result.plan, session.adaptation(), result.build_inputs, result.needs_no_tf32());
   result.weak_files = {files.model, files.script, files.snippet};
 }
 
@@ -229,10 +250,12 @@ FixResult fix(const Session& shared, const Options& options) {
     session.monitor.step(fmt::format("running the --check command, time {}", ++result.checks));
     return check->passes(model, check_inputs);
   };
+  const auto accepts = [&](const Model& model) { return passes_check(session.adaptation().completed(model)); };
   if (!options.check.empty()) {
     check_inputs = check.emplace(options.check)
                        .path_of(options.inputs, as_array_sets(given.samples(), given.model().graph.inputs));
-    if (!(options.model.bytes.empty() ? passes_check(options.model.path) : passes_check(given.model()))) {
+    const bool is_as_saved = options.model.bytes.empty() && given.adaptation().stale_types.empty();
+    if (!(is_as_saved ? passes_check(options.model.path) : accepts(given.model()))) {
       result.outcome = Outcome::kFp32FailsCheck;
       result.verdict = session.evaluate(given.model(), Numerics(), {"FP32"});
       return result;
@@ -240,7 +263,7 @@ FixResult fix(const Session& shared, const Options& options) {
   }
   if (!options.observed.empty()) size_margin_by_deployment(given, options, result);
 
-  FixPipeline pipeline(session, request, result.margin_basis, check ? FixPipeline::Acceptance(passes_check) : nullptr);
+  FixPipeline pipeline(session, request, result.margin_basis, check ? FixPipeline::Acceptance(accepts) : nullptr);
   try {
     if (!request.saved) session.monitor.time_limit = options.time_limit;
     pipeline.search();

@@ -18,8 +18,9 @@ struct FixResult : Selection {
   Outcome outcome = Outcome::kPassed;
   /// What ended the search early. After Ctrl-C, `output` is a file beside the one that was asked for.
   std::optional<Cancelled::By> cancelled;
-  Model mixed;
-  std::filesystem::path output;  // empty if it is not written
+  Model mixed;                             // without any ending; see Adaptation
+  std::vector<InputSummary> build_inputs;  // as trtexec takes them
+  std::filesystem::path output;            // empty if it is not written
   std::vector<std::filesystem::path> weak_files;
 
   SavedPlan saved;
@@ -40,6 +41,8 @@ struct FixResult : Selection {
   [[nodiscard]] std::string file_name() const { return output.empty() ? "mixed.onnx" : output.string(); }
   /// Whether TF32 would fail the plan, or take more of its margin than another runtime may need.
   [[nodiscard]] bool needs_no_tf32() const {
+    if (builds > 0 && trtexec_failure.empty())
+      return request.target.has_tf32() && !verdict.coverage.executor.numerics.tf32;
     return numerics.tf32 != request.numerics.tf32 || with_tf32 > std::max(kAim, verdict.error_over_limit());
   }
 };

@@ -50,12 +50,10 @@ std::vector<Sample> given_samples(const LoadedFile& file, const Options& options
   return samples;
 }
 
-}  // namespace
-
-LoadedFile load_file(const ModelFile& file, const Options& options, bool may_be_engine) {
+LoadedFile read_model_or_engine(const ModelFile& file, const Options& options, bool may_be_engine) {
   const std::string name = name_of(file);
   if (may_be_engine && file.bytes.empty() && is_engine_file(file.path)) {
-    if (!options.precision.empty() || options.accumulate != Accumulate::kFp32 || plain_precision(options).is_changed())
+    if (!options.precision.empty() || options.accumulate == Accumulate::kFp16 || plain_precision(options).is_changed())
       throw InputError("an engine has its own types; leave out --precision and --accumulate, or build another");
     EngineFile engine = load_engine(file.path);
     return {name, engine.model, std::move(engine)};
@@ -63,10 +61,46 @@ LoadedFile load_file(const ModelFile& file, const Options& options, bool may_be_
   Model model = file.bytes.empty() ? load_model(file.path) : parse_model(file.bytes, name);
   if (model.graph.outputs.empty()) throw InputError("'{}' has no outputs; export the model again", name);
   remove_unused(model.graph);
-  check_operators(model);
-  infer_types(model);
   protect_data(options, model);
   return {name, std::move(model)};
+}
+
+/// Whether a metric, a tolerance or a recording is about the outputs that the file itself has.
+bool needs_own_outputs(const Options& options, const Graph& graph) {
+  const Criteria& criteria = options.criteria;
+  return !criteria.metrics.empty() || !options.observed.empty() ||
+         std::ranges::any_of(graph.outputs, [&](const Port& output) {
+           return criteria.atol.contains(output.name) || criteria.rtol.contains(output.name);
+         });
+}
+
+}  // namespace
+
+LoadedFile load_file(const ModelFile& file, const Options& options, bool may_be_engine) {
+  LoadedFile loaded = read_model_or_engine(file, options, may_be_engine);
+  check_operators(loaded.model);
+  infer_types(loaded.model);
+  return loaded;
+}
+
+LoadedFile load_to_judge(const ModelFile& file, const Options& options) {
+  LoadedFile loaded = read_model_or_engine(file, options, false);
+  loaded.adaptation = adapt(loaded.model, !needs_own_outputs(options, loaded.model.graph));
+  return loaded;
+}
+
+LoadedFile load_beside(const Session& session, const ModelFile& file, const Options& options, bool may_be_engine) {
+  LoadedFile loaded = read_model_or_engine(file, options, may_be_engine);
+  loaded.adaptation = adapt(loaded.model, session.adaptation().ending.has_value());
+  if (!loaded.adaptation.ending) return loaded;
+  // A converter puts Casts before a plugin, and leaves the tensors that they read their names.
+  const Types types = infer_types(loaded.model);
+  const std::vector<Port>& wanted = session.model().graph.outputs;
+  if (!std::ranges::all_of(wanted, [&](const Port& output) { return types.contains(output.name); })) return loaded;
+  loaded.model.graph.outputs.clear();
+  for (const Port& output : wanted) loaded.model.graph.outputs.push_back({output.name, types.at(output.name)});
+  remove_unused(loaded.model.graph);
+  return loaded;
 }
 
 Monitor monitor_of(const Options& options) { return {options.progress, options.warn, options.cancellation}; }
@@ -80,7 +114,8 @@ Session open_session(const LoadedFile& file, const Options& options, SampleUse u
   if (use != SampleUse::kNone) samples = (generates ? generated_samples : given_samples)(file, options, use);
   if (!options.save_inputs.empty())
     save_array_sets(as_array_sets(samples, inputs), options.save_inputs, Side::kInputs, OverwriteGuard(options));
-  Session session(file.model, std::move(samples), options.criteria, std::move(devices), generates && !inputs.empty());
+  Session session(file.model, std::move(samples), options.criteria, std::move(devices), generates && !inputs.empty(),
+                  file.adaptation);
   session.monitor = monitor;
   return session;
 }

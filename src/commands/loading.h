@@ -10,6 +10,7 @@ struct LoadedFile {
   std::string name;
   Model model;
   std::optional<EngineFile> engine = {};
+  Adaptation adaptation = {};
 };
 
 /// For reports.
@@ -17,6 +18,11 @@ inline std::string name_of(const ModelFile& file) { return file.path.empty() ? "
 
 /// Reads a model, drops what its outputs do not need, and checks that the rest can be run.
 LoadedFile load_file(const ModelFile& file, const Options& options, bool may_be_engine = false);
+/// Likewise for a command that judges it, with what adapt() does.
+LoadedFile load_to_judge(const ModelFile& file, const Options& options);
+/// A second model, which is cut where the session's is.
+LoadedFile load_beside(const Session& session, const ModelFile& file, const Options& options,
+                       bool may_be_engine = false);
 
 enum class SampleUse : uint8_t {
   kJudge,

@@ -31,7 +31,8 @@ std::vector<std::string> warnings_on(const std::string& runtime, const Model& de
 Bundle bundle_of(const std::filesystem::path& folder, const Session& session, const Options& options,
                  const Model& deployed) {
   return {folder,
-          (options.other.empty() ? options.model : options.other).path,
+          session.adaptation().ending ? std::filesystem::path()
+                                      : (options.other.empty() ? options.model : options.other).path,
           deployed,
           session.model().graph.inputs,
           session.samples(),

@@ -42,6 +42,8 @@ constexpr std::array<KindText, static_cast<size_t>(Kind::kUnexplained) + 1> kTex
      "ask the runtime for true FP32, as with trtexec's --noTF32", ""},
     {"cast-round-trip", "a Cast down and up again spoils an FP32 region", "remove the two Casts", ""},
     {"oversized-island", "more is in FP32 than needs to be", "let these nodes be 16-bit", ""},
+    {"stale-type", "a converter left a type wrong, so the file does not load",
+     "give the attribute or the weight the type that its reader needs", ""},
     {"quant-shared-scale", "large and small values share one scale, so the small ones are lost",
      "leave this tensor unquantized, or quantize the parts before the Concat, each with its own scale",
      "return the parts as outputs of their own"},

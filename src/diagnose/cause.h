@@ -25,6 +25,7 @@ enum class Kind : uint8_t {
   kHiddenPrecision,
   kCastRoundTrip,
   kOversizedIsland,
+  kStaleType,
   kQuantSharedScale,
   kQuantRange,
   kQuantWeightScale,

@@ -17,6 +17,7 @@ struct EngineLayer {
   std::string name;
   std::vector<std::string> nodes;
   std::set<std::string> types;  // of its tensors that hold floats, quantized or not; none if the layer is opaque
+  bool sums_in_fp16 = false;
 };
 
 bool mentions(std::string text, std::initializer_list<std::string_view> words) {
@@ -56,6 +57,9 @@ EngineLayer layer_from(const nlohmann::json& json) {
   const std::string kind = json.value("LayerType", "");
   if (name.starts_with("Reformatting CopyNode")) return {name, {}, {}};
   EngineLayer layer{name, nodes_in(name, json.value("Metadata", "")), {}};
+  // A tactic's name has the types of its operands, its products and its sums, or an h where an s would mean FP32 sums.
+  layer.sums_in_fp16 =
+      mentions(json.value("TacticName", ""), {"f16f16_f16f16_f16", "_h884", "_h1688", "_h16816", "_hgemm"});
   if (mentions(kind, {"myelin", "kgen", "fusion", "plugin"}) || mentions(name, {"foreignnode", "_myl"})) return layer;
   for (const char* side : {"Inputs", "Outputs"}) {
     for (const nlohmann::json& tensor : json.value(side, nlohmann::json::array()))
@@ -111,6 +115,8 @@ std::vector<LayerCheck> check_layers(const Model& model, const Types& types, con
       for (auto [entry, end] = by_node.equal_range(key); entry != end && check.status != LayerCheck::Status::kDiffers;
            ++entry) {
         const EngineLayer& layer = *entry->second;
+        check.sums_in_fp16 = check.sums_in_fp16 ||
+                             (layer.sums_in_fp16 && node.is_any({"Conv", "ConvTranspose", "Gemm", "MatMul", "Einsum"}));
         const LayerCheck::Status status = status_in(layer, check.asked);
         if (!check.layer.empty() && status == LayerCheck::Status::kObeyed) continue;
         check.status = status;

@@ -13,8 +13,9 @@ struct LayerCheck {
   std::string op;
   DType asked = DType::kUndefined;
   Status status = Status::kUnknown;
-  std::string layer = {};  // empty if none names the node
-  std::string ran = {};    // "float16", "tf32"; empty if unknown
+  std::string layer = {};     // empty if none names the node
+  std::string ran = {};       // "float16", "tf32"; empty if unknown
+  bool sums_in_fp16 = false;  // by the name of its layer's tactic
 };
 
 /// A check for each node that computes floats. `planned` replaces the types of the nodes whose names or first outputs

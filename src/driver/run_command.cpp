@@ -53,7 +53,9 @@ Report with_reference(Command command, const Session& session, const Options& op
   }
   const FixResult result = fix(session, options);
   Report report = report_of(result, result.passed());
-  if (result.passed()) other = {result.file_name(), report.model.emplace(result.mixed)};
+  if (!result.passed()) return report;
+  other = {result.file_name(), result.mixed};
+  report.model = session.adaptation().completed(result.mixed);
   return report;
 }
 
@@ -94,10 +96,10 @@ Report run_command(Command command, const Options& options, const Session* share
   try {
     report = without_reference(command, options);
     if (!report) {
-      session = shared != nullptr ? *shared : open_session(load_file(options.model, options), options);
+      session = shared != nullptr ? *shared : open_session(load_to_judge(options.model, options), options);
       session->monitor = monitor;
       protect_data(options, session->model());
-      if (!options.other.empty()) other = load_file(options.other, options, command == Command::kCompare);
+      if (!options.other.empty()) other = load_beside(*session, options.other, options, command == Command::kCompare);
       report = with_reference(command, *session, options, other);
     }
   } catch (const NotChecked& reason) {

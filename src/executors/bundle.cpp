@@ -22,8 +22,11 @@ namespace fs = std::filesystem;
 
 constexpr std::string_view kBundleHeader = "halfwise-bundle 1 ";
 
-/// TensorRT 8 has no int64, and takes floats as FP32.
-DType old_trtexec_type(DType type) { return type == DType::kI64 ? DType::kI32 : widened(type); }
+/// The type that trtexec binds an input in.
+DType trtexec_type(DType type) { return type == DType::kF64 ? DType::kF32 : type; }
+
+/// TensorRT 8 has no int64, and takes all floats as FP32.
+DType old_trtexec_type(DType type) { return type == DType::kI64 ? DType::kI32 : widened(trtexec_type(type)); }
 
 std::string_view raw_bytes(const Tensor& tensor) {
   return {reinterpret_cast<const char*>(tensor.bytes()), tensor.byte_size()};
@@ -41,14 +44,18 @@ std::string run_name(size_t sample) { return fmt::format("run-{:05}", sample); }
 Bundle::Bundle(fs::path folder, const fs::path& file, const Model& deployed, const std::vector<Port>& inputs,
                const std::vector<Sample>& samples, RuntimeChoice runtime)
     : folder_(std::move(folder)),
-      file_(map_file(file, "the model")),
+      file_(file.empty() ? std::nullopt : std::optional(map_file(file, "the model"))),
       deployed_(deployed),
       inputs_(inputs),
       samples_(samples),
       runtime_(std::move(runtime)) {}
 
 std::string Bundle::data_line() const {
-  std::string all = digest(file_.text());
+  std::string all = file_ ? digest(file_->text()) : "";
+  if (!file_)
+    for_each_node(deployed_.graph, [&](const Node& node) {
+      all += fmt::format("{} {} {};", node.op, fmt::join(node.inputs, " "), node.id());
+    });
   for_each_graph(deployed_.graph, [&](const Graph& graph) {
     for (const Weight& weight : graph.weights) all += digest(raw_bytes(weight.tensor));
   });
@@ -106,34 +113,65 @@ std::string Bundle::runtime_name() const {
   return split(map_file(outputs() / "runtime", "the runtime's name").text(), '\n')[0];
 }
 
+std::string Bundle::input_name(const std::string& name) const {
+  return !runtime_.provider.empty() || name.find(',') == std::string::npos
+             ? name
+             : NameSource(deployed_.graph)
+                   .fresh(fmt::format("input_{}", std::ranges::find(inputs_, name, &Port::name) - inputs_.begin()));
+}
+
+void Bundle::write_model() const {
+  Model model = deployed_;
+  for (Port& input : model.graph.inputs) {
+    const std::string own = std::exchange(input.name, input_name(input.name));
+    if (own != input.name) model.graph.nodes.insert(model.graph.nodes.begin(), {"Identity", {input.name}, {own}});
+  }
+  if (file_ && deployed_.data_files.empty() && model.graph.nodes.size() == deployed_.graph.nodes.size())
+    return write_file(folder_ / "model.onnx", file_->text());
+  save_model(model, folder_ / "model.onnx");
+}
+
 std::string Bundle::trtexec_script() const {
   const std::string program =
       runtime_.trtexec.find('/') != std::string::npos ? fs::absolute(runtime_.trtexec).string() : runtime_.trtexec;
   std::string runs;
+  std::string timing;
 
   for (size_t sample = 0; sample < samples_.size(); ++sample) {
-    std::vector<std::string> flags =
-        trtexec_flags(summarize_inputs(inputs_, sample == 0 ? samples_ : std::vector{samples_[sample]}),
-                      sample == 0 && runtime_.no_tf32);
+    std::vector<InputSummary> inputs =
+        trtexec_inputs(deployed_, inputs_, sample == 0 ? samples_ : std::vector{samples_[sample]});
+    for (InputSummary& input : inputs) input.name = input_name(input.name);
+    std::vector<std::string> flags = trtexec_flags(inputs, sample == 0 && runtime_.no_tf32);
     std::ranges::transform(flags, flags.begin(), shell_word);
     std::vector<std::string> files;
     for (const Port& input : inputs_) {
       const DType type = std::ranges::find(deployed_.graph.inputs, input.name, &Port::name)->dtype;
-      files.push_back(
-          shell_word(fmt::format("{}:inputs/{}-{}.bin", trtexec_name(input.name), run_name(sample), files.size())) +
-          (old_trtexec_type(type) == type ? "" : "$old"));
+      files.push_back(shell_word(fmt::format("{}:inputs/{}-{}.bin", trtexec_name(input_name(input.name)),
+                                             run_name(sample), files.size())) +
+                      (old_trtexec_type(type) == trtexec_type(type) ? "" : "$old"));
     }
     if (!files.empty()) flags.push_back(fmt::format("--loadInputs={}", fmt::join(files, ",")));
-    runs += fmt::format("run {} {} --exportOutput=outputs/{}.json\n",
+    if (sample == 0 && runtime_.times) {
+      std::vector<InputSummary> first = inputs;
+      for (InputSummary& input : first) input.shapes.resize(1);
+      std::vector<std::string> shapes = trtexec_flags(first, false);
+      std::ranges::transform(shapes, shapes.begin(), shell_word);
+      timing = fmt::format("run --loadEngine=model.trt {} {} --exportTimes=times.json\n", fmt::join(shapes, " "),
+                           files.empty() ? "" : flags.back());
+    }
+    runs += fmt::format("once {} {} --exportOutput=outputs/{}.json\n",
                         sample == 0 ? "--onnx=model.onnx --saveEngine=model.trt $typing" : "--loadEngine=model.trt",
                         fmt::join(flags, " "), run_name(sample));
   }
+  const std::string old_typing = runtime_.binds_layers
+                                     ? fmt::to_string(fmt::join(precision_flags(half_layers(deployed_)), " "))
+                                     : std::string(has_half_types(deployed_) ? "--fp16" : "");
   return fill_template(scripts::trtexec_runner,
                        {{"@PROGRAM@", shell_word(program.empty() ? "trtexec" : program)},
                         {"@FALLBACK@", program.empty() ? "/usr/src/tensorrt/bin/trtexec" : "$trtexec"},
                         {"@WEAK_TYPING@", weak_flag(runtime_)},
-                        {"@OLD_TYPING@", has_half_types(deployed_) ? "--fp16" : ""},
-                        {"@RUNS@", runs},
+                        {"@OLD_TYPING@", shell_word(old_typing)},
+                        {"@RUNS@", runs + timing},
                         {"@NO_TF32@", runtime_.no_tf32 ? "--noTF32" : ""}});
 }
 
@@ -152,11 +190,7 @@ void Bundle::write(const std::function<void(const fs::path&)>& check) const {
   write_file(folder_ / "contents", fmt::format("{}\n{}\n", data_line(), runtime_line()));
   fs::remove_all(folder_ / "inputs");
   make_folder(folder_ / "inputs");
-  if (deployed_.data_files.empty()) {
-    write_file(folder_ / "model.onnx", file_.text());
-  } else {
-    save_model(deployed_, folder_ / "model.onnx");
-  }
+  write_model();
   std::vector<ArraySet> sets = as_array_sets(samples_, inputs_);
   for (size_t sample = 0; sample < sets.size(); ++sample) {
     const fs::path stem = folder_ / "inputs" / run_name(sample);
@@ -164,6 +198,7 @@ void Bundle::write(const std::function<void(const fs::path&)>& check) const {
       auto& [name, tensor] = sets[sample].arrays[index];
       tensor = tensor.converted(std::ranges::find(deployed_.graph.inputs, name, &Port::name)->dtype);
       if (!runtime_.provider.empty()) continue;
+      tensor = tensor.converted(trtexec_type(tensor.dtype()));
       const std::string file = fmt::format("{}-{}.bin", stem.string(), index);
       write_file(file, raw_bytes(tensor));
       if (const DType old = old_trtexec_type(tensor.dtype()); old != tensor.dtype())

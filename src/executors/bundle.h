@@ -11,11 +11,13 @@ struct RuntimeChoice {
   std::string provider;  // if this is set, ONNX Runtime runs the model with it
   bool no_tf32 = false;
   std::optional<Precision> weak_typing = {};  // for trtexec to choose in
+  bool binds_layers = false;                  // a trtexec without strong typing is told the type of each layer
+  bool times = false;                         // trtexec also times the first sample
 };
 
 class Bundle {
  public:
-  /// For `deployed`, the model in `file`, on `samples` of `inputs`. They must outlive this.
+  /// For `deployed` on `samples` of `inputs`, which must outlive this. `file` has just that model, or is empty.
   Bundle(std::filesystem::path folder, const std::filesystem::path& file, const Model& deployed,
          const std::vector<Port>& inputs, const std::vector<Sample>& samples, RuntimeChoice runtime);
 
@@ -35,11 +37,15 @@ class Bundle {
 
   [[nodiscard]] std::filesystem::path script() const { return folder_ / "run.sh"; }
   [[nodiscard]] std::filesystem::path outputs() const { return folder_ / "outputs"; }
+  [[nodiscard]] std::filesystem::path times() const { return folder_ / "times.json"; }
   /// What the script says that it ran.
   [[nodiscard]] std::string runtime_name() const;
 
  private:
   [[nodiscard]] std::string trtexec_script() const;
+  void write_model() const;
+  /// As the runtime gets it: trtexec cannot be given one with a comma.
+  [[nodiscard]] std::string input_name(const std::string& name) const;
   /// The two lines of the fingerprint.
   [[nodiscard]] std::string data_line() const;
   [[nodiscard]] std::string runtime_line() const;
@@ -48,7 +54,7 @@ class Bundle {
   [[nodiscard]] bool has_same_runtime() const;
 
   std::filesystem::path folder_;
-  MappedFile file_;
+  std::optional<MappedFile> file_;
   const Model& deployed_;
   const std::vector<Port>& inputs_;
   const std::vector<Sample>& samples_;

@@ -51,7 +51,7 @@ struct Verdict {
   /// Likewise, the RMS error of the outputs that metrics judge.
   std::vector<double> metric_errors = {};
 
-  std::string refusal = {};  // what a runtime said that did not load or run the model
+  std::string refusal = {};  // why the model does not load or run
   bool is_complete = true;   // no sample was skipped
   DerivedErrors derived = {};
 

@@ -1,5 +1,7 @@
 #include "measure/session.h"
 
+#include <fmt/format.h>
+
 #include <cmath>
 #include <numeric>
 
@@ -66,6 +68,7 @@ struct Session::State {
   Criteria criteria;
   std::shared_ptr<const Devices> devices;
   bool are_generated = false;
+  Adaptation adaptation;
   Recording labels;
 
   std::optional<Model> fp32_model = {};
@@ -81,7 +84,7 @@ struct Session::State {
   /// With nothing computed.
   [[nodiscard]] std::shared_ptr<State> with(Model other, std::vector<Sample> others) const {
     return std::make_shared<State>(
-        State{std::move(other), std::move(others), criteria, devices, are_generated, labels});
+        State{std::move(other), std::move(others), criteria, devices, are_generated, adaptation, labels});
   }
 };
 
@@ -91,9 +94,14 @@ Session::Session(std::shared_ptr<State> state, Monitor given)
 }
 
 Session::Session(Model model, std::vector<Sample> samples, Criteria criteria, std::shared_ptr<const Devices> devices,
-                 bool are_generated)
-    : Session(std::make_shared<State>(State{
-                  std::move(model), std::move(samples), std::move(criteria), std::move(devices), are_generated, {}}),
+                 bool are_generated, Adaptation adaptation)
+    : Session(std::make_shared<State>(State{std::move(model),
+                                            std::move(samples),
+                                            std::move(criteria),
+                                            std::move(devices),
+                                            are_generated,
+                                            std::move(adaptation),
+                                            {}}),
               {}) {
   if (!state_->criteria.labels.empty()) state_->labels = load_recording(state_->criteria.labels, state_->samples);
 }
@@ -153,6 +161,7 @@ Session Session::dequantized() const {
 }
 
 const Model& Session::model() const { return state_->model; }
+const Adaptation& Session::adaptation() const { return state_->adaptation; }
 const std::vector<Sample>& Session::samples() const { return state_->samples; }
 std::span<const Sample> Session::derived_samples() const {
   return std::span(samples()).subspan(given().samples().size());
@@ -168,12 +177,23 @@ const Model& Session::fp32_model() const {
 
 Coverage Session::coverage(ExecutorInfo executor) const {
   if (state_->given) return given().coverage(std::move(executor));
+  std::vector<std::string> cautions = state_->noise_cautions.value_or(std::vector<std::string>());
+  if (adaptation().ending)
+    cautions.push_back(
+        fmt::format("The model ends in the plugin {}, which was not run; the tensors that enter it were judged.",
+                    fmt::join(adaptation().plugins, " and ")));
+  for (const StaleType& stale : adaptation().stale_types) {
+    if (stale.lost_digits)
+      cautions.push_back(fmt::format(
+          "A converter rounded '{}', and its digits cannot be restored; start from the FP32 original if you have it.",
+          stale.tensor));
+  }
   return {samples().size(),
           once(state_->inputs, [this] { return summarize_inputs(model().graph.inputs, samples()); }),
           std::move(executor),
           has_generated_samples(),
           foreign_operators(model()),
-          state_->noise_cautions.value_or(std::vector<std::string>())};
+          std::move(cautions)};
 }
 
 const Outputs& Session::reference() const {

@@ -6,6 +6,7 @@
 #include "base/monitor.h"
 #include "executors/backend_executor.h"
 #include "judge/judge.h"
+#include "rewrite/adaptation.h"
 #include "rewrite/tensor_ranges.h"
 
 namespace halfwise {
@@ -22,7 +23,7 @@ class Session {
  public:
   /// Throws InputError if the criteria's labels do not fit the samples.
   Session(Model model, std::vector<Sample> samples, Criteria criteria, std::shared_ptr<const Devices> devices,
-          bool are_generated = false);
+          bool are_generated = false, Adaptation adaptation = {});
 
   /// With the same tolerances, on some of the user's own samples.
   [[nodiscard]] Session subset(const std::vector<size_t>& samples) const;
@@ -37,8 +38,9 @@ class Session {
   /// For the model without its QuantizeLinear and DequantizeLinear.
   [[nodiscard]] Session dequantized() const;
 
-  /// As the user gave it.
+  /// As the user gave it, but for the adaptation.
   [[nodiscard]] const Model& model() const;
+  [[nodiscard]] const Adaptation& adaptation() const;
   /// With FP32 for every 16-bit type.
   [[nodiscard]] const Model& fp32_model() const;
   /// The user's own, and then the derived ones.

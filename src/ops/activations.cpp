@@ -63,6 +63,7 @@ Value softmax(Value x, const Dims& axes) {
 }
 
 Value log_softmax(Value x, const Dims& axes) {
+  if (x.builder().style().literal) return log(softmax(x, axes));
   const Value shifted = x - reduce(Scalar::kMax, x, axes);
   // The largest term is exactly 1. Leaving it out of the sum keeps the digits of a log-probability near 0.
   const Value is_largest = equal(shifted, 0.0);

@@ -156,10 +156,12 @@ std::vector<DType> foreign_types(const Node& node, const Model& model, const std
     for (const std::string& output : node.outputs) types.push_back(output.empty() ? DType::kUndefined : *next++);
     return types;
   } catch (const InputError& error) {
-    throw InputError(
-        "no available runtime knows the operator {} (node '{}') at opset {}; give its library with --custom-ops, or "
-        "cut the model before this node. Of ONNX Runtime: {}",
-        qualified_op(node), node.name.empty() ? node.id() : node.name, model.opset(), error.what());
+    throw UnknownOperator(
+        InputError("no available runtime knows the operator {} (node '{}') at opset {}; give its library with "
+                   "--custom-ops, or "
+                   "cut the model before this node. Of ONNX Runtime: {}",
+                   qualified_op(node), node.name.empty() ? node.id() : node.name, model.opset(), error.what()),
+        node.id());
   }
 }
 

@@ -43,9 +43,9 @@ KernelStyle listed_style(const Node& node, std::span<const Value> inputs, const 
 
 KernelStyle style_of(const Node& node, std::span<const Value> inputs, Numerics numerics) {
   KernelStyle style = numerics.styles != nullptr ? listed_style(node, inputs, *numerics.styles) : KernelStyle();
-  // ONNX has the statistics of normalizations and the state of recurrent nodes in FP32.
-  const bool sums_in_fp32 =
-      node.op.ends_with("Normalization") || node.is_any({"RNN", "GRU", "LSTM", "LinearAttention"});
+  // ONNX has the statistics of normalizations and the state of recurrent nodes in FP32, unless a runtime splits them.
+  const bool sums_in_fp32 = !(style.steps && style.sums) && (node.op.ends_with("Normalization") ||
+                                                             node.is_any({"RNN", "GRU", "LSTM", "LinearAttention"}));
   if (numerics.half_sums && !sums_in_fp32 && style.sum_block == 0) style.sum_block = kTensorCoreBlock;
   return style;
 }

@@ -5,6 +5,11 @@
 #include "ops/schema.h"
 
 namespace halfwise {
+namespace {
+
+std::string key_of(const Node& node) { return is_plugin(node) ? node.op : qualified_op(node); }
+
+}  // namespace
 
 Builder& Call::builder() const { return lowering_.builder(); }
 
@@ -107,6 +112,7 @@ const Operators& Operators::all() {
                                   add_matrices,
                                   add_normalizations,
                                   add_packing,
+                                  add_plugins,
                                   add_quantization,
                                   add_random,
                                   add_recurrent,
@@ -126,12 +132,12 @@ const Operators& Operators::all() {
 }
 
 bool Operators::has(const Node& node) const {
-  const auto found = table_.find(qualified_op(node));
+  const auto found = table_.find(key_of(node));
   return found != table_.end() && (found->second.covers == nullptr || found->second.covers(node));
 }
 
 Values Operators::lower(const Call& call) const {
-  const Entry& entry = table_.at(qualified_op(call.node()));
+  const Entry& entry = table_.at(key_of(call.node()));
   return entry.one != nullptr ? Values{entry.one(call)} : entry.many(call);
 }
 

@@ -118,6 +118,7 @@ void add_normalizations(Operators& ops);
 void add_onnxruntime_attention(Operators& ops);
 void add_onnxruntime_fusions(Operators& ops);
 void add_packing(Operators& ops);
+void add_plugins(Operators& ops);
 void add_quantization(Operators& ops);
 void add_random(Operators& ops);
 void add_recurrent(Operators& ops);

@@ -27,6 +27,7 @@ Value plain_reduction(const Call& call) {
 }
 
 Value log_sum_exp(Value x, const Dims& axes) {
+  if (x.builder().style().literal) return log(sum(exp(x), axes));
   const Value largest = reduce(Scalar::kMax, x, axes);
   const Value shift = select(abs(largest) < std::numeric_limits<double>::infinity(), largest, 0.0);
   return log(sum(exp(x - shift), axes)) + shift;

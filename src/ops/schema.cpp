@@ -18,6 +18,20 @@ constexpr Schema kOnnxRuntimeSchemas[] = {
 #include "ops/onnxruntime_schemas.inc"
 };
 
+constexpr uint32_t kPluginFloats = 1U << static_cast<int>(DType::kF32) | 1U << static_cast<int>(DType::kF16);
+constexpr uint32_t kPluginInts = 1U << static_cast<int>(DType::kI32);
+// NOLINTNEXTLINE(modernize-avoid-c-arrays): likewise
+constexpr Schema kPluginSchemas[] = {
+    {"BatchedNMSDynamic_TRT", 1, "aa", "baaa", 2, 2, 4, {kPluginFloats, kPluginInts}},
+    {"BatchedNMS_TRT", 1, "aa", "baaa", 2, 2, 4, {kPluginFloats, kPluginInts}},
+    {"EfficientNMS_TRT", 1, "aaa", "baab", 2, 3, 4, {kPluginFloats, kPluginInts}},
+    {"MMCVDeformConv2d", 1, "a", "a", 3, 3, 1, {kPluginFloats}},
+    {"MMCVModulatedDeformConv2d", 1, "a", "a", 4, 5, 1, {kPluginFloats}},
+    {"MMCVRoiAlign", 1, "a", "a", 2, 2, 1, {kPluginFloats}},
+    {"TRTInstanceNormalization", 1, "a", "a", 3, 3, 1, {kPluginFloats}},
+    {"grid_sampler", 1, "a", "a", 2, 2, 1, {kPluginFloats}},
+};
+
 const Schema* find_in(std::span<const Schema> schemas, std::string_view op, int64_t opset) {
   const auto key = [](const Schema& schema) { return std::tuple(schema.op, schema.since); };
   const auto after = std::ranges::upper_bound(schemas, std::tuple(op, opset), {}, key);
@@ -57,7 +71,10 @@ std::optional<size_t> attention_bias_input(const Node& node) {
 
 std::string qualified_op(const Node& node) { return node.domain.empty() ? node.op : node.domain + "." + node.op; }
 
+bool is_plugin(const Node& node) { return find_in(kPluginSchemas, node.op, 1) != nullptr; }
+
 const Schema* find_schema(const Node& node, int64_t opset) {
+  if (const Schema* plugin = find_in(kPluginSchemas, node.op, 1)) return plugin;
   const std::string op = qualified_op(node);
   const Schema* standard = find_in(kSchemas, op, opset);
   return standard != nullptr ? standard : find_in(kOnnxRuntimeSchemas, op, opset);

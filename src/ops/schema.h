@@ -37,7 +37,11 @@ struct Schema {
   [[nodiscard]] DType only_type(int variable) const;
 };
 
-/// Null unless `node` is an operator of the default domain at this opset, or one of ONNX Runtime's that is lowered.
+/// Whether it is one of the TensorRT plugins that are lowered. Its parser finds those by name, in any domain.
+bool is_plugin(const Node& node);
+
+/// Null unless `node` is an operator of the default domain at this opset, a plugin, or one of ONNX Runtime's that is
+/// lowered.
 const Schema* find_schema(const Node& node, int64_t opset);
 
 /// The input that one of ONNX Runtime's attention operators adds to its scores.

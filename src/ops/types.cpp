@@ -12,6 +12,14 @@ namespace {
 
 using Bindings = std::array<DType, Schema::kMostVariables>;
 
+/// `tensor` is `found` where `reader` needs `wanted`.
+[[noreturn]] void refuse(const InputError& finding, const std::string& reader, const std::string& tensor, DType found,
+                         DType wanted) {
+  if (found != wanted && widened(found) == DType::kF32 && widened(wanted) == DType::kF32)
+    throw TypeClash(finding, reader, tensor, wanted);
+  throw InputError("{}; add a Cast or convert the model again", finding.what());
+}
+
 class Inference {
  public:
   explicit Inference(const Model& model) : model_(model), opset_(model.opset()) {}
@@ -32,9 +40,9 @@ class Inference {
       const DType found = types_.at(output.name);
       if (found == DType::kUndefined) types_[output.name] = output.dtype;
       if (found == DType::kUndefined || output.dtype == DType::kUndefined || found == output.dtype) continue;
-      throw InputError(
-          "the output '{}' is declared as {}, but is computed as {}; add a Cast or convert the model again",
-          output.name, name_of(output.dtype), name_of(found));
+      refuse(InputError("the output '{}' is declared as {}, but is computed as {}", output.name, name_of(output.dtype),
+                        name_of(found)),
+             "", output.name, found, output.dtype);
     }
   }
 
@@ -83,20 +91,27 @@ class Inference {
                        node.label(), node.inputs.size(), node.outputs.size(), opset_);
     }
     Bindings bindings = {};
+    std::array<size_t, Schema::kMostVariables> binders = {};  // the last input of each variable
     for (size_t index = 0; index < node.inputs.size(); ++index) {
       const DType type = types_[node.inputs[index]];
       const int variable = schema.input_variable(index);
       if (type == DType::kUndefined || variable == Schema::kFree) continue;
       if (!schema.allows(variable, type)) {
-        throw InputError(
-            "{} reads '{}' as {}, which opset {} does not allow there; add a Cast or convert the model again",
-            node.label(), node.inputs[index], name_of(type), opset_);
+        refuse(InputError("{} reads '{}' as {}, which opset {} does not allow there", node.label(), node.inputs[index],
+                          name_of(type), opset_),
+               node.id(), node.inputs[index], type,
+               schema.allows(variable, DType::kF32) ? DType::kF32 : DType::kUndefined);
       }
       if (bindings[variable] != DType::kUndefined && bindings[variable] != type) {
-        throw InputError("{} mixes {} with the {} of '{}'; add a Cast or convert the model again", node.label(),
-                         name_of(bindings[variable]), name_of(type), node.inputs[index]);
+        // The converter meant the node to be 16-bit, so it is the FP32 operand that is left over.
+        const bool is_first = bindings[variable] == DType::kF32;
+        refuse(InputError("{} mixes {} with the {} of '{}'", node.label(), name_of(bindings[variable]), name_of(type),
+                          node.inputs[index]),
+               node.id(), node.inputs[is_first ? binders[variable] : index], is_first ? bindings[variable] : type,
+               is_first ? type : bindings[variable]);
       }
       bindings[variable] = type;
+      binders[variable] = index;
     }
     return bindings;
   }

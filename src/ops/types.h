@@ -3,9 +3,32 @@
 #include <string>
 #include <unordered_map>
 
+#include "base/error.h"
 #include "graph/graph.h"
 
 namespace halfwise {
+
+/// A tensor has one float type where another is needed, as converters leave them.
+struct TypeClash : InputError {
+  TypeClash(const InputError& error, std::string reader_id, std::string clashing, DType type)
+      : InputError("{}; `halfwise fix` mends that", error.what()),
+        finding(error.what()),
+        reader(std::move(reader_id)),
+        tensor(std::move(clashing)),
+        wanted(type) {}
+
+  std::string finding;
+  std::string reader;  // a node's id; empty where the tensor is a graph's output
+  std::string tensor;
+  DType wanted;
+};
+
+/// No runtime here has a node's operator.
+struct UnknownOperator : InputError {
+  UnknownOperator(const InputError& error, std::string id) : InputError(error), node(std::move(id)) {}
+
+  std::string node;
+};
 
 /// The element type of every tensor, by name. kUndefined for a type that halfwise does not have.
 using Types = std::unordered_map<std::string, DType>;

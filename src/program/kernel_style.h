@@ -30,13 +30,14 @@ struct KernelStyle {
   // How functions are computed.
   bool formulas = false;  // Sigmoid, Tanh, Erf, Expm1 and Log1p from Exp and Log, in steps
   bool base_two = false;  // Exp and Log from those of base 2, with an FP16 exponent
+  bool literal = false;   // LogSoftmax as the Log of a Softmax, and a LogSumExp with no shift
 
   bool operator==(const KernelStyle&) const = default;
 };
 
 /// How one runtime rounds.
 struct KernelStyles {
-  std::string runtime;  // what was measured, with its version
+  std::string runtime;  // what was measured, with its version; empty if they are only from documents
   /// As "Conv" or "com.microsoft.Gelu", or a variant of one, as "Conv/grouped". See ops/node_style.h.
   std::map<std::string, KernelStyle, std::less<>> by_operator;
   /// What its optimizer fuses when it loads a file. See ops/load_time_fusions.h.

@@ -14,7 +14,7 @@ inline bool takes_tf32(const Instruction& instruction, const Dims& weights, Nume
   const bool is_depthwise =
       (conv != nullptr && conv->geometry.groups > 1 && weights[1] == 1) ||
       (transposed != nullptr && transposed->geometry.groups > 1 && weights[0] == transposed->geometry.groups);
-  return numerics.tf32 && !(is_depthwise && numerics.styles != nullptr);
+  return numerics.tf32 && !(is_depthwise && numerics.styles != nullptr && !numerics.styles->runtime.empty());
 }
 
 }  // namespace halfwise

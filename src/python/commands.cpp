@@ -70,7 +70,7 @@ SharedSession open_shared(const nb::dict& keywords, nb::handle warn) {
   const Options& options = given.options;
   Session session = released(given.options, nb::none(), warn, [&] {
     const MemoryLimit limit = begin_command(Command::kCompare, options);
-    return open_session(load_file(options.model, options), options);
+    return open_session(load_to_judge(options.model, options), options);
   });
   // From here on, the bytes only say that the model is not in a file.
   if (!options.model.bytes.empty()) given.options.model.bytes = "read";

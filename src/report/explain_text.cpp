@@ -136,6 +136,10 @@ std::string layers_text(const std::vector<LayerCheck>& checks) {
       text += fmt::format("  {} '{}': asked for {}, ran in {}, in the layer '{}'\n", check.op, check.node,
                           name_of(check.asked), check.ran, check.layer);
   }
+  if (const auto first = std::ranges::find_if(checks, &LayerCheck::sums_in_fp16); first != checks.end())
+    text += fmt::format(
+        "  tactics that sum in FP16 ran {}, such as {} '{}'; `halfwise explain --accumulate fp16` emulates them\n",
+        counted(std::ranges::count_if(checks, &LayerCheck::sums_in_fp16), "node"), first->op, first->node);
   for (const auto& [layer, nodes] : unknown) {
     text += fmt::format("  unknown: {} {}\n", counted(nodes, "node"),
                         layer.empty() ? "that no layer names, as in a fused block"

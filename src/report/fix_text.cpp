@@ -68,6 +68,8 @@ std::string failure_text(const FixResult& result) {
     subject = "even the model with only the forced nodes in 16 bits";
     advice = "Force fewer nodes with --force-low, or loosen the tolerance.";
   }
+  if (result.builds > 0 && result.trtexec_failure.empty())
+    advice = "That is with your trtexec; `halfwise verify` looks for the cause, and --trtexec none goes without it.";
   if (verdict.error_on_given() <= 1) {
     subject += ", on an input derived from the samples,";
     advice += " If no such input can occur, add --samples-only.";
@@ -187,16 +189,17 @@ std::string plan_rows(const FixResult& result) {
   if (result.unbounded_nodes > 0)
     row("Any size",
         fmt::format("{} on positions, sizes or growing sums left in FP32", count(result.unbounded_nodes, "node")));
-  row("Margin", margin_text(result));
+  if (!result.is_original) row("Margin", margin_text(result));
   if (result.with_tf32) row("TF32", tf32_text(result));
   if (const auto& error_over_limit = result.with_half_sums) {
-    row("FP16 sums", result.verdict.coverage.executor.numerics.half_sums
-                         ? "planned for"
+    row("FP16 sums", result.numerics.half_sums
+                         ? (result.request.either_sums ? "planned for, as are FP32 sums" : "planned for")
                          : fmt::format("{}: {} on the worst sample{}",
                                        *error_over_limit <= 1 ? "it survives them" : "it does not survive them",
                                        times_the_limit(*error_over_limit),
                                        *error_over_limit <= 1 ? "" : "; --accumulate fp16 plans for them"));
   }
+  if (result.builds > 0) row("trtexec", count(result.builds, "build"));
   if (result.checks > 0)
     row("Check", fmt::format("passed; the command ran {}, first on FP32", count(result.checks, "time")));
   if (const auto& timing = result.timing) {

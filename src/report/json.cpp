@@ -36,7 +36,7 @@ Json describe(const Coverage& coverage) {
           {"tf32", coverage.executor.numerics.tf32},
           {"exact", coverage.executor.numerics.exact || coverage.executor.device == "cpu"},
           {"accumulate", coverage.executor.numerics.half_sums ? "fp16" : "fp32"},
-          {"kernels", styles != nullptr ? Json(styles->runtime) : Json(nullptr)}};
+          {"kernels", styles != nullptr && !styles->runtime.empty() ? Json(styles->runtime) : Json(nullptr)}};
 }
 
 Json describe(const OutputError& output) {
@@ -166,6 +166,7 @@ Json describe(const LayerCheck& check) {
           {"asked", name_of(check.asked)},
           {"status", kStatuses[static_cast<size_t>(check.status)]},
           {"ran", check.ran},
+          {"fp16_sums", check.sums_in_fp16},
           {"layer", check.layer}};
 }
 
@@ -381,6 +382,7 @@ std::string to_json(const FixResult& result) {
     json["measured"] = {{"fp32_ms", timing->original * 1000}, {"plan_ms", timing->plan * 1000}};
   if (result.checks > 0)
     json["check"] = {{"runs", result.checks}, {"fp32_passed", result.outcome != FixResult::Outcome::kFp32FailsCheck}};
+  json["trtexec_builds"] = result.builds;
   json["weak_typing"] = std::vector<std::string>(result.weak_files.begin(), result.weak_files.end());
   return dump(json);
 }

@@ -34,10 +34,14 @@ std::string on_tensorrt(const FixResult& result) {
   if (runtime.typing != Runtime::Typing::kWeak) {
     text = fmt::format("\nNext, build it with TensorRT 10 or later:\n  trtexec {} --stronglyTyped",
                        shell_word("--onnx=" + path));
-    for (const std::string& flag : trtexec_flags(result.verdict.coverage.inputs, result.needs_no_tf32()))
+    for (const std::string& flag : trtexec_flags(result.build_inputs, result.needs_no_tf32()))
       text += " " + shell_word(flag);
     text += "\n";
-    if (std::ranges::any_of(result.verdict.coverage.inputs, &InputSummary::dynamic))
+    for (const InputSummary& input : result.build_inputs) {
+      if (input.dynamic && input.name.find(',') != std::string::npos)
+        text += fmt::format("First rename the input '{}': trtexec cannot be given a name with a comma.\n", input.name);
+    }
+    if (std::ranges::any_of(result.build_inputs, &InputSummary::dynamic))
       text += "That engine takes only the shapes that were checked. For larger ones, give `fix` --maxShapes.\n";
   }
   if (result.weak_files.empty()) return text;

@@ -67,6 +67,8 @@ std::string histogram_lines(const OutputError& output) {
 }  // namespace
 
 std::string headline(const std::string& subject, const Verdict& verdict) {
+  if (!verdict.refusal.empty() && verdict.coverage.executor.elsewhere.empty())
+    return fmt::format("FAILED: {} is not valid ONNX: {}.\n", subject, verdict.refusal);
   if (!verdict.refusal.empty())
     return fmt::format("FAILED: the runtime refuses {}. It says: {}\n", subject, verdict.refusal);
   const auto metric = std::ranges::max_element(verdict.metrics, {}, &MetricScore::error_over_limit);
@@ -106,6 +108,7 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
   if (!coverage.executor.elsewhere.empty())
     return fmt::format("{} {} ({}), {}.\n{}", verb, samples, shown, coverage.executor.elsewhere, cautions);
   const KernelStyles* styles = coverage.executor.numerics.styles;
+  const bool is_measured = styles != nullptr && !styles->runtime.empty();
   const bool emulated = coverage.executor.device == "cpu";
   const std::string foreign = fmt::format("Computed by ONNX Runtime on the CPU, and never narrowed: {}.\n",
                                           fmt::join(coverage.fallback_ops, ", "));
@@ -114,9 +117,9 @@ std::string coverage_line(std::string_view verb, const Coverage& coverage) {
                      coverage.executor.numerics.tf32 ? " with TF32" : "",
                      coverage.executor.numerics.half_sums ? " with FP16 sums" : "",
                      emulated || coverage.executor.numerics.exact ? "" : ", fused",
-                     styles != nullptr ? ", rounding as " + styles->runtime : "",
-                     styles != nullptr ? "that or on TensorRT" : "TensorRT",
-                     coverage.fallback_ops.empty() ? "" : foreign, cautions);
+                     is_measured ? ", rounding as " + styles->runtime : "",
+                     is_measured ? "that or on TensorRT" : "TensorRT", coverage.fallback_ops.empty() ? "" : foreign,
+                     cautions);
 }
 
 std::string default_tolerance_lines(const Verdict& verdict) {

@@ -19,7 +19,8 @@ Narrowings find_narrowings(const Model& model, const Types& types, const HalfCho
     const bool keeps_types = reads_any_type(node) || type_source(node) || node.is_any({"BitCast", "Multinomial"}) ||
                              std::ranges::any_of(node.inputs, is_container) ||
                              std::ranges::any_of(node.outputs, is_container);
-    if (is_foreign(node, model.opset()) || keeps_types || !node.subgraphs().empty()) return;
+    // Which types a plugin takes depends on the user's build of it.
+    if (is_foreign(node, model.opset()) || is_plugin(node) || keeps_types || !node.subgraphs().empty()) return;
     const DType half = choose(node);
     if (half == DType::kUndefined) return;
     std::vector<int> narrowed;  // type variables

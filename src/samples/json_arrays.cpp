@@ -13,6 +13,7 @@
 #include "base/text.h"
 #include "samples/npy.h"
 #include "samples/npz.h"
+#include "samples/trtexec_files.h"
 
 namespace halfwise {
 namespace {
@@ -74,6 +75,10 @@ Tensor trtexec_array(const Json& output, const std::string& label) {
     values.push_back(value.is_string()    ? std::strtod(value.get_ref<const std::string&>().c_str(), nullptr)
                      : value.is_boolean() ? static_cast<double>(value.get<bool>())
                                           : value.get<double>());
+  }
+  if (const auto unknown = std::ranges::find(shape, -1); std::ranges::count(shape, -1) == 1) {
+    *unknown = 1;
+    *unknown = std::ssize(values) / std::max<int64_t>(element_count(shape), 1);
   }
   if (element_count(shape) != std::ssize(values))
     throw InputError("{} has {} values for the shape {}; export it again", label, values.size(), to_string(shape));
@@ -139,10 +144,11 @@ std::vector<JsonRun> load_json_runs(const std::filesystem::path& path) {
     throw InputError(
         "'{}' is a pickle, as Polygraphy wrote before 0.27, and is never loaded; save it again with a later Polygraphy",
         path.string());
-  check_json(file.text(), path);
+  const std::string text = as_json(file.text());
+  check_json(text, path);
   std::vector<JsonRun> runs;
   try {
-    runs = read_runs(Json::parse(with_quoted_specials(file.text())), path);
+    runs = read_runs(Json::parse(with_quoted_specials(text)), path);
   } catch (const Json::exception& error) {
     constexpr size_t kLongest = 200;
     throw InputError(

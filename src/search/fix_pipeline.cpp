@@ -2,6 +2,7 @@
 
 #include "base/lists.h"
 #include "diagnose/plain_check.h"
+#include "ops/schema.h"
 #include "search/measured_rates.h"
 #include "search/target_runtime.h"
 #include "targets/kernel_costs.h"
@@ -15,9 +16,22 @@ FixPipeline::FixPipeline(Session& given, const FixRequest& request, Margin margi
       margin_(margin),
       accepts_(std::move(accepts)),
       emulator_(given.executor(request.numerics)),
-      runtime_(open_target_runtime(request, given.devices(), request.numerics.tf32)) {
+      trtexec_(TrialBuilds::open(request)) {
+  for_each_node(given.model().graph, [this](const Node& node) {
+    if (is_plugin(node) && request_.provider.empty()) request_.provider = "none";  // which would refuse every plan
+  });
+  runtime_ = open_target_runtime(request_, given.devices(), request.numerics.tf32);
   margin_.is_fitted = is_quantized(request.precision);
   selection_.numerics = request.numerics;
+}
+
+bool FixPipeline::holds_with_either_sums(const Model& typed) {
+  if (!request_.either_sums) return true;
+  Numerics wide = selection_.numerics;
+  wide.half_sums = false;
+  // A runtime has taken the emulation's place, and sums as it likes.
+  return nearly_holds(session_.evaluate(typed, wide, {"with FP32 sums", 1})) &&
+         (!runtime_ || nearly_holds(session_.evaluate(typed, *emulator_, {"with FP16 sums", 1})));
 }
 
 bool FixPipeline::is_accepted(const Plan& plan) { return !accepts_ || accepts_(prepared_->retyper.apply(plan)); }
@@ -28,6 +42,11 @@ Verdict FixPipeline::judge(const Model& typed, const std::string& label) {
 
 bool FixPipeline::holds(const Verdict& verdict) const {
   return margin_.binding_error(verdict) * (search_ ? search_->margin() : margin_.of(verdict)) <= 1;
+}
+
+bool FixPipeline::nearly_holds(const Verdict& verdict) const {
+  if (!search_ || margin_.given) return search_ ? holds(verdict) : verdict.passed();
+  return verdict.passed() && margin_.binding_error(verdict) * search_->margin() <= kForRuntime;
 }
 
 bool FixPipeline::give_up_tf32(const Model& typed, const Verdict& verdict) {
@@ -48,7 +67,7 @@ std::optional<Timing> FixPipeline::time(const Model& typed) {
   const Target& target = request_.target;
   const bool on_engine = target.runtime().name == "halfwise" && session_.devices().gpu() != nullptr;
   const bool on_runtime =
-      runtime_ && runtime_->info().has_real_times && target.table() != nullptr && target.runtime().name != "tensorrt";
+      runtime_ && runtime_->info().has_real_times && target.table() != nullptr && !target.is_tensorrt();
   if (target.names_gpu() || !(on_engine || on_runtime)) return std::nullopt;
   session_.monitor.step("timing the plan");
   const BackendExecutor engine = session_.executor({.exact = false});
@@ -105,6 +124,7 @@ void FixPipeline::search_in_emulation() {
                         measures ? measure_rates(session_, prepared_->retyper, request_) : MeasuredRates(),
                         margin_,
                         prepared_->quantization};
+  options.constraints.keep_fp32.insert(selection_.suspects.begin(), selection_.suspects.end());
   found_ = search_.emplace(session_, *emulator_, prepared_->retyper, std::move(options)).run();
 }
 
@@ -165,8 +185,20 @@ void FixPipeline::check_saved() {
   const Model typed = prepared_->retyper.apply(*prepared_->given);
   Verdict verdict = judge(typed, "checking the plan");
   if (verdict.error_on_given() <= 1 && !verdict.passed()) {
-    selection_.mended_for = verdict.worst().worst ? verdict.worst().worst->sample : verdict.worst().mismatch->sample;
+    const OutputError& worst = verdict.worst();
+    selection_.mended_for =
+        fmt::format("on the derived input '{}'", worst.worst ? worst.worst->sample : worst.mismatch->sample);
     return;
+  }
+  if (request_.either_sums) {
+    Numerics other = selection_.numerics;
+    other.half_sums = runtime_ != nullptr;
+    const Verdict second = session_.evaluate(typed, other, {"with the other width of sums"});
+    const bool fails_in_fp16 = !(runtime_ ? second : verdict).passed();
+    if (std::min(verdict.error_on_given(), second.error_on_given()) <= 1 && !(verdict.passed() && second.passed())) {
+      selection_.mended_for = fails_in_fp16 ? "with FP16 sums" : "with FP32 sums";
+      return;
+    }
   }
   if (give_up_tf32(typed, verdict)) verdict = judge(typed, "checking the plan");
   verdict.require_evidence();
@@ -177,10 +209,17 @@ void FixPipeline::check_saved() {
 }
 
 void FixPipeline::search() {
-  constexpr size_t kMostRounds = 3;
   diagnose_and_prepare();
   if (prepared_->given) check_saved();
-  if (found_) return;
+  if (!found_) {
+    search_until_held_out();
+    find_accepted();
+  }
+  if (trtexec_ && found_ && found_->verdict.passed() && !selection_.is_refused) check_on_trtexec();
+}
+
+void FixPipeline::search_until_held_out() {
+  constexpr size_t kMostRounds = 3;
   search_once();
   for (size_t round = 0; request_.derives_samples && round < kMostRounds && found_->verdict.passed(); ++round) {
     HeldOutCheck check = check_held_out(session_, prepared_->retyper.apply(found_->plan),
@@ -194,6 +233,15 @@ void FixPipeline::search() {
     session_ = std::move(*check.harder);
     search_once();
   }
+}
+
+void FixPipeline::find_accepted() {
+  while (found_ && count_narrow(found_->plan) > 0 && found_->verdict.passed() &&
+         !holds_with_either_sums(prepared_->retyper.apply(found_->plan))) {
+    const std::optional<Found> safer = search_->safer(kForRuntime);
+    if (!safer) break;
+    found_ = safer;
+  }
   while (found_ && !found_->plan.empty() && found_->verdict.passed() && !is_accepted(found_->plan)) {
     selection_.verdict = found_->verdict;
     found_ = search_->safer();
@@ -203,7 +251,8 @@ void FixPipeline::search() {
 bool FixPipeline::keep_best_so_far() {
   session_.monitor = given_.monitor;
   selection_.trade_offs.clear();
-  const std::optional<Found> best = search_ ? search_->so_far() : std::nullopt;
+  std::optional<Found> best = search_ ? search_->so_far() : std::nullopt;
+  if (last_built_) best = best_built_;  // once trtexec has spoken, no other plan counts
   found_ = best;
   return best && !best->plan.empty() && is_accepted(best->plan);
 }
@@ -211,6 +260,7 @@ bool FixPipeline::keep_best_so_far() {
 Selection FixPipeline::select() {
   session_.monitor = given_.monitor;
   if (search_) settle();
+  selection_.builds = trtexec_ ? trtexec_->made() : 0;
   if (found_) {
     selection_.plan = found_->plan;
     selection_.verdict = found_->verdict;
@@ -221,7 +271,8 @@ Selection FixPipeline::select() {
   selection_.speed =
       (search_ ? search_->baseline() : Baseline(given_, request_.target)).estimate(typed, selection_.numerics.tf32);
   // Only our own back ends count the work.
-  if (runtime_) selection_.verdict.shares = given_.evaluate(typed, *emulator_, {"counting the work"}).shares;
+  if (!selection_.verdict.coverage.executor.elsewhere.empty())
+    selection_.verdict.shares = given_.evaluate(typed, *emulator_, {"counting the work"}).shares;
   return selection_;
 }
 
@@ -246,23 +297,29 @@ bool FixPipeline::gains() const {
   constexpr double kNoise = 1.02;
   const bool narrows =
       std::ranges::any_of(found_->plan, [](const auto& entry) { return !splits_for_tf32(entry.second); });
+  // Where TF32 is off, the original is slower than the baseline too.
+  const double original = selection_.numerics.tf32 ? 1 : search_->baseline().estimate(given_.model(), false).speedup;
   // A plan in 16 bits is smaller too, so a tie is enough.
   if (const auto& timing = selection_.timing)
-    return narrows ? timing->plan <= kNoise * timing->original : kNoise * timing->plan <= timing->original;
-  if (has_fitted_costs(request_.target.runtime())) return found_->speedup >= kNoise;
-  return narrows && found_->speedup >= 1 - kUnresolved;
+    return timing->original / timing->plan >= original * (narrows ? 1 / kNoise : kNoise);
+  if (has_fitted_costs(request_.target.runtime())) return found_->speedup >= kNoise * original;
+  return narrows && found_->speedup >= (1 - kUnresolved) * original;
 }
 
-/// The user's own graph takes the place of the plan, unless it misses the tolerance and the plan does not.
+Prepared FixPipeline::prepare_original() {
+  return prepare(session_, {.target = request_.target, .repairs = false, .opset = request_.opset}, false, {});
+}
+
+/// The user's own graph takes the place of the plan, unless it misses the tolerance, or a margin that the user has set,
+/// and the plan does not.
 void FixPipeline::fall_back_on_original() {
-  Prepared original =
-      prepare(session_, {.target = request_.target, .repairs = false, .opset = request_.opset}, false, {});
+  Prepared original = prepare_original();
   const Model typed = original.retyper.apply({});
   Verdict verdict = judge(typed, "checking the original");
   const bool has_other = found_->verdict.passed();
-  if (!has_other && give_up_tf32(typed, verdict)) verdict = judge(typed, "checking the original");
-
-  if (has_other && !verdict.passed()) {
+  if (!has_other && !built_original_ && give_up_tf32(typed, verdict)) verdict = judge(typed, "checking the original");
+  if (built_original_ && verdict.passed()) verdict = built_original_->verdict;
+  if (has_other && !(margin_.given ? holds(verdict) : verdict.passed())) {
     selection_.original_error = verdict.error_over_limit();
     return;
   }
@@ -272,6 +329,7 @@ void FixPipeline::fall_back_on_original() {
   found_ = {{}, std::move(verdict)};
   selection_.is_original = true;
   selection_.rounding.reset();
+  selection_.suspects.clear();
   selection_.timing.reset();
 }
 
@@ -287,7 +345,7 @@ void FixPipeline::settle() {
     const Model typed = prepared_->retyper.apply(found_->plan);
     if (runtime_ && found_->verdict.coverage.executor.elsewhere.empty())
       found_->verdict = judge(typed, "checking on the runtime");
-    selection_.timing = time(typed);
+    if (!best_built_) selection_.timing = time(typed);
   }
   if (prepared_->forced.empty() && !(found_->verdict.passed() && gains())) fall_back_on_original();
 }

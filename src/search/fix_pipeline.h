@@ -4,6 +4,7 @@
 #include "search/derived_checks.h"
 #include "search/fitted_rounding.h"
 #include "search/search.h"
+#include "search/trial_builds.h"
 
 namespace halfwise {
 
@@ -39,9 +40,13 @@ struct Selection {
   std::optional<Timing> timing;
   std::vector<TradeOff> trade_offs;
   DerivedCoverage derived;
-  /// If the saved plan failed only on a derived input, and more of it was made FP32: that input's kind.
+  /// If the saved plan failed only in this case, and more of it was made FP32: "with FP16 sums".
   std::optional<std::string> mended_for;
-  size_t unbounded_nodes = 0;                   // that are FP32 because their numbers grow with a size or a position
+  size_t builds = 0;            // by trtexec
+  std::string trtexec_failure;  // what it said, if it built neither a plan nor the original
+  std::set<std::string>
+      suspects;                // the nodes that are FP32 because it computes them, or their like, wrongly in 16 bits
+  size_t unbounded_nodes = 0;  // that are FP32 because their numbers grow with a size or a position
   std::optional<std::string> narrow_unbounded;  // one that the user's plan or flags have in 16 bits all the same
 };
 
@@ -71,14 +76,26 @@ class FixPipeline {
   void check_saved();
   void describe_coverage();
   void pick_on_runtime();
+  void search_until_held_out();
+  void find_accepted();
+
+  // In fix_pipeline_builds.cpp.
+  void check_on_trtexec();
+  bool build(Found found);
+  void build_original();
+  void recover_on_trtexec();
 
   void settle();
   [[nodiscard]] bool gains() const;
+  Prepared prepare_original();
   void fall_back_on_original();
 
   /// On the real runtime if there is one, and else in emulation.
   Verdict judge(const Model& typed, const std::string& label);
   [[nodiscard]] bool holds(const Verdict& verdict) const;
+  /// For a second opinion on a plan, which has used up the margin for another runtime.
+  [[nodiscard]] bool nearly_holds(const Verdict& verdict) const;
+  [[nodiscard]] bool holds_with_either_sums(const Model& typed);
   /// Turns TF32 off from here on, if `verdict` does not hold and that is why. Returns whether it did.
   bool give_up_tf32(const Model& typed, const Verdict& verdict);
   [[nodiscard]] bool is_accepted(const Plan& plan);
@@ -92,6 +109,11 @@ class FixPipeline {
   Acceptance accepts_;
   std::optional<BackendExecutor> emulator_;
   std::unique_ptr<Executor> runtime_;
+  std::optional<TrialBuilds> trtexec_;
+  std::optional<TrialBuilds::Result> built_original_;
+  std::optional<TrialBuilds::Result> last_built_;
+  std::optional<Found> last_plan_;   // that was built
+  std::optional<Found> best_built_;  // the fastest plan that holds there
   std::optional<double> original_seconds_;
   Diagnosis diagnosis_;
   bool saves_digits_ = true;  // as in RepairOptions

@@ -8,6 +8,9 @@
 
 namespace halfwise {
 
+/// The part of the default margin that is for another runtime's luck in its worst element.
+constexpr double kForRuntime = 1.25;
+
 /// Below this many samples, their spread says little.
 constexpr size_t kFewSamples = 5;
 

@@ -6,7 +6,9 @@
 #include "rewrite/guards.h"
 #include "rewrite/kernel_coverage.h"
 #include "rewrite/kernel_faults.h"
+#include "rewrite/positive_scales.h"
 #include "rewrite/tf32_split.h"
+#include "search/shared_kernels.h"
 #include "search/weak_typing.h"
 #include "tensor/quantization_grid.h"
 
@@ -79,6 +81,16 @@ std::set<std::string> beyond_fp16(const Model& model, const Ranges& ranges, doub
       ids.insert(node->id());
   }
   return ids;
+}
+
+/// TensorRT fuses an attention block only if it has one type. So `ids` gets all of each block that it has a part of.
+void take_attention_whole(const Session& session, const Model& model, std::set<std::string>& ids) {
+  const GraphIndex graph(model.graph);
+  const GeneratedKernels kernels(graph, measure_workload(model, session.given().samples(), session.devices()));
+  for (const std::vector<const Node*>& block : kernels.attention_blocks()) {
+    if (std::ranges::none_of(block, [&](const Node* node) { return ids.contains(node->id()); })) continue;
+    for (const Node* node : block) ids.insert(node->id());
+  }
 }
 
 /// Whether the target has an 8-bit kernel for the node. That is known only of halfwise's own engine.
@@ -186,6 +198,7 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
   if (request.mixes_types) {
     in_bf16 = beyond_fp16(repaired.model, repaired.ranges, request.headroom);
     in_bf16.insert(underflowing.begin(), underflowing.end());
+    if (target.is_tensorrt()) take_attention_whole(session, repaired.model, in_bf16);
   }
   int64_t needed = saved ? saved->opset : 0;
   if (!saved && (half == DType::kBF16 || !in_bf16.empty())) {
@@ -196,6 +209,7 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
   const int64_t opset = request.opset.value_or(needed);
   Model model = upgrade(std::move(repaired.model), std::max(opset, is_quantized(precision) ? kQdqOpset : 0));
   model = with_faults_avoided(std::move(model), target);
+  if (target.is_tensorrt()) model = with_positive_scales(std::move(model), session.devices());
   if (target.runtime().typing != Runtime::Typing::kStrong) model = with_layer_names(std::move(model));
 
   const auto entries = saved ? match_entries(*saved, model.graph) : std::map<std::string, SavedPlan::Entry>();

@@ -43,8 +43,8 @@ void check_target(const Model& model, const FixRequest& request) {
     throw InputError("{} reads opsets up to {}, and not {}; give a lower --opset, or search again without --plan",
                      target.name(), newest, wanted);
   for_each_node(model.graph, [&](const Node& node) {
-    if (!target.has(node.op))
-      throw InputError("{} does not have the operator of {}; export the model at an opset before that operator's",
+    if (node.domain.empty() && target.lacks(node.op) && target.is_list_certain())
+      throw InputError("{} does not have the operator of {}; export the model without it, or name a newer --target",
                        target.name(), node.label());
   });
 }
@@ -68,6 +68,7 @@ FixRequest fix_request(const Options& options) {
   request.numerics.tf32 = request.target.has_tf32() && !options.no_tf32 && runtime.name != "halfwise" &&
                           runtime.typing != Runtime::Typing::kWeak;
   request.provider = options.provider;
+  request.trtexec = options.trtexec;
   if (request.precision == Precision::kTf32) {
     throw InputError(
         "TF32 is a setting of the runtime, not a type that a file can have; use `halfwise compare "
@@ -81,6 +82,12 @@ FixRequest fix_request(const Options& options) {
   }
   if (is_quantized(request.precision) && request.numerics.half_sums)
     throw InputError("8-bit products sum in 32 bits; leave out --accumulate");
+  // TensorRT picks its tactics by their times, and many sum in FP16.
+  request.either_sums = request.target.is_tensorrt() && !options.accumulate && request.precision == Precision::kFp16;
+  request.numerics.half_sums = request.numerics.half_sums || request.either_sums;
+  if (!request.target.is_tensorrt() && !options.trtexec.empty() && options.trtexec != "none")
+    throw InputError("--trtexec checks files for TensorRT, and the --target is {}; leave one out",
+                     request.target.name());
   return request;
 }
 

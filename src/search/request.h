@@ -11,6 +11,7 @@ struct FixRequest {
   Precision precision = Precision::kFp16;
   bool mixes_types = false;  // BF16 may stand in where FP16 lacks the range
   Numerics numerics = {};    // the target's defaults, unless the user has changed them
+  bool either_sums = false;  // the numerics have FP16 sums, and the plan must hold with FP32 sums too
   std::optional<Calibrator> calibrator = {};
   bool repairs = true;
   bool round_weights = false;
@@ -21,6 +22,7 @@ struct FixRequest {
   double headroom = 2;
   Overrides overrides = {};
   std::string provider = {};            // as the flag has it
+  std::string trtexec = {};             // likewise
   std::optional<SavedPlan> saved = {};  // to apply, in place of a search
 };
 

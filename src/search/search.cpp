@@ -266,10 +266,10 @@ std::vector<Found> Search::finalists(size_t count) const {
   return found;
 }
 
-std::optional<Found> Search::safer() {
+std::optional<Found> Search::safer(double times) {
   const Candidate safest = planner_->safest();
   while (accepted_.narrow != safest.narrow) {
-    const Candidate next = planner_->within(accepted_.error / 4);
+    const Candidate next = planner_->within(accepted_.error / (times * times));
     Found found = accept(next.error < accepted_.error ? next : safest);
     if (found.verdict.passed()) return found;
   }

@@ -45,8 +45,8 @@ class Search {
   Found run_on(const Executor& executor);
   /// The fastest plans that have kept the margin, at most `count` of them.
   [[nodiscard]] std::vector<Found> finalists(size_t count) const;
-  /// A plan with about half the error of the last one returned. Nothing if that was the safest.
-  std::optional<Found> safer();
+  /// A plan with about `times` less error than the last one returned. Nothing if that was the safest.
+  std::optional<Found> safer(double times = 2);
 
   /// For a search that was stopped: the fastest plan that has kept the margin on every sample.
   [[nodiscard]] std::optional<Found> so_far() const;

@@ -18,7 +18,8 @@ std::unique_ptr<Executor> open_target_runtime(const FixRequest& request, const D
   const std::string provider = is_named ? request.provider : provider_of(request.target);
   if (provider.empty() || provider == "none") return nullptr;
   try {
-    if (request.numerics.half_sums) throw InputError("no provider can be told to sum in FP16; leave out --accumulate");
+    if (request.numerics.half_sums && !request.either_sums)
+      throw InputError("no provider can be told to sum in FP16; leave out --accumulate");
     return open_provider(
         {provider, use_tf32, devices.gpu() != nullptr ? std::optional(devices.gpu()->ordinal()) : std::nullopt});
   } catch (const InputError& missing) {

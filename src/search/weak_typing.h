@@ -4,7 +4,7 @@
 #include <filesystem>
 
 #include "executors/trtexec_flags.h"
-#include "judge/verdict.h"
+#include "rewrite/adaptation.h"
 #include "rewrite/retype.h"
 
 namespace halfwise {
@@ -21,7 +21,8 @@ struct WeakFiles {
 /// Gives each node a name of its own that trtexec's flags can spell.
 Model with_layer_names(Model model);
 
-void write_weak_files(const WeakFiles& files, Retyper& retyper, const Plan& plan, const Coverage& coverage,
-                      bool no_tf32);
+/// `inputs` are as trtexec_inputs() gives them.
+void write_weak_files(const WeakFiles& files, Retyper& retyper, const Plan& plan, const Adaptation& adaptation,
+                      const std::vector<InputSummary>& inputs, bool no_tf32);
 
 }  // namespace halfwise

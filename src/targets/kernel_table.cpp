@@ -10,6 +10,7 @@
 #include "base/files.h"
 #include "tables/onnxruntime.h"
 #include "tables/webgpu.h"
+#include "targets/tensorrt_parser.h"
 
 namespace halfwise {
 namespace {
@@ -87,6 +88,7 @@ const KernelTable& portable_table() {
   static const KernelTable kTable = [] {
     KernelTable table = built_in_table("onnxruntime");
     std::erase_if(table.styles.fusions, [](const std::string& name) { return !name.starts_with("conv-"); });
+    table.styles = with_parser_splits(std::move(table.styles));
     return table;
   }();
   return kTable;

@@ -33,7 +33,8 @@ struct KernelTable {
 
 /// Of "onnxruntime" or "webgpu".
 const KernelTable& built_in_table(std::string_view target);
-/// That of "onnxruntime", for a file that goes to other runtimes too. It counts on no fusion that saves a rounding.
+/// That of "onnxruntime", for a file that goes to TensorRT too. It has the roundings of both, and counts on no
+/// fusion that saves one.
 const KernelTable& portable_table();
 /// Throws InputError unless scripts/targets/fit.py could have written the file.
 const KernelTable& load_table(const std::filesystem::path& path);

@@ -29,11 +29,6 @@ constexpr std::array<Gpu, 12> kGpus = {{
     {"xavier", 137e9, 0.7e12, 5.5e12, false},
 }};
 
-// TensorRT's rows are from docs/operators.md and the release notes of onnx-tensorrt. None has been run.
-constexpr std::string_view kNotIn8 = "GroupNormalization LayerNormalization";
-constexpr std::string_view kNoTensorRtBf16 =
-    "BlackmanWindow DeformConv GridSample HammingWindow HannWindow Mish NonMaxSuppression NonZero RoiAlign";
-
 // ONNX Runtime's table is of 1.32. Versions before it had few BF16 kernels, and those for a new opset came late.
 constexpr std::string_view kOnnxRuntimeBf16 =
     "Add Concat Div Expand Flatten Gather Gemm Identity MatMul Mul Relu Reshape Slice Softmax Split Squeeze Sub Tanh "
@@ -41,27 +36,27 @@ constexpr std::string_view kOnnxRuntimeBf16 =
 
 using enum Runtime::Typing;
 constexpr double kFused = 0.35;
-// Each runtime's versions ascend.
+// Each runtime's versions ascend. TensorRT's rows are from the release notes of onnx-tensorrt.
 constexpr std::array<Runtime, 19> kRuntimes = {{
-    {"tensorrt", 0, 24, 20, "", true, kNoTensorRtBf16, "", true, kFused, kStrong},
-    {"tensorrt", 800, 13, 13, kNotIn8, false, "", "", false, kFused, kWeak},
-    {"tensorrt", 805, 17, 17, kNotIn8, false, "", "", false, kFused, kWeak},
-    {"tensorrt", 806, 17, 17, "", false, "", "", false, kFused, kWeak},
-    {"tensorrt", 902, 19, 19, "", true, kNoTensorRtBf16, "", false, kFused, kWeak},
-    {"tensorrt", 1000, 20, 20, "", true, kNoTensorRtBf16, "", true, kFused, kEither},
-    {"tensorrt", 1015, 24, 24, "", true, kNoTensorRtBf16, "", true, kFused, kEither},
-    {"tensorrt", 1100, 24, 24, "", true, kNoTensorRtBf16, "", true, kFused, kStrong},
-    {"onnxruntime", 0, 25, 17, "", true, "", "", false, 1, kStrong},
-    {"onnxruntime", 114, 18, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 115, 19, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 117, 20, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 118, 21, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 121, 22, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 123, 23, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 124, 25, 17, "", true, "", kOnnxRuntimeBf16, false, 1, kStrong},
-    {"onnxruntime", 132, 25, 20, "", true, "", "", false, 1, kStrong},
-    {"webgpu", 0, 25, 17, "", false, "", "", false, 1, kStrong, false},
-    {"halfwise", 0, 25, 23, "", true, "", "", true, kFused, kStrong},
+    {"tensorrt", 0, 24, 20, true, "", true, kFused, kStrong},
+    {"tensorrt", 800, 13, 13, false, "", false, kFused, kWeak},
+    {"tensorrt", 805, 17, 17, false, "", false, kFused, kWeak},
+    {"tensorrt", 806, 17, 17, false, "", false, kFused, kWeak},
+    {"tensorrt", 902, 19, 19, true, "", false, kFused, kWeak},
+    {"tensorrt", 1000, 20, 20, true, "", true, kFused, kEither},
+    {"tensorrt", 1015, 24, 24, true, "", true, kFused, kEither},
+    {"tensorrt", 1100, 24, 24, true, "", true, kFused, kStrong},
+    {"onnxruntime", 0, 25, 17, true, "", false, 1, kStrong},
+    {"onnxruntime", 114, 18, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 115, 19, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 117, 20, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 118, 21, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 121, 22, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 123, 23, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 124, 25, 17, true, kOnnxRuntimeBf16, false, 1, kStrong},
+    {"onnxruntime", 132, 25, 20, true, "", false, 1, kStrong},
+    {"webgpu", 0, 25, 17, false, "", false, 1, kStrong, false},
+    {"halfwise", 0, 25, 23, true, "", true, kFused, kStrong},
 }};
 
 bool lists(std::string_view words, std::string_view word) { return std::ranges::count(split(words, ' '), word) > 0; }
@@ -104,6 +99,8 @@ Target::Target(std::string_view runtime, std::string_view gpu) : names_gpu_(!gpu
   }
   if (runtime_ == nullptr)
     throw InputError("{} is older than halfwise knows; docs/targets.md lists the versions", runtime);
+  if (name == "tensorrt") parser_ = &parser_list(version);
+  is_list_certain_ = parser_ != nullptr && version > 0 && version <= parser_->version;
   if (runtime.empty()) table_ = &portable_table();
   if (table_ == nullptr && (name == "onnxruntime" || name == "webgpu")) table_ = &built_in_table(name);
 
@@ -126,7 +123,11 @@ Target Target::unmeasured() const {
   return copy;
 }
 
-bool Target::has(std::string_view op) const { return !lists(runtime_->lacks, op); }
+const KernelStyles* Target::styles() const {
+  static const KernelStyles kSplits = with_parser_splits({});
+  if (table_ != nullptr) return &table_->styles;
+  return is_tensorrt() ? &kSplits : nullptr;
+}
 
 bool Target::has(DType type) const {
   if (type == DType::kF8E4M3) return gpu_->has_fp8;
@@ -134,14 +135,15 @@ bool Target::has(DType type) const {
 }
 
 bool Target::has_kernel(std::string_view domain, std::string_view op, int64_t opset, DType type) const {
-  const bool lacks_bf16 =
-      lists(runtime_->without_bf16, op) || (!runtime_->only_bf16.empty() && !lists(runtime_->only_bf16, op));
-  return has(op) && has(type) && (type != DType::kBF16 || !lacks_bf16) &&
+  if (is_tensorrt() && domain.empty() && (parser_->forbids(op, type) || (is_list_certain_ && lacks(op)))) return false;
+  const bool lacks_bf16 = !runtime_->only_bf16.empty() && !lists(runtime_->only_bf16, op);
+  return has(type) && (type != DType::kBF16 || !lacks_bf16) &&
          (table_ == nullptr || table_->has_kernel(domain, op, opset, type));
 }
 
 bool Target::allows(std::string_view domain, std::string_view op, int64_t opset, DType half) const {
   if (table_ != nullptr && domain.empty() && table_->invalid_in_fp16.contains(op)) return false;
+  if (is_tensorrt() && domain.empty() && parser_->forbids(op, half)) return false;
   // ONNX Runtime puts Casts around an FP16 node that runs on the CPU, but not around a BF16 one.
   return has_kernel(domain, op, opset, half) || (half == DType::kF16 && !has_kernel(domain, op, opset, DType::kF32));
 }

@@ -5,6 +5,7 @@
 #include <string_view>
 
 #include "targets/kernel_table.h"
+#include "targets/tensorrt_parser.h"
 #include "tensor/dtype.h"
 
 namespace halfwise {
@@ -31,9 +32,7 @@ struct Runtime {
   int since;  // 806 for 8.6; 0 for the row that stands for an unknown version
   int64_t newest_opset;
   int64_t repair_opset;  // the newest that a repair may raise a model to, unasked
-  std::string_view lacks;
   bool has_bf16;
-  std::string_view without_bf16;
   std::string_view only_bf16;  // if not empty, no other operator takes BF16
   bool has_wide_results;       // it makes one kernel of a MatMul and the Casts that widen its factors
   /// The part of a tensor's traffic that is left, on average, where the nodes on its two sides could share a kernel.
@@ -56,7 +55,7 @@ class Target {
   /// Null for a runtime that was not measured.
   [[nodiscard]] const KernelTable* table() const { return table_; }
   /// For Numerics.
-  [[nodiscard]] const KernelStyles* styles() const { return table_ != nullptr ? &table_->styles : nullptr; }
+  [[nodiscard]] const KernelStyles* styles() const;
   /// With only what its documents say, and no table.
   [[nodiscard]] Target unmeasured() const;
   [[nodiscard]] bool names_version() const { return !version_.empty(); }
@@ -64,7 +63,11 @@ class Target {
   /// "tensorrt:8.6".
   [[nodiscard]] std::string name() const;
 
-  [[nodiscard]] bool has(std::string_view op) const;
+  [[nodiscard]] bool is_tensorrt() const { return parser_ != nullptr; }
+
+  /// Whether its documents say that it has no such operator. They may be of an older version, unless is_list_certain().
+  [[nodiscard]] bool lacks(std::string_view op) const { return parser_ != nullptr && parser_->lacks.contains(op); }
+  [[nodiscard]] bool is_list_certain() const { return is_list_certain_; }
   [[nodiscard]] bool has(DType type) const;
   /// Whether such a node runs on the GPU, as far as is known. `opset` is the default domain's.
   [[nodiscard]] bool has_kernel(std::string_view domain, std::string_view op, int64_t opset, DType type) const;
@@ -76,6 +79,8 @@ class Target {
   const Runtime* runtime_ = nullptr;
   const Gpu* gpu_ = nullptr;
   const KernelTable* table_ = nullptr;
+  const ParserList* parser_ = nullptr;
+  bool is_list_certain_ = false;
   std::string version_;
   bool names_gpu_;
 };

@@ -6,11 +6,14 @@ HALFWISE_ENCODERS names a folder of exported text encoders, and HALFWISE_ZOO one
 See docs/development.md.
 """
 
+import json
 import os
+import shlex
+import sys
 from pathlib import Path
 
 import pytest
-from harness import Workspace, gpu_absence
+from harness import ROOT, Workspace, gpu_absence
 
 
 @pytest.fixture
@@ -23,6 +26,22 @@ def device(request):
     if request.param == "cuda" and gpu_absence():
         pytest.skip(gpu_absence())
     return request.param
+
+
+@pytest.fixture
+def trtexec(work, monkeypatch):
+    """Makes ./trtexec the stand-in, of version 10. Returns a function that gives the words of its calls so far."""
+    flags = json.loads((ROOT / "tests/fixtures/trtexec.json").read_text())["flags"]
+    helps = "".join(
+        f"  {version}/--help) printf '  --%s  a flag\\n' {names}; exit;;\n" for version, names in flags.items()
+    )
+    stand_in = shlex.join([sys.executable, str(ROOT / "tests/python/trtexec_stand_in.py")])
+    (work / "trtexec").write_text(f'#!/bin/sh\ncase $STAND_IN_VERSION/$1 in\n{helps}esac\nexec {stand_in} "$@"\n')
+    (work / "trtexec").chmod(0o755)
+    (work / "calls").touch()
+    monkeypatch.setenv("STAND_IN_VERSION", "10")
+    monkeypatch.setenv("STAND_IN_LOG", str(work / "calls"))
+    return lambda: [json.loads(line) for line in (work / "calls").read_text().splitlines()]
 
 
 def folder_from(variable):

@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 import strict_check
 from onnx import numpy_helper, parser
+from plan_checks import check_plan
 
 PROGRAM = os.environ.get("HALFWISE_PROGRAM", "halfwise")
 ROOT = Path(__file__).parents[2]
@@ -115,7 +116,10 @@ class Workspace:
         outcome.report = self.read("report.json")
         assert outcome.report["schema"] == 1
         assert outcome.report["passed"] == (outcome.status == 0)
-        assert outcome.report["checked"]["device"] == device
+        assert outcome.report["checked"]["device"] == device or outcome.report["checked"]["elsewhere"]
+        if command == "fix" and outcome.report["written"]:
+            files = (onnx.load(self / name) for name in (model, outcome.report["written"]))
+            check_plan(*files, outcome.report["plan"]["target"])
         return outcome
 
     def samples(self):

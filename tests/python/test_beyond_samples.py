@@ -129,7 +129,7 @@ def test_what_grows_with_a_size_holds_at_any(work, form):
     constants = {"zero": 0, "one": 1, "first": [0], "second": [1], "none": 0.0, "ten": 10.0}
     model = between_products(GROWING[form], rates=np.float32([np.linspace(0.01, 1, 256)]), **constants)
     work.put(model, [{"x": normal(rows, 256, seed=rows)} for rows in (8, 12, 16)])
-    verdict = work.fix(0.05)
+    verdict = work.fix(0.05, "--gpu", "t4")
     assert verdict["half_macs"] > 0.3
     assert verdict["outcome"].report["plan"]["unbounded_nodes"] > 0
     large = {"x": normal(9000, 256)}

@@ -126,6 +126,6 @@ def test_a_loop_body_is_planned_too(work):
     body = """t = Loop(count, "", h) <body = b (int64 i, bool go, float[N,256] v) => (bool more, float[N,256] out) {
         more = Identity(go) p = MatMul(v, w3) q = Mul(p, loud) r = Mul(q, q) s = Sqrt(r) out = Div(s, loud) }>"""
     work.put(between_products(body, count=np.array(2), w3=normal(256, 256) / 16, loud=512.0), batches())
-    verdict = work.fix(0.02)
+    verdict = work.fix(0.02, "--gpu", "t4")
     assert verdict["half_macs"] == 1
     assert verdict["outcome"].report["causes"][0]["tensor"] == "r"

@@ -213,7 +213,7 @@ sys.exit(not ({condition}))"""
 
 def test_the_users_check_has_the_last_word(work):
     work.put(deep(4), batches())
-    verdict = work.fix(0.05, "--check", check_command(work, "'p0' not in half"))
+    verdict = work.fix(0.05, "--gpu", "t4", "--check", check_command(work, "'p0' not in half"))
     counts = [int(line) for line in (work / "checked.txt").read_text().split()]
     assert counts[0] == 0 < counts[1]  # FP32 came first
     assert len(counts) == verdict["outcome"].report["check"]["runs"] > 2

@@ -63,7 +63,9 @@ SPELLINGS = {
 def test_split_operators_are_fused(work, name):
     op, body = SPELLINGS[name]
     work.put(model_with(body, 14), batches())
-    assert fused(repairs_of(work, TIGHT, "--target", "halfwise", other={"x": normal(5, 256, scale=3)})) == [op]
+    assert fused(
+        repairs_of(work, TIGHT, "--target", "halfwise", "--gpu", "t4", other={"x": normal(5, 256, scale=3)})
+    ) == [op]
     assert op in [node.op_type for node in work.mixed().graph.node]
 
 

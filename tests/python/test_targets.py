@@ -186,7 +186,7 @@ def weak(work):
     return SimpleNamespace(names=names, kept=kept)
 
 
-def test_the_script_gives_trtexec_each_fp32_layer(work, weak):
+def test_the_script_binds_every_layer(work, weak):
     (work / "trtexec").write_text('#!/bin/sh\nprintf "%s\\n" "$@"\n')
     (work / "trtexec").chmod(0o755)
     path = {"PATH": f"{work.folder}:{os.environ['PATH']}"}
@@ -196,17 +196,23 @@ def test_the_script_gives_trtexec_each_fp32_layer(work, weak):
     flags = dict(word.partition("=")[::2] for word in words)
     assert flags["--onnx"] == str(work / "mixed.fp32.onnx")
     assert (flags["--fp16"], flags["--precisionConstraints"], flags["--saveEngine"]) == ("", "obey", "e")
-    for flag in ("--layerPrecisions", "--layerOutputTypes"):
-        assert dict(pair.rsplit(":", 1) for pair in flags[flag].split(",")) == dict.fromkeys(weak.kept, "fp32")
+    precisions, outputs = (
+        dict(pair.rsplit(":", 1) for pair in flags[flag].split(","))
+        for flag in ("--layerPrecisions", "--layerOutputTypes")
+    )
+    assert precisions == {"*": "fp32"} | dict.fromkeys(set(weak.names) - weak.kept, "fp16")
+    assert outputs == dict.fromkeys(weak.kept, "fp32")
 
 
 def test_the_snippet_sets_the_same_layers(work, weak, monkeypatch):
     flags = SimpleNamespace(FP16="fp16", OBEY_PRECISION_CONSTRAINTS="obey")
-    monkeypatch.setitem(sys.modules, "tensorrt", SimpleNamespace(float32="float32", BuilderFlag=flags))
+    monkeypatch.setitem(
+        sys.modules, "tensorrt", SimpleNamespace(float32="float32", float16="float16", BuilderFlag=flags)
+    )
     typed, set_flags = set(), []
 
     def layer(name):
-        output = SimpleNamespace(dtype="float32")
+        output = SimpleNamespace(dtype="float32", is_shape_tensor=False)
         return SimpleNamespace(
             name=name,
             precision=None,
@@ -215,8 +221,9 @@ def test_the_snippet_sets_the_same_layers(work, weak, monkeypatch):
             set_output_type=lambda *_: typed.add(name),
         )
 
-    layers = [layer(name) for name in weak.names]
+    layers = [layer(name) for name in [*weak.names, "(Unnamed Layer* 7) [Unary]"]]
     network = SimpleNamespace(num_layers=len(layers), get_layer=layers.__getitem__)
     runpy.run_path(work / "mixed.builder.py")["apply_plan"](network, SimpleNamespace(set_flag=set_flags.append))
-    assert {each.name for each in layers if each.precision == "float32"} == typed == weak.kept
+    assert {each.name for each in layers if each.precision == "float32"} == weak.kept | {layers[-1].name}
+    assert typed == {each.name for each in layers}
     assert set_flags == ["fp16", "obey"]

@@ -7,7 +7,7 @@ import sys
 
 import numpy as np
 import pytest
-from harness import ROOT, make_model, normal
+from harness import make_model, normal
 
 MODEL = """g (float[N,64] x, int64[1] n) => (float[N,64] y, float[N,64] h) {
     [first] h = MatMul(x, w) [cast] f = Cast<to=1>(n) [scale] big = Mul(h, f) [square] s = Mul(big, big)
@@ -15,13 +15,11 @@ MODEL = """g (float[N,64] x, int64[1] n) => (float[N,64] y, float[N,64] h) {
 
 
 @pytest.fixture
-def deployed(work, monkeypatch):
+def deployed(work, trtexec, monkeypatch):
     feeds = [{"x": normal(rows, 64, seed=rows), "n": np.array([500])} for rows in (128, 96)]
     work.put(make_model(MODEL, w=normal(64, 64, scale=1 / 8)), feeds)
     assert work.job("fix", "--atol", 0.02, "-o", "mixed.onnx", "--force-low", "first").status == 0
-    (work / "trtexec").write_text(f'#!/bin/sh\nexec {sys.executable} {ROOT}/tests/python/trtexec_stand_in.py "$@"\n')
-    (work / "trtexec").chmod(0o755)
-    monkeypatch.setenv("STAND_IN_VERSION", "10")
+
     monkeypatch.setenv("HALFWISE_PYTHON", sys.executable)
     return work
 
@@ -114,6 +112,35 @@ def test_names_stay_text_in_the_script(deployed):
     assert deployed.job("verify", "--trtexec", "./trtexec").status == 0
 
 
+ODD_FILES = {
+    "an output whose shape follows the data": (
+        "g (float[9] x) => (int64[1,N] y) { y = NonZero(x) }",
+        [{"x": np.float32([0, 1, 0, 2, 3, 0, 0, 0, 4])}],
+    ),
+    "uint8": ("g (float[256] x) => (uint8[256] y) { y = Cast<to=2>(x) }", [{"x": np.arange(256, dtype=np.float32)}]),
+    "a shape as an input": (
+        "g (float[12] x, int64[2] s) => (float[A,B] y) { r = Reshape(x, s) y = Softmax(r) }",
+        [{"x": normal(12), "s": np.array(shape)} for shape in ([3, 4], [2, 6])],
+    ),
+    "a comma in a name": (
+        'g (float[N] "a,b") => (float[N] y) { y = Neg("a,b") }',
+        [{"a,b": normal(size)} for size in (3, 5)],
+    ),
+    "float64": ("g (double[4] x) => (double[4] y) { y = Neg(x) }", [{"x": normal(4).astype(float)}]),
+    "float16": ("g (float16[4] x) => (float16[4] y) { y = Neg(x) }", [{"x": normal(4).astype(np.float16)}]),
+}
+
+
+@pytest.mark.parametrize("version", ["8", "10"])
+@pytest.mark.parametrize("name", ODD_FILES)
+def test_what_trtexec_reads_and_writes_in_its_own_way(work, trtexec, monkeypatch, name, version):
+    monkeypatch.setenv("STAND_IN_VERSION", version)
+    text, feeds = ODD_FILES[name]
+    work.put(make_model(text), feeds)
+    assert work.job("verify", "--trtexec", "./trtexec", "--atol", 1e-4).status == 0
+    assert len(trtexec()) == len(feeds)
+
+
 def layer(name, kind, *formats, **more):
     tensors = [[{"Name": "t", "Dimensions": [1], "Format/Datatype": each}] for each in formats]
     return {"Name": name, "LayerType": kind, "Inputs": tensors[0], "Outputs": tensors[-1]} | more
@@ -144,6 +171,20 @@ def test_layers_in_another_precision_are_listed(deployed):
     }
     assert set(statuses(deployed, "model.onnx", ["first", "root"]).values()) == {("unknown", "")}
     assert statuses(deployed, "model.onnx", [layer("root", "PointWiseV2", half, wide)])["root"][0] == "unknown"
+
+
+@pytest.mark.parametrize(
+    ("tactic", "sums"),
+    [
+        ("sm80_xmma_gemm_f16f16_f16f16_f16_nn_n_tilesize64x32x64", True),
+        ("sm80_xmma_gemm_f16f16_f16f32_f32_nn_n_tilesize64x32x64", False),
+        ("ampere_h16816gemm_128x64_ldg8_relu_nn_v1", True),
+        ("ampere_fp16_s16816gemm_fp16_128x64_ldg8_relu_nn_v1", False),
+    ],
+)
+def test_tactics_that_sum_in_fp16_are_listed(deployed, tactic, sums):
+    statuses(deployed, "mixed.onnx", [layer("first", "CaskGemm", "Half", TacticName=tactic)])
+    assert [check["node"] for check in deployed.read("report.json")["layers"] if check["fp16_sums"]] == ["first"] * sums
 
 
 def test_a_mixed_model_or_a_plan_says_what_was_asked(deployed):

@@ -1,6 +1,6 @@
 #!/bin/sh
 # Runs model.onnx on each sample in inputs/, and writes outputs/. Then give this folder to `halfwise verify --bundle`.
-set -e
+set -ef
 cd "$(dirname "$0")"
 rm -rf outputs
 mkdir outputs
@@ -24,9 +24,10 @@ elif [ -n "$old" ]; then
 fi
 
 run() {
-  "$trtexec" --warmUp=0 --duration=0 --iterations=1 "$@" >>trtexec.log 2>&1 || { tail -n 20 trtexec.log >&2; exit 1; }
+  "$trtexec" "$@" >>trtexec.log 2>&1 || { tail -n 20 trtexec.log >&2; exit 1; }
 }
+once() { run --warmUp=0 --duration=0 --iterations=1 "$@"; }
 : >trtexec.log
 @RUNS@
 version=$(grep -o -m 1 'TensorRT v[0-9]*' trtexec.log || true)
-echo trtexec ${version:+"$version"} ${typing:+"$typing"} @NO_TF32@ >outputs/runtime
+echo trtexec ${version:+"$version"} ${typing:+"${typing%% *}"} @NO_TF32@ >outputs/runtime

@@ -81,6 +81,7 @@ class CallOptions(TypedDict, total=False):
 class FixOptions(CallOptions, total=False):
     gpu: str
     provider: str
+    trtexec: str
     no_tf32: bool
     opset: int
     margin: float

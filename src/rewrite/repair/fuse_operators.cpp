@@ -192,6 +192,12 @@ std::optional<Guess> recognise(const Editor& editor, const Region& region, const
   return guess;
 }
 
+/// Whether the target takes the operator apart again, into the very steps that overflow.
+bool is_undone(const Form& form, const Target& target) {
+  const KernelStyles* styles = target.styles();
+  return styles != nullptr && styles->by_operator.contains(form.op) && styles->by_operator.at(form.op).literal;
+}
+
 bool fuse(Editor& editor, Node& last, const Form& form) {
   EditContext& context = editor.context();
   for (const Region& region : regions_ending_at(editor, last, form)) {
@@ -199,7 +205,9 @@ bool fuse(Editor& editor, Node& last, const Form& form) {
         std::ranges::any_of(region.nodes, [&](const Node& node) { return editor.overflows(node.id()); });
     if (!overflows && !context.options.digits) continue;
     const std::optional<Guess> guess = recognise(editor, region, form);
-    if (!guess || !editor.decide({Repair::Kind::kFuse, last.id(), 0, form.op}, true)) continue;
+    if (!guess ||
+        !editor.decide({Repair::Kind::kFuse, last.id(), 0, form.op}, !is_undone(form, context.options.target)))
+      continue;
     std::vector<std::string> inputs = guess->node.inputs;
     for (const auto& [name, tensor] : guess->weights) inputs.push_back(editor.add_weight(name, tensor));
     editor.replace(last, {form.op, inputs, {}, guess->node.attributes});

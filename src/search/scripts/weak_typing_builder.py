@@ -14,9 +14,11 @@ def apply_plan(network: "trt.INetworkDefinition", config: "trt.IBuilderConfig") 
     # @FLAGS@
     for index in range(network.num_layers):
         layer = network.get_layer(index)
-        if layer.name not in PRECISIONS:
+        outputs = [layer.get_output(place) for place in range(layer.num_outputs)]
+        floats = [place for place, tensor in enumerate(outputs) if tensor.dtype == trt.float32]
+        if not floats or any(tensor.is_shape_tensor for tensor in outputs):
             continue
-        layer.precision = PRECISIONS[layer.name]
-        for output in range(layer.num_outputs):
-            if layer.get_output(output).dtype == trt.float32:
-                layer.set_output_type(output, PRECISIONS[layer.name])
+        # The parser may build a node from many layers, of which only one has the node's name.
+        layer.precision = PRECISIONS.get(layer.name, trt.float32)
+        for place in floats:
+            layer.set_output_type(place, layer.precision)
