@@ -94,6 +94,13 @@ class Application {
     return splits(width_of(node).value_or(Width::kHalf), index) && !retyper_.is_exact_weight(node, index);
   }
 
+  /// For TF32, which already holds every digit of what a 16-bit node wrote.
+  [[nodiscard]] bool splits_factor(const Node& node, size_t index) const {
+    const auto width = plan_.find(node.id());
+    return width != plan_.end() && splits_for_tf32(width->second, index) &&
+           versions_.at({node.inputs[index], DType::kF32}) == sources_.at(node.inputs[index]);
+  }
+
   /// The type whose values the node is to see.
   [[nodiscard]] DType input_type(const Node& node, size_t index) const {
     const Narrowing* narrowing = narrowing_of(node);
@@ -195,8 +202,8 @@ class Application {
       input = reads_any_type(node) ? sources_.at(input) : read(input, input_type(original, index), graph);
       if (is_cast_up(original, index)) input = cast_up(input, graph);
     }
-    if (const auto width = plan_.find(original.id()); width != plan_.end() && splits_for_tf32(width->second))
-      splitter_.split(original, node, {splits_for_tf32(width->second, 0), splits_for_tf32(width->second, 1)}, graph);
+    if (const std::array factors = {splits_factor(original, 0), splits_factor(original, 1)}; factors[0] || factors[1])
+      splitter_.split(original, node, factors, graph);
     if (width_of(original) == Width::kQuantized) pairs_.quantize(original, node, graph);
     if (!node.inputs.empty()) pairs_.correct(original, node, input_type(original, 0), graph);
     rewrite_subgraphs(node, [this](const Graph& nested) { return rewrite(nested); });

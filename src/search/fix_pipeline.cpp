@@ -124,7 +124,7 @@ void FixPipeline::search_in_emulation() {
                         measures ? measure_rates(session_, prepared_->retyper, request_) : MeasuredRates(),
                         margin_,
                         prepared_->quantization};
-  options.constraints.keep_fp32.insert(selection_.suspects.begin(), selection_.suspects.end());
+  options.constraints.keep_wide.insert(selection_.suspects.begin(), selection_.suspects.end());
   found_ = search_.emplace(session_, *emulator_, prepared_->retyper, std::move(options)).run();
 }
 

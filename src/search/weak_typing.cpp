@@ -21,7 +21,8 @@ std::string output_types_flag(const Retyper& retyper, const std::map<std::string
       return !tensor.empty() && retyper.types().at(tensor) == DType::kF32;
     };
     if (!half.contains(node.name) && node.subgraphs().empty() && std::ranges::all_of(node.outputs, is_float))
-      entries.push_back(fmt::format("{}:{}", node.name, fmt::join(std::vector<std::string_view>(node.outputs.size(), "fp32"), "+")));
+      entries.push_back(
+          fmt::format("{}:{}", node.name, fmt::join(std::vector<std::string_view>(node.outputs.size(), "fp32"), "+")));
   });
   return entries.empty() || half.empty() ? "" : fmt::format("--layerOutputTypes={}", fmt::join(entries, ","));
 }

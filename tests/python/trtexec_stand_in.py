@@ -83,7 +83,9 @@ def with_own_kernels(model):
         if is_faulty:
             gain = constant(model, f"{result} gain", np.float16(1.05))
             nodes.append(helper.make_node("Mul", [node.output[0], gain], [result]))
-    graph.CopyFrom(helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer))
+    graph.CopyFrom(
+        helper.make_graph(nodes, graph.name, graph.input, graph.output, graph.initializer, value_info=graph.value_info)
+    )
     return model, slow
 
 
