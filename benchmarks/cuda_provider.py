@@ -36,6 +36,7 @@ def load_samples(folder: Path) -> list[Feed]:
 
 
 def open_session(path: Path, provider: str, profile: str = "", **settings: int) -> ort.InferenceSession:
+    ort.set_default_logger_severity(4)
     options = ort.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 2
     options.enable_profiling, options.profile_file_prefix = bool(profile), profile
