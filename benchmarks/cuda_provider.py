@@ -29,6 +29,7 @@ class Measurement:
     errors: dict[str, float] = field(default_factory=dict)  # the worst over the limit, by set of samples
     on_cpu: dict[str, int] = field(default_factory=dict)  # float operators
     seconds: dict[str, float] = field(default_factory=dict)  # by "stream" or "graph", and with " batch" after either
+    use_tf32: bool = True
 
 
 def load_samples(folder: Path) -> list[Feed]:
@@ -90,12 +91,19 @@ class DeviceRun:
 loaded: dict[str, dict[str, DeviceRun]] = {}
 
 
+def needs_no_tf32(report: dict[str, dict[str, bool]]) -> bool:
+    """Not where the plan is for this provider's TF32, and only TensorRT's is in doubt."""
+    return report["tf32"]["must_be_off"] and not report["checked"]["tf32"]
+
+
 def load_and_judge(path: Path, atol: float, batch: int | None) -> Measurement:
     expected = reference(path.parent)
     first = expected["samples"][0][0]
-    result = Measurement()
+    report = path.with_suffix(".json")  # halfwise's, which may ask for TF32 to be off
+    result = Measurement(use_tf32=not (report.exists() and needs_no_tf32(json.loads(report.read_text()))))
+    settings = {"use_tf32": int(result.use_tf32)}
     with tempfile.TemporaryDirectory() as scratch:
-        session = open_session(path, "CUDAExecutionProvider", profile=f"{scratch}/profile")
+        session = open_session(path, "CUDAExecutionProvider", f"{scratch}/profile", **settings)
         session.run(None, first)
         result.on_cpu = float_operators_on_cpu(Path(session.end_profiling()))
     for name, pairs in expected.items():
@@ -109,7 +117,7 @@ def load_and_judge(path: Path, atol: float, batch: int | None) -> Measurement:
         results = session.run(None, feed)
         runs["stream" + suffix] = DeviceRun(session, feed, results)
         with contextlib.suppress(Exception):  # the provider refuses a graph if a node runs on the CPU
-            captured = open_session(path, "CUDAExecutionProvider", enable_cuda_graph=1)
+            captured = open_session(path, "CUDAExecutionProvider", "", enable_cuda_graph=1, **settings)
             runs["graph" + suffix] = DeviceRun(captured, feed, results)
     return result
 

@@ -109,7 +109,8 @@ class Row:
     def error_cell(self, file: str) -> str:
         result = self.files[file]
         errors = " / ".join(f"{error:.3g}" if error >= 10 else f"{error:.2f}" for error in result.errors.values())
-        return result.problem or (f"**{errors}**" if self.passes(file) else errors.replace("inf", "not finite"))
+        errors = f"**{errors}**" if self.passes(file) else errors.replace("inf", "not finite")
+        return result.problem or errors + ("" if result.use_tf32 else "; TF32 off")
 
     def speed_cell(self, file: str, suffix: str) -> str:
         speedup, seconds = self.speedup(file, suffix), self.files[file].seconds

@@ -61,6 +61,21 @@ std::vector<Value> Lowering::read_inputs(const Node& node) {
   return inputs;
 }
 
+/// Tensor cores cut an FP32 sum off towards 0 after each block of terms, where others round it. Those errors add up,
+/// and are what is left once the factors are split. This takes half of the last bit for each block.
+void Lowering::truncate_sums(Visit& visit) {
+  const Node& node = *visit.node;
+  if (!node.is_any({"MatMul", "Gemm", "Conv", "ConvTranspose"}) || types_.at(node.id()) != DType::kF32 ||
+      visit.outputs[0].size() == 0)
+    return;
+  const bool has_half_factors =
+      node.is_any({"MatMul", "Gemm"}) && is_half(visit.inputs[0].dtype()) && is_half(visit.inputs[1].dtype());
+  if (!numerics_.tf32 && !has_half_factors) return;
+  const int64_t terms = builder_.multiply_adds(visit.begin, builder_.size()) / visit.outputs[0].size();
+  const int64_t blocks = terms / (numerics_.tf32 ? kTensorCoreBlock / 2 : kTensorCoreBlock);
+  if (blocks > 1) visit.outputs[0] = visit.outputs[0] * (1 - 0x1p-24 * static_cast<double>(blocks));
+}
+
 std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<Value>& inputs) {
   if (inputs.size() != graph.inputs.size()) {
     throw InputError("the graph '{}' takes {} inputs, but is given {}", graph.name, graph.inputs.size(), inputs.size());
@@ -73,6 +88,7 @@ std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<V
   for (const Node& node : graph.nodes) {
     Visit visit{&node, read_inputs(node), {}, builder_.size(), 0, repeats_[&node]++};
     visit.outputs = lower_node(visit, visit.inputs, types_.at(node.id()) == DType::kF16 ? numerics_ : Numerics());
+    if (numerics_.styles != nullptr) truncate_sums(visit);
     visit.end = builder_.size();
     visit.inner = std::exchange(inner_, {});
     for (size_t index = 0; index < node.outputs.size(); ++index) values_[node.outputs[index]] = visit.outputs[index];

@@ -66,6 +66,7 @@ class Lowering {
 
  private:
   std::vector<Value> read_inputs(const Node& node);
+  void truncate_sums(Visit& visit);
 
   const Model& model_;
   const Types& types_;

@@ -81,10 +81,9 @@ bool is_padding_mask(const Sample& sample, size_t input) {
   return true;
 }
 
-/// Each masked sequence with only its first four tokens, and the last two that close it. A model treats a sequence
+/// Each masked sequence with only its `opening` tokens, and the last two that close it. A model treats a sequence
 /// that is merely cut off quite unlike a short one.
-Sample shortened(const Sample& sample) {
-  constexpr int64_t kOpening = 4;
+Sample shortened(const Sample& sample, int64_t opening) {
   constexpr int64_t kClosing = 2;
   size_t mask = 0;
   while (mask < sample.inputs.size() && !is_padding_mask(sample, mask)) ++mask;
@@ -98,8 +97,8 @@ Sample shortened(const Sample& sample) {
     for (int64_t start = 0; start < std::ssize(values); start += shape.back()) {
       const auto row = values.begin() + start;
       const int64_t length = std::count(flags.begin() + start, flags.begin() + start + shape.back(), 1.0);
-      if (length > kOpening + kClosing)
-        std::fill(std::copy(row + length - kClosing, row + length, row + kOpening), row + shape.back(), padding);
+      if (length > opening + kClosing)
+        std::fill(std::copy(row + length - kClosing, row + length, row + opening), row + shape.back(), padding);
     }
   });
 }
@@ -173,7 +172,7 @@ std::vector<Sample> extreme_samples(const std::vector<Sample>& samples) {
   // The errors of short sequences vary the most.
   constexpr size_t kShort = 3;
   for (size_t index = 0; index < std::min(kShort, samples.size()); ++index)
-    extremes.push_back(shortened(samples[index]));
+    extremes.push_back(shortened(samples[index], 4));
   return new_among(std::move(extremes), samples);
 }
 
@@ -190,6 +189,8 @@ std::vector<Sample> varied_samples(const std::vector<Sample>& samples, size_t ro
     varied.push_back(quieter(pick(), std::pow(10, std::lerp(-0.5, -3.0, place))));
 
     varied.push_back(padded(pick(), std::lerp(0.1, 0.8, place)));
+    for (size_t turn = 0; turn < kOfEach; ++turn)
+      varied.push_back(shortened(samples[(first + turn) % samples.size()], static_cast<int64_t>(2 + step)));
   }
   return new_among(std::move(varied), samples);
 }

@@ -75,7 +75,7 @@ def test_unfit_input(work, refused, sample, words):
         ("y = Sharpen(x)", "knows the operator Sharpen"),
         ("y = Add(x, nowhere)", "nothing computes the tensor 'nowhere'"),
         ("a = Relu(y) y = Add(x, a)", "cycle"),
-        ("h = Cast<to=10>(x) y = Add(x, h)", "mixes float32 with the float16 of 'h'"),
+        ("h = Cast<to=7>(x) y = Add(x, h)", "mixes float32 with the int64 of 'h'"),
         ("y = MatMul(x, x)", "sample '0.npz': MatMul 'y': cannot multiply matrices of shapes [1, 3] and [1, 3]"),
         ("i = Constant<value_ints=[0, 1, 3]>() y = Gather<axis=1>(x, i)", "Gather 'y': an index is out of range"),
     ],

@@ -17,10 +17,8 @@ def test_a_healthy_model_goes_all_fp16(work, device):
     assert stdout.startswith("PASSED: mixed.onnx")
     assert "3 samples (x [128, 256])" in stdout
     assert "trtexec --onnx=mixed.onnx --stronglyTyped --shapes=x:128x256" in stdout
-    assert (
-        work.job("compare", "mixed.onnx", "--atol", 0.01, device=device).report["outputs"]
-        == verdict["outcome"].report["outputs"]
-    )
+    again = work.job("compare", "mixed.onnx", "--atol", 0.01, "--accumulate", "fp16", device=device)
+    assert again.report["outputs"] == verdict["outcome"].report["outputs"]
 
 
 @pytest.mark.parametrize(

@@ -29,7 +29,7 @@ def test_the_jobs_take_models_and_samples_in_memory(device):
     explained = halfwise.explain(model, **options)
     assert (explained.causes[0].kind, explained.causes[0].tensor) == (FAULT.kind, FAULT.guilty)
     assert repr(explained).startswith("FAILED")
-    fixed = halfwise.fix(model, flags=["--gpu", "h100"], **options)
+    fixed = halfwise.fix(model, flags=["--gpu", "h100"], target="halfwise", **options)
     assert strict_check.judge(model, fixed.model, FAULT.samples(), 0.02, 1e-5)["passed"]
     assert halfwise.compare(model, fixed.model, **options).error_over_limit == fixed.error_over_limit
 

@@ -48,8 +48,11 @@ def test_fix_passes_and_keeps_dynamic_axes(work, models, name, device):
     work.link(models / name)
     verdict = work.fix(0.01, *MODELLED, device=device)
     assert verdict["outcome"].report["half_macs"] == pytest.approx(verdict["half_macs"], abs=0.02)
-    if name in RUINED_BY_PLAIN_FP16:
-        assert verdict["half_macs"] >= 0.9
+    tf32 = [] if verdict["outcome"].report["tf32"]["must_be_off"] else ["--precision", "tf32"]
+    for sums in ("fp16", "fp32"):
+        words = ("--inputs", models / name / "unseen", "--atol", 0.01, "--target", "tensorrt", "--accumulate", sums)
+        outcome = work.call("compare", "model.onnx", "mixed.onnx", *words, *tf32)
+        assert outcome.status == 0, outcome.stdout
 
     original = onnx.load(work / "model.onnx")
     if is_dynamic(original):
@@ -61,6 +64,12 @@ def test_fix_passes_and_keeps_dynamic_axes(work, models, name, device):
             assert all(
                 rounded[key].shape == expected[key].shape and np.isfinite(rounded[key]).all() for key in expected
             )
+
+
+@pytest.mark.parametrize("name", ["basic_pitch", "magika"])
+def test_a_fault_costs_few_multiply_adds(work, models, name):
+    work.link(models / name)
+    assert work.fix(0.01, "--target", "halfwise", *MODELLED)["half_macs"] >= 0.9
 
 
 @pytest.mark.parametrize("name", RUINED_BY_PLAIN_FP16)

@@ -19,6 +19,14 @@ def model_with(body, opset=17, **weights):
     return between_products(body, opset, **{name: value for name, value in CONSTANTS.items() if name in used} | weights)
 
 
+def with_a_gain(model):
+    """Adds a product that is faint enough for FP16 at any tolerance here, so that a plan is always worth writing."""
+    model.graph.node.append(onnx.helper.make_node("MatMul", ["x", "faint"], ["z"]))
+    model.graph.initializer.append(onnx.numpy_helper.from_array(normal(256, 2048, scale=2**-10), "faint"))
+    model.graph.output.append(onnx.helper.make_tensor_value_info("z", onnx.TensorProto.FLOAT, ["N", 2048]))
+    return model
+
+
 def repairs_of(work, atol, *words, other=None):
     """Fixes the model, checks that its repairs keep the FP32 result, and returns them."""
     report = work.fix(atol, *words)["outcome"].report
@@ -62,7 +70,7 @@ SPELLINGS = {
 @pytest.mark.parametrize("name", SPELLINGS)
 def test_split_operators_are_fused(work, name):
     op, body = SPELLINGS[name]
-    work.put(model_with(body, 14), batches())
+    work.put(with_a_gain(model_with(body, 14)), batches())
     assert fused(
         repairs_of(work, TIGHT, "--target", "halfwise", "--gpu", "t4", other={"x": normal(5, 256, scale=3)})
     ) == [op]
@@ -100,10 +108,9 @@ def test_lookalikes_are_left_alone(work, body):
 )
 def test_the_opset_rises_only_as_far_as_allowed(work, words, opset, ops):
     norm = f"{CENTRED} {VARIANCE} n = Div(d, r) g = Mul(n, gain)"
-    work.put(
-        model_with(f"{norm} a = Div(g, root2) b = Erf(a) c = Add(b, one) f = Mul(g, c) t = Mul(f, half)", 14), batches()
-    )
-    assert fused(work.fix(TIGHT, *words)["outcome"].report["repairs"]) == ops
+    model = model_with(f"{norm} a = Div(g, root2) b = Erf(a) c = Add(b, one) f = Mul(g, c) t = Mul(f, half)", 14)
+    work.put(with_a_gain(model), batches())
+    assert fused(work.fix(TIGHT, "--gpu", "t4", *words)["outcome"].report["repairs"]) == ops
     assert work.mixed().opset_import[0].version == opset
 
 

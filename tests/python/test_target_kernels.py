@@ -26,7 +26,7 @@ def test_cuda_adds_a_bias_after_rounding(work, device):
     twice, once = half(x @ w) + half(b), half(x @ w + b)
     assert (twice != once).any()
     np.testing.assert_array_equal(in_fp16(work, "onnxruntime", device), twice)
-    np.testing.assert_array_equal(in_fp16(work, "tensorrt", device), once)
+    np.testing.assert_array_equal(in_fp16(work, "halfwise", device), once)
 
 
 @pytest.mark.parametrize(("rows", "depth", "columns"), [(1, 2, 1), (7, 300, 19), (13, 40, 100)])

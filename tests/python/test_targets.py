@@ -146,7 +146,8 @@ def test_fp16_sums_are_reported_and_planned_for(work, device):
     text = "g (float[64,4096] x) => (float[64,256] y) { p = MatMul(x, w) y = Relu(p) }"
     work.put(make_model(text, w=normal(4096, 256) / 64), [{"x": normal(64, 4096, seed=1)}])
     summed = ("mixed.onnx", "--accumulate", "fp16", "--atol", 0.006)
-    assert not work.fix(0.006, *MODELLED, device=device)["outcome"].report["fp16_sums"]["survives"]
+    report = work.fix(0.006, "--accumulate", "fp32", *MODELLED, device=device)["outcome"].report
+    assert not report["fp16_sums"]["survives"]
     assert work.job("compare", *summed, device=device).status == 1
 
     verdict = work.fix(0.006, "--accumulate", "fp16", *MODELLED, device=device)
@@ -160,7 +161,7 @@ def test_an_attention_block_is_not_broken_while_other_nodes_can_be_widened(work)
         b = Add(a, offset) y = Sub(b, offset)
     }"""
     work.put(make_model(text, offset=100.0), [{"x": normal(8, 512, 32, scale=0.4)}])
-    work.fix(0.01)
+    work.fix(0.01, "--gpu", "t4", "--accumulate", "fp32")
     types = output_types(work.mixed())
     assert [types[name] for name in "spab"] == [FP16, FP16, FP16, FP32]
 
