@@ -39,4 +39,23 @@ std::set<std::string> find_guarded_nodes(const Graph& graph) {
   return nodes;
 }
 
+std::set<std::string> find_products_before_logs(const Graph& graph) {
+  constexpr int kDepth = 256;
+  const GraphIndex index(graph);
+  const auto is_passable = [](const Node& node) {
+    return is_matmul_or_conv(node) ||
+           node.is_any({"Abs",   "Add",   "Cast", "Clip",    "Concat",   "Div",       "Gather",          "Max",
+                        "Mul",   "Neg",   "Pad",  "Pow",     "ReduceL2", "ReduceSum", "ReduceSumSquare", "Reshape",
+                        "Slice", "Split", "Sqrt", "Squeeze", "Sub",      "Transpose", "Unsqueeze"});
+  };
+  std::set<std::string> products;
+  for (const std::string& id : find_guarded_nodes(graph)) {
+    if (!index.writer(id)->is("Log")) continue;
+    for (const std::string& tensor : index.sources(index.writer(id)->inputs[0], is_passable, kDepth)) {
+      if (index.writer(tensor) != nullptr && is_matmul_or_conv(*index.writer(tensor))) products.insert(tensor);
+    }
+  }
+  return products;
+}
+
 }  // namespace halfwise

@@ -31,6 +31,7 @@ Constraints constraints_for(const FixRequest& request, const Prepared& prepared,
   constraints.keep_fp32 = prepared.unbounded.readers;
   constraints.keep_wide.insert(prepared.unbounded.sums.begin(), prepared.unbounded.sums.end());
   constraints.keep_sums_wide = prepared.unbounded.means;
+  constraints.true_fp32 = find_products_before_logs(prepared.retyper.model().graph);
   for (const auto& [id, narrowing] : narrowings) {
     if (prepared.given && !prepared.given->contains(id)) constraints.keep_wide.insert(id);
   }

@@ -22,6 +22,8 @@ struct Constraints {
   std::set<std::string> keep_fp32 = {};
   /// Nodes that are to stay FP32 if the target sums them in FP16.
   std::set<std::string> keep_sums_wide = {};
+  /// Nodes whose factors are to be split for TF32 if they are FP32.
+  std::set<std::string> true_fp32 = {};
 };
 
 /// The nodes that the faults of range need in FP32. The search sees overflow for itself, and only where the repairs

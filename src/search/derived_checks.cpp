@@ -24,7 +24,7 @@ Session with_extremes(const Session& given, const FixRequest& request) {
 
 HeldOutCheck check_held_out(const Session& searched, const Model& typed, const Executor& executor, const Margin& margin,
                             size_t round) {
-  constexpr double kMostError = 0.85;
+  constexpr double kMostError = 1 / kForRuntime;
   constexpr size_t kMostAdded = 3;
   const Session given = searched.given();
   Session varied = given.with_derived(varied_samples(given.samples(), round), true);

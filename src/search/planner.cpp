@@ -119,6 +119,8 @@ std::array<double, 2> Planner::add_tf32(const Node& node, const NodeSensitivity&
       vertices[factor] = vertices_++;
     charge(result, vertices[factor], kForbidden);
     if (constraints_.keep_fp32.contains(node.id())) charge(vertices[factor], kWide, 0, kForbidden);
+    if (constraints_.true_fp32.contains(node.id()) && vertices[factor] != kNarrow)
+      charge(vertices[factor], result, 0, kForbidden);
     charge(kNarrow, vertices[factor], latency_.tf32_split_seconds(node, factor));
     charge(vertices[factor], flows_[input].writer, 0,
            rounding.seen ? errors[factor] + typical_error_ * 1e-6 : typical_error_);

@@ -8,8 +8,8 @@ namespace halfwise {
 namespace {
 
 TEST(Margin, IsTheRuntimesAloneForSamplesThatAgreeOrAreMany) {
-  EXPECT_NEAR(Margin{.distinct_samples = 6}.for_tail(0), 1.35, 1e-3);
-  EXPECT_NEAR(Margin{.distinct_samples = 100}.for_tail(0.5), 1.35, 1e-3);
+  EXPECT_NEAR(Margin{.distinct_samples = 6}.for_tail(0), 1 / kAim, 1e-3);
+  EXPECT_NEAR(Margin{.distinct_samples = 200}.for_tail(0.5), 1 / kAim, 1e-3);
 }
 
 TEST(Margin, GrowsWithTheSpreadAndShrinksWithTheSamples) {
@@ -17,7 +17,7 @@ TEST(Margin, GrowsWithTheSpreadAndShrinksWithTheSamples) {
   const double uneven = tail_of({0.1, 0.2, 0.9, 0.3, 0.1, 0.6});
   EXPECT_GT(uneven, 3 * even);
   EXPECT_GT(Margin{.distinct_samples = 6}.for_tail(uneven), Margin{.distinct_samples = 6}.for_tail(even));
-  EXPECT_GT(Margin{.distinct_samples = 3}.for_tail(uneven), Margin{.distinct_samples = 20}.for_tail(uneven));
+  EXPECT_GT(Margin{.distinct_samples = 3}.for_tail(uneven), Margin{.distinct_samples = 60}.for_tail(uneven));
 }
 
 TEST(Margin, TheUsersOwnReplacesAllButAnObservedDeployment) {

@@ -145,3 +145,15 @@ def test_a_type_that_a_converter_left_wrong_is_named_and_mended(work, name):
     onnx.checker.check_model(work.mixed(), full_check=True)
     assert work.job("compare", "mixed.onnx", "--atol", 0.05).report["half_macs"] == 1
     assert work.job("compare", "model.onnx", "--atol", 0.05, model="mixed.onnx").status == 1
+
+
+def test_a_spectrum_before_a_logarithm_is_never_left_to_tf32(work):
+    """No bin of these samples is near 0, so they do not show what TF32 does to one that is."""
+    body = "p = Mul(h, h) g = Add(p, guard) l = Log(g) t = Div(l, guard2)"
+    text = f"g (float[N,256] x) => (float[N,256] y) {{ h = MatMul(x, w1) {body} y = MatMul(t, w2) }}"
+    model = make_model(
+        text, w1=np.abs(normal(256, 256)) / 16, w2=normal(256, 256, seed=1) / 16, guard=1e-10, guard2=8.0
+    )
+    work.put(model, [{"x": np.abs(feed["x"])} for feed in batches()])
+    work.fix(0.02, "--samples-only", "--keep-fp32", "h", "--force-low", "y")
+    assert work.plan()["nodes"][0]["precision"] == "fp32-split-both"
