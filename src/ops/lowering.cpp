@@ -73,7 +73,12 @@ void Lowering::truncate_sums(Visit& visit) {
   if (!numerics_.tf32 && !has_half_factors) return;
   const int64_t terms = builder_.multiply_adds(visit.begin, builder_.size()) / visit.outputs[0].size();
   const int64_t blocks = terms / (numerics_.tf32 ? kTensorCoreBlock / 2 : kTensorCoreBlock);
-  if (blocks > 1) visit.outputs[0] = visit.outputs[0] * (1 - 0x1p-24 * static_cast<double>(blocks));
+  if (blocks < 2) return;
+  const double loss = 0x1p-24 * static_cast<double>(blocks);
+  visit.outputs[0] = visit.outputs[0] * (1 - loss);
+  // A Gemm adds its third input afterwards.
+  if (node.is("Gemm") && visit.inputs.size() > 2 && visit.inputs[2])
+    visit.outputs[0] = visit.outputs[0] + visit.inputs[2] * (loss * node.get("beta", 1.0F));
 }
 
 std::vector<Value> Lowering::lower_graph(const Graph& graph, const std::vector<Value>& inputs) {

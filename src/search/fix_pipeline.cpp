@@ -97,6 +97,13 @@ void FixPipeline::diagnose_and_prepare() {
     diagnosis_ = std::move(plain.diagnosis);
   }
   session_ = with_extremes(given_, request_);
+  if (const size_t last = session_.samples().size() - 1; runtime_ && session_.samples()[last].name == "larger") {
+    // A runtime may make something else of the original itself at such a shape, which no plan can mend.
+    const Verdict there =
+        session_.evaluate(given_.fp32_model(), *runtime_, {.label = "checking the original", .first = last});
+    request_.derives_larger = std::isfinite(there.derived.error_over_limit());
+    if (!request_.derives_larger) session_ = with_extremes(given_, request_);
+  }
   saves_digits_ = !plain_holds || quantizes;
   prepare_model();
   selection_.findings = diagnosis_.findings;

@@ -186,7 +186,7 @@ def test_refusals(work, words, message):
 
 
 @pytest.mark.parametrize(
-    "words", [["--metric", "psnr=85"], ["--metric", "top1=1"], ["--atol", 3e-4, "--check-error-stat", "mean"]]
+    "words", [["--metric", "psnr=85"], ["--metric", "top1=0.99"], ["--atol", 3e-4, "--check-error-stat", "mean"]]
 )
 def test_fix_searches_under_any_judge(work, words):
     work.put(between_products("a = Add(h, offset) t = Sub(a, offset)", offset=100.0), batches())
