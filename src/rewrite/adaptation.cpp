@@ -105,9 +105,7 @@ std::optional<Cut> cut_before(const Model& whole, const std::set<std::string>& i
   }
   if (entering.empty()) return std::nullopt;
   std::erase_if(front.outputs, [&](const Port& output) { return later.contains(output.name); });
-  for (const std::string& name : entering) {
-    if (std::ranges::count(front.outputs, name, &Port::name) == 0) front.outputs.push_back({name});
-  }
+  for (const std::string& name : entering) front = with_outputs(std::move(front), {{name}});
   remove_unused(front);
   remove_unused(ending);
   return cut;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "graph/index.h"
+#include "rewrite/replace_nodes.h"
 
 namespace halfwise {
 namespace {
@@ -50,33 +51,25 @@ Model with_faults_avoided(Model model, const Target& target) {
   if (find_faulty_nodes(model, target).empty()) return model;
   const GraphIndex index(model.graph);
   NameSource names(model.graph);
-  const std::function<Graph(Graph)> mend = [&](Graph graph) {
-    for (Node& node : std::exchange(graph.nodes, {})) {
-      rewrite_subgraphs(node, mend);
-      if (const Tensor* weights = misread_weights(node, index, target)) {
-        const int64_t rank = rank_of(weights->shape());
-        Dims pads(2 * rank, 0);
-        pads[rank + 1] = 4 - weights->shape()[1] % 4;
-        Node pad{"Pad", {node.inputs[0]}, {names.fresh(node.id() + "_padded")}, {}, names.fresh(node.id() + "/pad")};
-        if (model.opset() < 11) {
-          pad.attributes["pads"] = pads;
-        } else {
-          pad.inputs.push_back(names.fresh(node.id() + "_pads"));
-          graph.weights.push_back({pad.inputs[1], Tensor::of_ints(pads, {2 * rank})});
-        }
-        graph.weights.push_back(
-            {names.fresh(node.inputs[1] + "_padded"), with_zero_channels(*weights, pads[rank + 1])});
-        node.inputs[0] = pad.id();
-        node.inputs[1] = graph.weights.back().name;
-        graph.nodes.push_back(std::move(pad));
+  model.graph = with_nodes_replaced(model.graph, [&](Node node, Graph& graph) {
+    if (const Tensor* weights = misread_weights(node, index, target)) {
+      const int64_t rank = rank_of(weights->shape());
+      Dims pads(2 * rank, 0);
+      pads[rank + 1] = 4 - weights->shape()[1] % 4;
+      Node pad{"Pad", {node.inputs[0]}, {names.fresh(node.id() + "_padded")}, {}, names.fresh(node.id() + "/pad")};
+      if (model.opset() < 11) {
+        pad.attributes["pads"] = pads;
+      } else {
+        pad.inputs.push_back(names.fresh(node.id() + "_pads"));
+        graph.weights.push_back({pad.inputs[1], Tensor::of_ints(pads, {2 * rank})});
       }
-      graph.nodes.push_back(std::move(node));
+      graph.weights.push_back({names.fresh(node.inputs[1] + "_padded"), with_zero_channels(*weights, pads[rank + 1])});
+      node.inputs[0] = pad.id();
+      node.inputs[1] = graph.weights.back().name;
+      graph.nodes.push_back(std::move(pad));
     }
-    return graph;
-  };
-  Graph graph = mend(model.graph);
-  remove_unused(graph);
-  model.graph = std::move(graph);
+    graph.nodes.push_back(std::move(node));
+  });
   return model;
 }
 

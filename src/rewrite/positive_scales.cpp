@@ -1,6 +1,7 @@
 #include "rewrite/positive_scales.h"
 
 #include "graph/index.h"
+#include "rewrite/replace_nodes.h"
 #include "runtime/runner.h"
 
 namespace halfwise {
@@ -26,31 +27,23 @@ Model with_positive_scales(Model model, const Devices& devices) {
   constexpr float kTiny = 0x1p-100F;
   const GraphIndex index(model.graph);
   NameSource names(model.graph);
-  const std::function<Graph(Graph)> mend = [&](Graph graph) {
-    for (Node& node : std::exchange(graph.nodes, {})) {
-      rewrite_subgraphs(node, mend);
-      const Weight* scale =
-          node.is_any({"QuantizeLinear", "DequantizeLinear"}) ? index.weight(node.inputs[1]) : nullptr;
-      const std::span<const float> values = scale != nullptr && scale->tensor.dtype() == DType::kF32
-                                                ? scale->tensor.elements<const float>()
-                                                : std::span<const float>();
-      if (std::ranges::any_of(values, [](float value) { return value < 0; })) {
-        graph.weights.push_back({node.id(), dequantized(node, index, model, devices)});
-        continue;
-      }
-      if (std::ranges::count(values, 0.0F) > 0) {
-        std::vector<float> positive(values.size());
-        std::ranges::replace_copy(values, positive.begin(), 0.0F, kTiny);
-        node.inputs[1] = names.fresh(scale->name + "_positive");
-        graph.weights.push_back({node.inputs[1], Tensor::of_floats(positive, scale->tensor.shape())});
-      }
-      graph.nodes.push_back(std::move(node));
+  model.graph = with_nodes_replaced(model.graph, [&](Node node, Graph& graph) {
+    const Weight* scale = node.is_any({"QuantizeLinear", "DequantizeLinear"}) ? index.weight(node.inputs[1]) : nullptr;
+    const std::span<const float> values = scale != nullptr && scale->tensor.dtype() == DType::kF32
+                                              ? scale->tensor.elements<const float>()
+                                              : std::span<const float>();
+    if (std::ranges::any_of(values, [](float value) { return value < 0; })) {
+      graph.weights.push_back({node.id(), dequantized(node, index, model, devices)});
+      return;
     }
-    return graph;
-  };
-  Graph graph = mend(model.graph);
-  remove_unused(graph);
-  model.graph = std::move(graph);
+    if (std::ranges::count(values, 0.0F) > 0) {
+      std::vector<float> positive(values.size());
+      std::ranges::replace_copy(values, positive.begin(), 0.0F, kTiny);
+      node.inputs[1] = names.fresh(scale->name + "_positive");
+      graph.weights.push_back({node.inputs[1], Tensor::of_floats(positive, scale->tensor.shape())});
+    }
+    graph.nodes.push_back(std::move(node));
+  });
   return model;
 }
 

@@ -45,7 +45,8 @@ bool FixPipeline::holds(const Verdict& verdict) const {
 }
 
 bool FixPipeline::nearly_holds(const Verdict& verdict) const {
-  if (!search_ || margin_.given) return search_ ? holds(verdict) : verdict.passed();
+  if (!search_) return verdict.passed();
+  if (margin_.given) return holds(verdict);
   return verdict.passed() && margin_.binding_error(verdict) * search_->margin() <= kForRuntime;
 }
 

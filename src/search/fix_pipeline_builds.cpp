@@ -21,8 +21,7 @@ bool FixPipeline::build(Found found) {
 }
 
 void FixPipeline::build_original() {
-  if (!built_original_)
-    built_original_ = trtexec_->run(session_, prepare_original().retyper.apply({}), request_.numerics.tf32);
+  built_original_ = trtexec_->run(session_, prepare_original().retyper.apply({}), request_.numerics.tf32);
 }
 
 /// After a plan has failed there: looks for wrong kernels, and else for a plan with less error.
@@ -63,12 +62,13 @@ void FixPipeline::check_on_trtexec() {
     return;
   }
   if (search_ && !does_hold) recover_on_trtexec();
-  for (const Found& other :
-       search_&& does_hold&& selection_.timing ? search_->finalists(kFinalists) : std::vector<Found>()) {
-    // Those that the search took for faster have failed a later check.
-    if (other.speedup < first.speedup && holds_with_either_sums(prepared_->retyper.apply(other.plan)) &&
-        is_accepted(other.plan))
-      build(other);
+  if (search_ && does_hold && selection_.timing) {
+    for (const Found& other : search_->finalists(kFinalists)) {
+      // Those that the search took for faster have failed a later check.
+      if (other.speedup < first.speedup && holds_with_either_sums(prepared_->retyper.apply(other.plan)) &&
+          is_accepted(other.plan))
+        build(other);
+    }
   }
   found_ = best_built_ ? best_built_ : last_plan_;
   if (selection_.timing && built_original_->seconds) {

@@ -37,7 +37,6 @@ double Margin::for_tail(double tail) const {
   const double rarity = std::max(std::log(kOneIn / static_cast<double>(distinct_samples + 1)), 0.0);
   const double for_data = std::min(std::exp(kShareOfPowerLaw * tail * rarity), kMostForData);
   // Another runtime's luck in its worst element is partly the luck that sets the samples apart.
-
   return std::max(kForRuntime * for_data, 1 / kAim) * in_use;
 }
 
