@@ -79,7 +79,7 @@ Value rotary_embedding(const Call& call) {
   const int64_t width = call.flag("rotary_embedding_dim") ? call.integer("rotary_embedding_dim", 0) : x.size(3);
   const auto table = [&](size_t index) { return call.optional(3) ? gather(call[index], 0, call[3]) : call[index]; };
   const Value result = rotate(x, table(1), table(2), width, call.flag("interleaved"));
-  return packed ? join_heads(result) : result;
+  return packed ? join_heads(fit(result, call.output_type())) : result;
 }
 
 Values linear_attention(const Call& call) {

@@ -30,6 +30,33 @@ Value weight_planes(Value bytes, Value scales, Value zeros, int64_t bits, int64_
   return (zeros ? codes - by_block(zeros) : codes - static_cast<double>(1 << (bits - 1))) * by_block(scales);
 }
 
+/// MatMulNBits's weights [depth, filters] for a back end that reads their codes; nothing if it cannot.
+Value coded_weights(const Call& call, Value planes, int64_t bits, int64_t block) {
+  Builder& builder = call.builder();
+  const Value zeros = call.optional(3);
+  if (!builder.has_block_codes() || !builder.is_static(planes) || call[0].dtype() != DType::kF16 ||
+      call.output_type() != DType::kF16 || builder.is_static(call[0]) || (zeros && is_float(zeros.dtype())))
+    return {};
+  BlockCodes matrix;
+  matrix.filters = planes.size(0);
+  matrix.depth = planes.size() / matrix.filters;
+  matrix.block = block;
+  matrix.bits = static_cast<int>(bits);
+  matrix.common_zero = 1 << (bits - 1);
+  const auto table = [&](Value x) {
+    return CodeTable{builder.known(x), x.size() / matrix.filters, 1, 8 / matrix.bits};
+  };
+  matrix.codes = table(call[1]);
+  if (zeros) matrix.zeros = table(zeros);
+  matrix.scales = builder.known(call[2]);
+  matrix.scale_filter_stride = matrix.blocks();
+  matrix.scale_stride = 1;
+  if (!matrix.suits_kernels()) return {};
+  const Value in_order = reshape(move_axis(planes, 1, 3), {matrix.filters, matrix.depth});
+  builder.note_codes(in_order, std::move(matrix), 1);
+  return matrix_transpose(cast(in_order, DType::kF16));
+}
+
 Value matmul_with_block_weights(const Call& call) {
   const int64_t bits = call.integer("bits", 4);
   const int64_t block = call.integer("block_size", 0);
@@ -50,10 +77,13 @@ Value matmul_with_block_weights(const Call& call) {
     const auto by_block = [&](Value each) { return reshape(each, {rows, depth / block, 1}); };
     x = (reshape(cast(parts[0], DType::kF32), {rows, depth / block, block}) - by_block(parts[2])) * by_block(parts[1]);
   }
-  // The input takes the weights' order, since it is far smaller.
-  x = reshape(matrix_transpose(reshape(x, {rows, depth * bits / 8, 8 / bits})), {rows, depth});
-  const Value weights = reshape(fit(planes, call.output_type()), {columns, depth});
-  const Value product = reshape(matmul(fit(x, call.output_type()), matrix_transpose(weights)), shape);
+  Value weights = coded_weights(call, planes, bits, block);
+  if (!weights) {
+    // The input takes the weights' order, since it is far smaller.
+    x = matrix_transpose(reshape(x, {rows, depth * bits / 8, 8 / bits}));
+    weights = matrix_transpose(reshape(fit(planes, call.output_type()), {columns, depth}));
+  }
+  const Value product = reshape(matmul(fit(reshape(x, {rows, depth}), call.output_type()), weights), shape);
   return call.optional(5) ? product + call[5] : product;
 }
 

@@ -27,8 +27,10 @@ Value rotate(Value x, Value cosines, Value sines, int64_t width, bool interleave
   const Value sine = unsqueeze(slice(sines, -1, 0, pairs), 1);
   const Value first = slice(x, 3, 0, pairs, interleaved ? 2 : 1);
   const Value second = interleaved ? slice(x, 3, 1, pairs, 2) : slice(x, 3, pairs, pairs);
-  const Value turned = stack({cosine * first - sine * second, sine * first + cosine * second}, interleaved ? 4 : 3);
-  return concat({reshape(turned, {x.size(0), x.size(1), x.size(2), width}), slice(x, 3, width, x.size(3) - width)}, 3);
+  std::vector turned = {cosine * first - sine * second, sine * first + cosine * second};
+  if (interleaved) turned = {reshape(stack(turned, 4), {x.size(0), x.size(1), x.size(2), width})};
+  turned.push_back(slice(x, 3, width, x.size(3) - width));
+  return concat(turned, 3);
 }
 
 }  // namespace halfwise

@@ -177,7 +177,7 @@ Value rotary_by_positions(const Call& call) {
       call[1].rank() < 2 ? reshape(call[1], {1, 1}) + positions(call.builder(), {1, x.size(2)}, 1) : call[1];
   const Value result =
       rotate(x, gather(call[2], 0, places), gather(call[3], 0, places), width, call.flag("interleaved"));
-  return packed ? join_heads(result) : result;
+  return packed ? join_heads(fit(result, call.output_type())) : result;
 }
 
 /// The part of an operator that is lowered. These grow with each release of the runtime, so all else is foreign.

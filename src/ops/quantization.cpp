@@ -49,11 +49,42 @@ Value quantize_linear(const Call& call) {
   return saturating_cast(call, zero ? select(equal(zero, 0.0), steps, steps + zero) : steps, call.output_type());
 }
 
+/// Where `weights` are a matrix of constant integers with a scale for each filter, or for each block of one.
+void note_codes(const Call& call, Value weights, bool has_zeros) {
+  Builder& builder = call.builder();
+  const DType type = call[0].dtype();
+  if (weights.rank() != 2 || !builder.is_static(weights) || is_float(type) || size_of(type) > 1 || call[1].size() == 1)
+    return;
+  const int64_t axis = normalize_axis(call.integer("axis", 1), 2);
+  const int64_t block = call.integer("block_size", 0);
+  const int64_t depth_axis = block > 0 ? axis : 1 - axis;
+  BlockCodes matrix;
+  matrix.filters = weights.size(1 - depth_axis);
+  matrix.depth = weights.size(depth_axis);
+  matrix.block = block > 0 ? block : matrix.depth;
+  matrix.bits = bits_of(type);
+  matrix.common_zero = is_signed_integer(type) ? 1 << (matrix.bits - 1) : 0;
+  const auto table = [&](Value x, int64_t length) {
+    return CodeTable{builder.known(x), depth_axis == 1 ? length : 1, depth_axis == 1 ? 1 : matrix.filters};
+  };
+  const CodeTable scales = table(call[1], matrix.blocks());
+  if (scales.bytes.size() != matrix.filters * matrix.blocks() || (has_zeros && call[2].shape() != call[1].shape()))
+    return;
+  matrix.codes = table(call[0], matrix.depth);
+  if (has_zeros) matrix.zeros = table(call[2], matrix.blocks());
+  std::tie(matrix.scales, matrix.scale_filter_stride, matrix.scale_stride) =
+      std::tie(scales.bytes, scales.filter_stride, scales.stride);
+  builder.note_codes(weights, std::move(matrix), depth_axis);
+}
+
 Value dequantize_linear(const Call& call) {
   Value x = cast(call[0], DType::kF32);
   if (x.rank() == 2) call.builder().packed(x);
-  if (const Value zero = zero_point(call)) x = x - zero;
-  return x * fit(spread(call, call[1], x), DType::kF32);
+  const Value zero = zero_point(call);
+  if (zero) x = x - zero;
+  x = x * fit(spread(call, call[1], x), DType::kF32);
+  if (call.builder().has_block_codes()) note_codes(call, x, static_cast<bool>(zero));
+  return x;
 }
 
 /// `block_size` is no attribute of ONNX's. Only the QDQ form of a MatMulNBits has it, and that is never saved.

@@ -19,6 +19,29 @@ struct AxisMap {
   float crop_end = 1;
 };
 
+/// Whether `places` has each of those below `count` in turn, and equally often.
+bool only_repeats(const Dims& places, int64_t count) {
+  if (places.empty() || std::ssize(places) % count != 0) return false;
+  const int64_t times = std::ssize(places) / count;
+  return std::ranges::equal(places, sequence(0, std::ssize(places)), {}, {}, [&](int64_t at) { return at / times; });
+}
+
+/// Each element so many times in a row along each axis. As one view, that takes at most one pass.
+Value repeated(Value x, const Dims& repeats) {
+  Dims single;
+  Dims many;
+  Dims shape = x.shape();
+  for (int64_t axis = 0; axis < x.rank(); ++axis) {
+    single.push_back(shape[axis]);
+    many.push_back(shape[axis]);
+    shape[axis] *= repeats[axis];
+    if (repeats[axis] == 1) continue;
+    single.push_back(1);
+    many.push_back(repeats[axis]);
+  }
+  return reshape(broadcast(reshape(x, single), many), shape);
+}
+
 class Resizer {
  public:
   explicit Resizer(const Call& call)
@@ -31,6 +54,7 @@ class Resizer {
     Value x = call_[0];
     if (mode_ != "nearest" && !is_float(x.dtype())) x = cast(x, DType::kF32);
     Value outside;
+    Dims repeats(x.rank(), 1);
     for (const AxisMap& map : axis_maps()) {
       if (map.from == map.to && map.scale == 1 && !crops()) continue;
       if (map.from == 0 && map.to != 0) throw InputError("an empty axis cannot be resized");
@@ -39,12 +63,19 @@ class Resizer {
       for (int64_t index = 0; index < map.to; ++index) sources[index] = source_of(map, static_cast<float>(index));
       if (!std::ranges::all_of(sources, [](float source) { return std::abs(source) < 0x1p40F; }))
         throw InputError("its scales or roi point to no place in its input; export the model again");
-      x = mode_ == "nearest" ? pick_nearest(x, map, sources) : interpolate(x, map, sources);
+      if (mode_ != "nearest") {
+        x = interpolate(x, map, sources);
+      } else if (const Dims places = nearest_places(map, sources); only_repeats(places, map.from)) {
+        repeats[map.axis] = map.to / map.from;
+      } else {
+        x = gather(x, map.axis, int_vector(call_.builder(), places));
+      }
       if (!crops()) continue;
       const Value places = along(call_.builder().constant(Tensor::of_floats(sources, {map.to})), map.axis, x.rank());
       const Value beyond = maximum(places<0.0, places> static_cast<double>(map.from - 1));
       outside = outside ? maximum(outside, beyond) : beyond;
     }
+    x = repeated(x, repeats);
     if (outside) x = select(outside, call_.real("extrapolation_value", 0), x);
     return is_float(call_[0].dtype()) ? x : apply(Scalar::kRound, x);
   }
@@ -111,7 +142,7 @@ class Resizer {
     return map.crop_start * (from - 1) + index * (map.crop_end - map.crop_start) * (from - 1) / (to - 1);
   }
 
-  [[nodiscard]] Value pick_nearest(Value x, const AxisMap& map, const std::vector<float>& sources) const {
+  [[nodiscard]] Dims nearest_places(const AxisMap& map, const std::vector<float>& sources) const {
     const char* legacy_rule = map.scale < 1 ? "ceil" : "floor";
     const std::string rule = call_.text("nearest_mode", legacy_ ? legacy_rule : "round_prefer_floor");
     const auto nearest = [&](float source) {
@@ -124,7 +155,7 @@ class Resizer {
     Dims indices;
     for (const float source : sources)
       indices.push_back(std::clamp<int64_t>(std::lround(nearest(source)), 0, map.from - 1));
-    return gather(x, map.axis, int_vector(call_.builder(), indices));
+    return indices;
   }
 
   [[nodiscard]] float filter(float distance) const {

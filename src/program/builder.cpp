@@ -76,6 +76,29 @@ Value Builder::packed(Value value) {
   return value;
 }
 
+void Builder::note_codes(Value weights, BlockCodes codes, int64_t depth_axis) {
+  if (codes.suits_kernels())
+    noted_codes_[weights.id()] = {{std::make_shared<const BlockCodes>(std::move(codes))}, depth_axis};
+}
+
+Value Builder::coded(Value weights) {
+  int64_t depth_axis = 0;
+  for (ValueId id = weights.id();; id = instructions_[id].args[0]) {
+    if (const auto found = noted_codes_.find(id); found != noted_codes_.end()) {
+      if (found->second.second != depth_axis) return {};
+      const Value matrix = emit(found->second.first, {}, DType::kF16, {weights.size(1), weights.size(0)});
+      packed_[matrix.id()] = true;
+      return emit(prim::Transpose{{1, 0}}, {matrix}, DType::kF16, weights.shape());
+    }
+    const Instruction& step = instructions_[id];
+    if (const auto* transpose = step.as<prim::Transpose>()) {
+      depth_axis = transpose->order[depth_axis];
+    } else if (!step.is_cast() || step.dtype != DType::kF16) {
+      return {};
+    }
+  }
+}
+
 Value Builder::emit_on_host(Primitive primitive, const std::vector<Value>& args, Dims shape) {
   Program program;
   for (const Value& arg : args)

@@ -80,6 +80,14 @@ class Builder {
   void allow_quantized_operands(std::vector<DType> types) { byte_types_ = std::move(types); }
   [[nodiscard]] bool has_quantized_matmuls(DType type) const { return std::ranges::count(byte_types_, type) > 0; }
 
+  /// Says that the back end multiplies FP16 data by prim::CodedWeights.
+  void allow_block_codes(bool allowed) { block_codes_ = allowed; }
+  [[nodiscard]] bool has_block_codes() const { return block_codes_; }
+  /// Notes that `weights` are `codes`, expanded. `depth_axis` is 1, or else they are transposed.
+  void note_codes(Value weights, BlockCodes codes, int64_t depth_axis);
+  /// What may take the place of `weights`, [depth, filters] in FP16, in a MatMul. Nothing unless they were so noted.
+  Value coded(Value weights);
+
   /// Says that what `packed` marks is to be computed on each run. Otherwise it is folded, as all that is static is.
   void keep_weights_packed(bool keeps) { keeps_packed_ = keeps; }
   /// Marks a large static value, and all that follows from it, as not worth the memory of a copy for each program.
@@ -130,9 +138,11 @@ class Builder {
   Evaluator host_;
   Evaluator device_;
   std::vector<DType> byte_types_;
+  std::unordered_map<ValueId, std::pair<prim::CodedWeights, int64_t>> noted_codes_;  // with the depth's axis
   KernelStyle style_;
   std::vector<Value> parameters_;
   bool flexible_matmuls_ = false;
+  bool block_codes_ = false;
   bool keeps_packed_ = false;
   bool has_data_ = true;
 };

@@ -186,6 +186,7 @@ struct Adjoint {
 
   Value operator()(const prim::Input& /*leaf*/) const { return {}; }
   Value operator()(const prim::Constant& /*leaf*/) const { return {}; }
+  Value operator()(const prim::CodedWeights& /*leaf*/) const { return {}; }
   Value operator()(const prim::Sort& /*discrete*/) const { return {}; }
 
   /// Sums `parts` into zeros as long as x along `axis`.

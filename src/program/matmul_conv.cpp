@@ -113,6 +113,9 @@ Value matmul(Value a, Value b) {
   if (widened(type) != DType::kF32 || a.size(-1) == 0) return matmul_by_sums(a, b);
   const int sum_block = sum_block_for(a.builder(), a.size(-1));
   if (is_spelled_out(a.builder(), sum_block)) return matmul_in_half(a, b);
+  if (type == DType::kF16 && b.rank() == 2 && sum_block == 0 && a.size() > 0 && !a.builder().is_static(a)) {
+    if (const Value coded = a.builder().coded(b)) b = coded;
+  }
   const Dims batch =
       broadcast_shapes({a.shape().begin(), a.shape().end() - 2}, {b.shape().begin(), b.shape().end() - 2});
   const bool one_matrix = element_count(b.shape(), 0, b.rank() - 2) == 1;

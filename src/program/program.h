@@ -7,6 +7,7 @@
 #include <variant>
 #include <vector>
 
+#include "program/block_codes.h"
 #include "program/kernel_style.h"
 #include "program/scalar.h"
 #include "tensor/tensor.h"
@@ -39,6 +40,10 @@ struct Input {
 };
 struct Constant {
   Tensor tensor;
+};
+/// FP16 [filters, depth], which only a MatMul reads, transposed. See Builder::allow_block_codes.
+struct CodedWeights {
+  std::shared_ptr<const BlockCodes> codes;
 };
 
 /// Operands have the shape of the result.
@@ -113,7 +118,7 @@ struct Host {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::Elementwise, prim::Reduce, prim::Scan, prim::Sort,
+using Primitive = std::variant<prim::Input, prim::Constant, prim::CodedWeights, prim::Elementwise, prim::Reduce, prim::Scan, prim::Sort,
                                prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window, prim::Concat,
                                prim::Gather, prim::Scatter, prim::MatMul, prim::Conv, prim::ConvTranspose, prim::Host>;
 

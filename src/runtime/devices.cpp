@@ -41,8 +41,11 @@ Devices::Devices(std::string_view device, int threads) : cpu_(make_cpu_backend(t
 std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backend& backend, Numerics numerics) const {
   auto builder = std::make_unique<Builder>(inputs, evaluator(*cpu_, numerics), evaluator(backend, numerics));
   builder->allow_flexible_matmuls(backend.kind() == "cpu");
-  builder->keep_weights_packed(numerics.exact);  // an engine's fastest kernels need them in 16 bits
-  if (!numerics.exact) builder->allow_quantized_operands(backend.quantized_types());
+  builder->keep_weights_packed(numerics.exact);  // an engine expands once what its kernels cannot read
+  if (!numerics.exact) {
+    builder->allow_quantized_operands(backend.quantized_types());
+    builder->allow_block_codes(!backend.quantized_types().empty());  // the same tensor cores have both
+  }
   return builder;
 }
 

@@ -14,6 +14,8 @@ std::optional<std::string> settings_of(const Instruction& instruction) {
     return std::to_string(static_cast<int>(elementwise->op));
   if (const auto* transpose = instruction.as<prim::Transpose>()) return to_string(transpose->order);
   if (const auto* slice = instruction.as<prim::Slice>()) return to_string(slice->starts) + to_string(slice->steps);
+  if (const auto* reduce = instruction.as<prim::Reduce>())
+    return std::to_string(static_cast<int>(reduce->op)) + to_string(reduce->axes);
   if (instruction.as<prim::Reshape>() != nullptr || instruction.as<prim::Broadcast>() != nullptr) return "";
   const auto* constant = instruction.as<prim::Constant>();
   if (constant == nullptr || constant->tensor.size() != 1) return std::nullopt;

@@ -11,10 +11,17 @@ constexpr size_t kMostSiblings = 3;
 constexpr size_t kMostBatched = 12;
 constexpr size_t kMostBatchedViews = 64;
 
-bool meets_data_alike(const Step& left, const Step& right) {
+/// What one kernel assumes of all its weights.
+std::tuple<int, int64_t, bool, int> coding_of(const Step& gemm, const Schedule& schedule) {
+  const BlockCodes* codes = schedule.buffers[gemm.inputs[1].buffer].codes.get();
+  if (codes == nullptr) return {};
+  return {codes->bits, codes->block, codes->has_zeros(), codes->common_zero};
+}
+
+bool meets_data_alike(const Step& left, const Step& right, const Schedule& schedule) {
   const View& data = left.inputs[0];
   if (left.kernel.index() != right.kernel.index() || data.shape != right.inputs[0].shape ||
-      !same_elements(data, right.inputs[0]) || left.inputs[1].dtype != right.inputs[1].dtype) {
+      !same_elements(data, right.inputs[0]) || left.inputs[1].dtype != right.inputs[1].dtype || coding_of(left, schedule) != coding_of(right, schedule)) {
     return false;
   }
   const auto* conv = std::get_if<kernel::Conv>(&left.kernel);
@@ -87,7 +94,7 @@ std::optional<std::vector<Part>> gated_parts(const Operation& gemm, const Operat
   std::optional<std::vector<Part>> parts;
   if (reader.is_elementwise()) {
     parts = gated_halves(first, second.body, schedule);
-  } else if (has_narrow_constant_weights(reader, schedule) && meets_data_alike(*first.core, *second.core) &&
+  } else if (has_narrow_constant_weights(reader, schedule) && meets_data_alike(*first.core, *second.core, schedule) &&
              first.body.split == second.body.split) {
     parts = {first, second};
   }
@@ -133,7 +140,7 @@ void merge_siblings(std::vector<Operation>& operations, const Schedule& schedule
       if (earlier <= ready || earlier >= index) continue;
       Operation& host = operations[earlier];
       if (!has_narrow_constant_weights(host, schedule) || host.parts.size() >= kMostSiblings ||
-          !meets_data_alike(*host.parts[0].core, *guest.parts[0].core)) {
+          !meets_data_alike(*host.parts[0].core, *guest.parts[0].core, schedule)) {
         continue;
       }
       host.parts.push_back(std::move(guest.parts[0]));

@@ -85,11 +85,14 @@ std::optional<View> View::reshaped(const Dims& new_shape) const {
 
 Dims View::order_for_reshape(const Dims& new_shape) const {
   std::vector<Run> runs = reshape_runs(shape, new_shape);
-  if (!is_broadcast()) {
-    std::ranges::stable_sort(runs, std::greater{}, [&](const Run& run) {
-      return std::abs(strides[std::ranges::min(run.from, {}, [&](int64_t axis) { return std::abs(strides[axis]); })]);
-    });
-  }
+  const auto least_stride = [&](const Run& run) {
+    int64_t least = 0;
+    for (const int64_t axis : run.from) {
+      if (strides[axis] != 0 && (least == 0 || std::abs(strides[axis]) < least)) least = std::abs(strides[axis]);
+    }
+    return least;
+  };
+  if (std::ranges::count(runs, 0, least_stride) == 0) std::ranges::stable_sort(runs, std::greater{}, least_stride);
   Dims axes;
   for (const Run& run : runs) axes.insert(axes.end(), run.from.begin(), run.from.end());
   return with_unit_axes(shape, axes);

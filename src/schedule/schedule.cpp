@@ -83,6 +83,11 @@ class Scheduler {
  private:
   View place(const Instruction& instruction) {
     if (const auto* constant = instruction.as<prim::Constant>()) return place_constant(constant->tensor);
+    if (const auto* coded = instruction.as<prim::CodedWeights>()) {
+      View view = allocate(instruction.dtype, instruction.shape, {0, 1});
+      schedule_.buffers.back().codes = coded->codes;
+      return view;
+    }
     if (const auto* input = instruction.as<prim::Input>()) {
       const View view = allocate(instruction.dtype, instruction.shape, sequence(0, rank_of(instruction.shape)));
       return schedule_.inputs.emplace_back(Endpoint{view, instruction.dtype, input->index}).view;
@@ -362,10 +367,10 @@ class Scheduler {
     return (by_rows || by_columns) && strides[0] >= 0 ? result : dense(result, {0, 1, 2});
   }
 
-  /// A GEMM's data. Codes have no library to fall back on, so they are put in the one layout that our kernels read.
+  /// A GEMM's data. Codes have no library to fall back on, so it is then put in the one layout that our kernels read.
   View data_of(const Instruction& gemm) {
     const View& data = shaped(gemm.args[0]);
-    if (size_of(data.dtype) > 1) return data;
+    if (size_of(data.dtype) > 1 && !schedule_.buffers[views_[gemm.args[1]].buffer].codes) return data;
     const int64_t rank = rank_of(data.shape);
     const Dims order = gemm.as<prim::MatMul>() != nullptr ? sequence(0, rank) : channels_last(rank);
     return data.offset % kCodeWord == 0 ? dense(data, order) : copy(data, order);

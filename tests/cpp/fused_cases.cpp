@@ -214,6 +214,43 @@ Values coded_convolutions(const Values& in, DType type) {
   return {strided, quantized(node(maximum(node(pointwise + x), 0.0)), type)};
 }
 
+/// A matmul by weights that are codes in blocks, each in a byte as [depth, columns].
+Value by_blocks(Value x, int64_t columns, DType type, int64_t block, bool has_zeros) {
+  Builder& builder = x.builder();
+  const int64_t depth = x.size(-1);
+  const auto [low, high] = range_of(type);
+  const auto draw = [&, low = static_cast<float>(low), high = static_cast<float>(high)](int64_t rows) {
+    return random_tensor({rows, columns}, builder.size() + rows, low, high + 1).converted(type);
+  };
+  const auto step = static_cast<float>(4 / (high - low) / std::sqrt(depth));
+  BlockCodes matrix{columns, depth, block, bits_of(type), {draw(depth), 1, columns}, {}, low < 0 ? 1 << (bits_of(type) - 1) : 0,
+                    random_tensor({depth / block, columns}, builder.size(), -step, step).converted(kF16), 1, columns};
+  if (has_zeros) matrix.zeros = {draw(depth / block), 1, columns};
+  const auto in_blocks = [&](const Tensor& table) {
+    return cast(builder.constant(table.reshaped({depth / block, table.shape()[0] * block / depth, columns})), kF32);
+  };
+  Value codes = in_blocks(matrix.codes.bytes);
+  if (has_zeros) codes = codes - in_blocks(matrix.zeros.bytes);
+  const Value expanded = reshape(codes * in_blocks(matrix.scales), {depth, columns});
+  if (builder.has_block_codes()) builder.note_codes(expanded, std::move(matrix), 0);
+  const Value rounded = node(expanded);
+  const Value product = node(matmul(x, rounded));
+  // Weights take their seeds from their places, and a matmul of codes has two more instructions.
+  for (int more = builder.has_block_codes() ? 0 : 2; more > 0; --more) builder.constant(Tensor::scalar(0, kF16));
+  return product;
+}
+
+/// Siblings, a gated unit and a long sum.
+Values coded_layer(const Values& in, DType type, int64_t block, bool has_zeros) {
+  const auto times = [&](Value x, int64_t columns) { return by_blocks(x, columns, type, block, has_zeros); };
+  const Value x = node(normalized(in[0], -1));
+  const Values siblings = {times(x, 200), times(x, 4603)};
+  const Value y = node(normalized(node(in[0] * in[0]), -1));
+  const Value gate = times(y, 2368);
+  const Value hidden = node(node(gate * node(sigmoid(gate))) * times(y, 2368));
+  return {node(times(hidden, in[0].size(-1)) + in[0]), siblings[0], siblings[1]};
+}
+
 Tensor with_masked_row(Tensor mask) {
   std::ranges::fill(mask.elements<float>().first(mask.shape().back()), -1.0F);
   return mask;
@@ -231,6 +268,7 @@ Tensor with_special_values(const Tensor& tensor) {
 
 Program FusedCase::program(std::vector<DType> quantized_types) const {
   const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
+  builder->allow_block_codes(!quantized_types.empty());
   builder->allow_quantized_operands(std::move(quantized_types));
   builder->set_origin("first node");
   return builder->finish(outputs(builder->inputs())).program;
@@ -369,6 +407,18 @@ const std::vector<FusedCase>& fused_cases() {
        [](const Values& in) { return coded_convolutions(in, kF8E4M3); },
        {"elementwise", "tiles", "tiles"},
        0x1p-1},
+      {"FourBitWeights",
+       {halves({3, 192}, 53)},
+       [](const Values& in) { return coded_layer(in, kI4, 32, false); },
+       {"normalizing", "normalizing", "coded"}},
+      {"FourBitWeightsOnManyRows",
+       {with_special_values(random_tensor({75, 192}, 54))},
+       [](const Values& in) { return coded_layer(in, kU4, 16, true); },
+       {"rows", "tiles", "rows", "tiles", "tiles"}},
+      {"EightBitWeights",
+       {halves({11, 192}, 55)},
+       [](const Values& in) { return coded_layer(in, kI8, 64, true); },
+       {"rows", "coded", "rows", "coded", "coded"}},
       {"WideSoftmax",
        {halves({300, 9001}, 21)},
        [](const Values& in) { return Values{node(softmax(in[0]) * 1000.0)}; },

@@ -146,7 +146,7 @@ LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
   for (const Endpoint& output : schedule.outputs) list.outputs.emplace_back(output.view, schedule, binder_.constants());
   HALFWISE_CU(cuStreamSynchronize, device_.stream());  // the weights may next be read on another stream
   for (Buffer& buffer : schedule.buffers) {
-    if (buffer.is_constant()) buffer.constant = Tensor(buffer.dtype, {0});
+    if (buffer.is_constant()) buffer = {buffer.dtype, buffer.elements, Tensor(buffer.dtype, {0})};
   }
   list.schedule = std::move(schedule);
   return list;

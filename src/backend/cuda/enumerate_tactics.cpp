@@ -70,12 +70,12 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
     tactics.push_back(std::move(tactic));
   }
   if (std::optional<Tactic> thin = thin_gemm_tactic(operation, options, false)) {
-    constexpr int64_t kFewRows = 16;
-    tactics.insert(operation.parts[0].body.split.outer <= kFewRows ? tactics.begin() : tactics.end(), std::move(*thin));
+    const int64_t few_rows = options.codes_of(core) != nullptr ? 64 : 16;
+    tactics.insert(operation.parts[0].body.split.outer <= few_rows ? tactics.begin() : tactics.end(), std::move(*thin));
   }
   const bool tiled = !tactics.empty();
   std::ranges::move(depthwise_tactics(operation, options), std::back_inserter(tactics));
-  if (size_of(core.inputs[1].dtype) == 1) return tactics;
+  if (size_of(core.inputs[1].dtype) == 1 || options.codes_of(core) != nullptr) return tactics;
 
   constexpr int64_t kSmallJob = 20'000'000;  // multiply-adds
   constexpr int64_t kShortSum = 64;
@@ -158,6 +158,8 @@ std::string problem_id(const Operation& operation, const CodegenOptions& options
       text += fmt::format(" {}{}{}{}{}", to_string(strides), to_string(dilations), to_string(before), to_string(after),
                           conv->transposed);
     }
+    if (const BlockCodes* codes = part.is_matmul_or_conv() && !operation.is_attention() ? options.codes_of(*part.core) : nullptr)
+      text += fmt::format(" {} bits", codes->bits);
     for (const Expression& expr : part.body.exprs)
       text += fmt::format(" {}.{}.{}", static_cast<int>(expr.kind), static_cast<int>(expr.op),
                           static_cast<int>(expr.dtype));

@@ -97,24 +97,19 @@ void pack_core(const Panel& panel, int64_t which, const Tensor& stored, const Ge
   const View& weights = core.inputs[1];
   const int64_t stride = weights.strides[std::holds_alternative<kernel::Conv>(core.kernel) ? 0 : 2];
   const Dims offsets = term_offsets(core, layout);
-  Dims starts(panel.filters.size());
-  for (int64_t column = 0; column < std::ssize(starts); ++column) {
-    const Dims index = unravel(column, panel.filters.shape);
-    starts[column] = stride * std::inner_product(index.begin(), index.end(), panel.filters.strides.begin(), int64_t{0});
-  }
+  const Dims numbers = panel.filter_numbers();
   const Code* source = stored.elements<const Code>().data() + weights.offset;
   const int64_t steps = layout.steps();
-  const int64_t width = panel.width();
 #pragma omp parallel for schedule(static)
   for (int64_t step = 0; step < steps; ++step) {
-    for (int64_t column = 0; column < std::ssize(starts); ++column) {
-      const int64_t place = column / width * 8 + which * width + column % width;
+    for (int64_t column = 0; column < std::ssize(numbers); ++column) {
+      const int64_t place = panel.place_of(column, which);
       // The tensor cores deal two columns of each eight to a thread. This makes those of four eights neighbours.
       const int64_t row = (place & ~int64_t{30}) | (place & 6) << 2 | (place & 24) >> 2;
       Code* terms = reinterpret_cast<Code*>(first) + (step * rows + row) * kStepTerms;
       for (int64_t term = 0; term < kStepTerms; ++term) {
         const int64_t offset = offsets[step * kStepTerms + term];
-        if (offset >= 0) terms[term ^ (row % 8 * kStepTerms / 8)] = source[starts[column] + offset];
+        if (offset >= 0) terms[term ^ (row % 8 * kStepTerms / 8)] = source[numbers[column] * stride + offset];
       }
     }
   }
@@ -191,6 +186,15 @@ KernelLaunch widening_kernel(const Step& core, const GemmLayout& layout, const C
   return out.finish();
 }
 
+Dims Panel::filter_numbers() const {
+  Dims numbers(filters.size());
+  for (int64_t column = 0; column < std::ssize(numbers); ++column) {
+    const Dims index = unravel(column, filters.shape);
+    numbers[column] = std::inner_product(index.begin(), index.end(), filters.strides.begin(), int64_t{0});
+  }
+  return numbers;
+}
+
 std::vector<Panel> panels_of(const Operation& operation) {
   const std::vector<Part>& parts = operation.parts;
   if (operation.kind == Operation::Kind::kGated) {
@@ -212,6 +216,10 @@ Dims first_filters(const std::vector<Panel>& panels) {
   return starts;
 }
 
+int64_t packed_bytes(const std::vector<Panel>& panels, int64_t steps) {
+  return (steps * first_filters(panels).back() + kSpareFilters) * kStepBytes;
+}
+
 WeightPacking packed_weights(const std::vector<Panel>& panels, const GemmLayout& layout,
                              const CodegenOptions& options) {
   WeightPacking packing{{}, "tiles", {}};
@@ -227,7 +235,7 @@ WeightPacking packed_weights(const std::vector<Panel>& panels, const GemmLayout&
   }
   packing.make = [panels, layout, sources = packing.sources] {
     const Dims starts = first_filters(panels);
-    Tensor packed = Tensor::zeros(DType::kU8, {layout.steps() * starts.back() + kSpareFilters, kStepBytes});
+    Tensor packed = Tensor::zeros(DType::kU8, {packed_bytes(panels, layout.steps())});
     const auto pack = is_half(sources[0].dtype()) ? pack_core<uint16_t> : pack_core<uint8_t>;
     auto source = sources.begin();
     for (size_t index = 0; index < panels.size(); ++index) {

@@ -43,6 +43,12 @@ struct Panel {
   [[nodiscard]] int64_t columns() const {
     return cores.size() == 1 ? body.split.inner : 2 * round_up(body.split.inner, width());
   }
+  /// Among `columns()`, for one of the body's columns and one of the cores.
+  [[nodiscard]] int64_t place_of(int64_t column, int64_t core) const {
+    return column / width() * 8 + core * width() + column % width();
+  }
+  /// The elements of `filters`.
+  [[nodiscard]] Dims filter_numbers() const;
 };
 
 /// The filters are put in the order in which their results are stored, so that a pixel shuffle still stores whole
@@ -51,6 +57,9 @@ std::vector<Panel> panels_of(const Operation& operation);
 
 /// The row of the packed weights at which each panel starts, and then the number of rows.
 Dims first_filters(const std::vector<Panel>& panels);
+
+/// The size of `packed_weights`.
+int64_t packed_bytes(const std::vector<Panel>& panels, int64_t steps);
 
 /// The weights of all panels as [step, filter, term], in the very order in which they are to lie in shared memory.
 WeightPacking packed_weights(const std::vector<Panel>& panels, const GemmLayout& layout, const CodegenOptions& options);

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 
+#include "backend/cuda/block_codes_layout.h"
 #include "backend/cuda/body_writer.h"
+#include "backend/cuda/kernel_generators.h"
 #include "backend/cuda/scalar_source.h"
 
 namespace halfwise::cuda {
@@ -43,7 +45,10 @@ SourceWriter GemmWriter::start(Specialization level, int columns, int spare_regi
   out.field("tile_columns", tile_columns(columns));
   out.divisor_field("tile_row", tile_columns(columns));
   out.field("step_bytes", starts.back() * 128, "i64");
-  out.field("weights", out.pointer(packed_weights(panels_, layout_, options_), "char"), "const char*");
+  out.field("weights",
+            is_coded() ? "(char*)" + out.pointer(View{kScratch, DType::kU8, 0, {}, {}})
+                       : out.pointer(packed_weights(panels_, layout_, options_), "char"),
+            "const char*");
   write_window(out);
   return out;
 }
@@ -74,9 +79,24 @@ void GemmWriter::write_window(SourceWriter& out) const {
 }
 
 LaunchSequence GemmWriter::finish(Specialization level, KernelLaunch gemm) const {
+  if (is_coded()) {
+    LaunchSequence launches = expanding_kernel(panels_, options_);
+    gemm.overlaps = false;
+    launches.list.emplace_back(std::move(gemm));
+    return launches;
+  }
   if (layout_.widened.empty()) return {{std::move(gemm)}};
   return {{widening_kernel(*operation_.parts[0].core, layout_, options_, level), std::move(gemm)},
           static_cast<size_t>(2 * element_count(layout_.widened))};
+}
+
+View define_prologue(SourceWriter& out, const Operation& operation, int64_t first_byte) {
+  Body prologue = operation.prologue.value();
+  View& result = prologue.stores[0].view;
+  result.buffer = kShared;
+  result.offset = first_byte / static_cast<int64_t>(size_of(result.dtype));
+  define_reduce_function(out, "normalize", prologue);
+  return result;
 }
 
 void describe_image(SourceWriter& out, View image) {

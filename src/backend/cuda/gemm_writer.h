@@ -14,6 +14,7 @@ class GemmWriter {
   [[nodiscard]] const Operation& operation() const { return operation_; }
   [[nodiscard]] const GpuTraits& gpu() const { return options_.gpu; }
   [[nodiscard]] const GemmLayout& layout() const { return layout_; }
+  [[nodiscard]] const std::vector<Panel>& panels() const { return panels_; }
   [[nodiscard]] DType type() const { return operation_.parts[0].core->inputs[1].dtype; }
   [[nodiscard]] int64_t rows() const { return operation_.parts[0].body.split.outer; }
   /// How many tiles of `columns` lie side by side, over all panels.
@@ -22,10 +23,11 @@ class GemmWriter {
   /// Defines Sum, kColumns, kTerms, with_part, a struct for each panel's epilogue, and the problem's fields of Words.
   /// The epilogue may fill `spare_registers` with what it loads ahead.
   [[nodiscard]] SourceWriter start(Specialization level, int columns, int spare_registers) const;
-  /// `GEMM`, after whatever prepares its data.
+  /// `GEMM`, after whatever prepares its data or its weights.
   [[nodiscard]] LaunchSequence finish(Specialization level, KernelLaunch gemm) const;
 
  private:
+  [[nodiscard]] bool is_coded() const { return options_.codes_of(*operation_.parts[0].core) != nullptr; }
   void write_window(SourceWriter& out) const;
 
   const Operation& operation_;
@@ -33,6 +35,10 @@ class GemmWriter {
   GemmLayout layout_;
   std::vector<Panel> panels_;
 };
+
+/// Defines normalize(w), with which a block computes the operation's prologue. Returns where in shared memory the
+/// result is.
+View define_prologue(SourceWriter& out, const Operation& operation, int64_t first_byte);
 
 /// Defines the fields for a kernel that finds its own way in the data. A matrix is an image of one line.
 void describe_image(SourceWriter& out, View image);

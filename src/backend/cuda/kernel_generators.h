@@ -34,6 +34,9 @@ std::vector<Tactic> ampere_gemm_tactics(const Operation& operation, const Codege
 /// For a GEMM of few rows, whose time is that of reading its weights. Only `with_prologue` does it compute that.
 std::optional<Tactic> thin_gemm_tactic(const Operation& operation, const CodegenOptions& options, bool with_prologue);
 
+/// What that gives for a prim::CodedWeights.
+std::optional<Tactic> coded_gemm_tactic(const Operation& operation, const CodegenOptions& options, bool with_prologue);
+
 std::vector<Tactic> attention_tactics(const Operation& operation, const CodegenOptions& options);
 
 }  // namespace halfwise::cuda

@@ -62,7 +62,7 @@ std::function<void(Bindings&)> LaunchBinder::bind(const KernelLaunch& call, cons
   shape.hStream = device_.stream();
   return [function = kernels_.function(call.source), fixed = call.words, places = std::move(places),
           tilings = std::move(tilings), shape, cluster = static_cast<unsigned>(call.cluster),
-          may_overlap = device_.traits().architecture >= 90](Bindings& bindings) {
+          may_overlap = call.overlaps && device_.traits().architecture >= 90](Bindings& bindings) {
     std::vector<int64_t> words = fixed;
     for (const auto& [word, place] : places) words[word] = std::bit_cast<int64_t>(place.in(bindings));
     std::vector<CUtensorMap> maps(tilings.size());

@@ -77,6 +77,7 @@ struct KernelLaunch {
   int threads = 256;
   int cluster = 1;
   int shared_bytes = 0;
+  bool overlaps = true;  // it may start while the kernel before it runs, and read its weights
 };
 
 /// A GEMM by cuBLASLt or cuDNN, with the algorithm that the library ranks at `rank`.
@@ -110,6 +111,10 @@ struct CodegenOptions {
 
   [[nodiscard]] bool is_constant(const View& view) const {
     return view.buffer >= 0 && schedule.buffers[view.buffer].is_constant();
+  }
+  /// Null unless the GEMM's weights are a prim::CodedWeights.
+  [[nodiscard]] const BlockCodes* codes_of(const Step& gemm) const {
+    return schedule.buffers[gemm.inputs[1].buffer].codes.get();
   }
 };
 

@@ -35,13 +35,9 @@ LaunchSequence thin_launches(const GemmWriter& writer, bool with_prologue, Speci
   out.launch().shared_bytes = static_cast<int>(warps * kWarpSumBytes);
   View data = writer.layout().tiling.data;
   if (with_prologue) {
-    Body prologue = writer.operation().prologue.value();
-    for (View* view : {&data, &prologue.stores[0].view}) {
-      view->buffer = kShared;
-      view->offset = out.launch().shared_bytes / static_cast<int64_t>(size_of(data.dtype));
-    }
+    data.offset = define_prologue(out, writer.operation(), out.launch().shared_bytes).offset;
+    data.buffer = kShared;
     out.launch().shared_bytes += static_cast<int>(data.byte_size());
-    define_reduce_function(out, "normalize", prologue);
   }
   out.line("FN void prologue(const Words& w) {{ {} }}", with_prologue ? "normalize(w); __syncthreads();" : "");
   describe_image(out, data);
@@ -51,6 +47,7 @@ LaunchSequence thin_launches(const GemmWriter& writer, bool with_prologue, Speci
 }  // namespace
 
 std::optional<Tactic> thin_gemm_tactic(const Operation& operation, const CodegenOptions& options, bool with_prologue) {
+  if (options.codes_of(*operation.parts[0].core) != nullptr) return coded_gemm_tactic(operation, options, with_prologue);
   constexpr size_t kMostPrologueBytes = size_t{64} << 10;  // every GPU from Ampere on has room for these and the sums
   std::optional<GemmLayout> layout = GemmLayout::of(operation, options);
   if (!layout || (with_prologue && layout->tiling.data.byte_size() > kMostPrologueBytes)) return std::nullopt;

@@ -216,6 +216,21 @@ FN void await_inputs() {
   admit_next_kernel();
 }
 
+/// The assembler would move a plain load down past the wait for the inputs.
+FN uint4 load_now(const uint4* from) {
+  uint4 word;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+               : "l"(from)
+               : "memory");
+  return word;
+}
+FN unsigned load_now(const unsigned* from) {
+  unsigned word;
+  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
+  return word;
+}
+
 /// Tells the compiler that an address from the arguments is not in shared or local memory.
 template <class T>
 FN T* in_global(T* address) {

@@ -6,16 +6,6 @@
 // The generator defines Words, Sum, multiply, with_part, prologue, kSlides, kMostWarps and kHeld, the steps that a warp
 // loads at once.
 
-/// The assembler would move a plain load down past the wait for the inputs.
-FN uint4 load_now(const char* from) {
-  uint4 word;
-  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-               : "l"(from)
-               : "memory");
-  return word;
-}
-
 template <class Body>
 FN void multiply_rows(const Words& w, int first_row, int first_column, int first_filter) {
   const int warp = threadIdx.x / 32, warps = blockDim.x / 32, lane = threadIdx.x % 32;
@@ -27,7 +17,7 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
       const int step = first + held * warps;
       const char* filter = w.weights() + step * w.step_bytes() + i64(first_filter + run * 8 + lane / 4) * 128;
       weights[held][run][part] = {};
-      if (step < w.steps()) weights[held][run][part] = load_now(filter + (word_of(part) ^ lane / 4) * 16);
+      if (step < w.steps()) weights[held][run][part] = load_now((const uint4*)filter + (word_of(part) ^ lane / 4));
     }
   };
   load_weights(warp);
