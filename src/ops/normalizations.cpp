@@ -1,4 +1,5 @@
 // Normalizations. Their statistics are in FP32 whatever the node's type, as all arithmetic inside a node is.
+#include "ops/lowering.h"
 #include "ops/operators.h"
 
 namespace halfwise {
@@ -17,6 +18,21 @@ Standardized standardize(Value x, const Dims& axes, float epsilon) {
   const Value centered = x - average;
   const Value inverse = 1.0 / sqrt(mean(square(centered), axes) + epsilon);
   return {centered * inverse, average, inverse};
+}
+
+/// An engine reads a large 16-bit image once for both moments. About one of its elements they do not cancel by more than
+/// FP32 can spare.
+Value standardize_image(const Call& call, Value x, const Dims& axes) {
+  constexpr int64_t kFewest = 1 << 14;
+  if (call.lowering().numerics().exact || !is_half(call.output_type()) ||
+      element_count(permuted(x.shape(), axes)) <= kFewest)
+    return standardize(x, axes, epsilon_of(call)).value;
+  Value pivot = x;
+  for (const int64_t axis : axes) pivot = slice(pivot, axis, x.size(axis) / 2, 1);
+  const Value shifted = x - pivot;
+  const Value offset = mean(shifted, axes);
+  const Value variance = maximum(mean(square(shifted), axes) - square(offset), 0.0);
+  return (x - (pivot + offset)) * (1.0 / sqrt(variance + epsilon_of(call)));
 }
 
 Dims trailing_axes(const Call& call) {
@@ -46,7 +62,7 @@ Value rms_normalization(const Call& call) {
 }
 
 Value instance_normalization(const Call& call) {
-  return standardize(call[0], sequence(2, call[0].rank()), epsilon_of(call)).value * per_channel(call, 1) +
+  return standardize_image(call, call[0], sequence(2, call[0].rank())) * per_channel(call, 1) +
          per_channel(call, 2);
 }
 
@@ -57,7 +73,7 @@ Value group_normalization(const Call& call) {
   const Value grouped = reshape(x, {x.size(0), groups, x.size(1) / groups, element_count(x.shape(), 2, x.rank())});
   // Opset 18 has a scale and a bias for each group, and opset 21 for each channel.
   const auto affine = [&](size_t index) { return reshape(call[index], {groups, call[index].size() / groups, 1}); };
-  return reshape(standardize(grouped, {2, 3}, epsilon_of(call)).value * affine(1) + affine(2), x.shape());
+  return reshape(standardize_image(call, grouped, {2, 3}) * affine(1) + affine(2), x.shape());
 }
 
 Value lp_normalization(const Call& call) {

@@ -31,9 +31,6 @@ struct BlockCodes {
 
   [[nodiscard]] int64_t blocks() const { return (depth + block - 1) / block; }
   [[nodiscard]] bool has_zeros() const { return zeros.bytes.size() > 0; }
-  [[nodiscard]] int zero(int64_t filter, int64_t index) const {
-    return has_zeros() ? zeros.at(filter, index, bits) : common_zero;
-  }
   /// Whether a GPU's kernels can read it, and it is large enough for that to matter.
   [[nodiscard]] bool suits_kernels() const;
 };

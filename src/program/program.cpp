@@ -1,6 +1,7 @@
 #include "program/program.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace halfwise {
 namespace {
@@ -21,6 +22,23 @@ bool ConvGeometry::is_compact(const Dims& taps) const {
       return false;
   }
   return true;
+}
+
+Program pruned(Program program) {
+  std::vector<bool> needed(program.size(), false);
+  for (const ValueId output : program.outputs) needed[output] = true;
+  for (ValueId id = program.size() - 1; id >= 0; --id) {
+    for (const ValueId arg : program[id].args) needed[arg] = needed[arg] || needed[id];
+  }
+  std::vector<Instruction> all = std::exchange(program.instructions, {});
+  std::vector<ValueId> places;
+  for (Instruction& instruction : all) {
+    for (ValueId& arg : instruction.args) arg = places[arg];
+    places.push_back(program.size());
+    if (needed[places.size() - 1]) program.instructions.push_back(std::move(instruction));
+  }
+  for (ValueId& output : program.outputs) output = places[output];
+  return program;
 }
 
 bool Instruction::is_view() const {

@@ -150,6 +150,9 @@ struct Program {
   [[nodiscard]] ValueId size() const { return static_cast<ValueId>(instructions.size()); }
 };
 
+/// Without the instructions that no output needs.
+Program pruned(Program program);
+
 /// The choices of arithmetic that ONNX leaves open.
 struct Numerics {
   bool tf32 = false;       // FP32 products round their operands to TF32

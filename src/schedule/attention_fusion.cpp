@@ -6,7 +6,7 @@
 namespace halfwise {
 namespace {
 
-constexpr int64_t kMostFeatures = 128;
+constexpr int64_t kMostFeatureBytes = 256;
 constexpr int64_t kFeatureUnit = 8;  // 16 bytes
 
 struct Softmax {
@@ -64,17 +64,51 @@ class SoftmaxFinder {
 bool is_lone_matmul(const Operation& operation) {
   if (operation.kind != Operation::Kind::kPlain || operation.parts.size() != 1) return false;
   const std::optional<Step>& core = operation.parts[0].core;
-  return core && std::holds_alternative<kernel::MatMul>(core->kernel) && is_half(core->inputs[0].dtype);
+  return core && std::holds_alternative<kernel::MatMul>(core->kernel) && size_of(core->inputs[0].dtype) > 1;
 }
 
 /// Whether `view` is rows of consecutive features, evenly spaced and aligned for 16-byte loads.
 bool is_loadable(const View& view, const Dims& shape) {
   const std::optional<std::vector<View>> runs = view.factored(shape);
-  if (!runs || shape[2] > kMostFeatures || shape[2] % kFeatureUnit != 0 || view.offset % kFeatureUnit != 0)
+  const bool is_too_long = shape[2] * static_cast<int64_t>(size_of(view.dtype)) > kMostFeatureBytes;
+  if (!runs || is_too_long || shape[2] % kFeatureUnit != 0 || view.offset % kFeatureUnit != 0)
     return false;
   const Dims strides = chained({(*runs)[0], (*runs)[1]}).strides;
   return (*runs)[2].strides == Dims{1} && (*runs)[1].strides.size() <= 1 &&
          std::ranges::all_of(strides, [](int64_t stride) { return stride % kFeatureUnit == 0; });
+}
+
+/// `view` of a constant, with its rows of `keys` elements padded to whole words, in a new buffer.
+std::optional<View> with_padded_rows(const View& view, int64_t keys, Schedule& schedule) {
+  constexpr int64_t kMostElements = 1 << 20;
+  const Buffer buffer = schedule.buffers[view.buffer];
+  std::optional<std::vector<View>> runs = view.factored({view.size() / keys, keys});
+  if (!runs || !buffer.is_constant() || buffer.elements > kMostElements || buffer.elements % keys != 0 ||
+      (*runs)[1].strides != Dims{1} || view.offset != 0)
+    return std::nullopt;
+  const int64_t padded = round_up(keys, kFeatureUnit);
+  for (int64_t& stride : (*runs)[0].strides) {
+    if (stride % keys != 0) return std::nullopt;
+    stride = stride / keys * padded;
+  }
+  (*runs)[1].shape = {padded};
+  View result = chained(*runs);
+  const Tensor rows = buffer.constant.reshaped({buffer.elements / keys, keys}).tiled({buffer.elements / keys, padded});
+  result.buffer = static_cast<int>(schedule.buffers.size());
+  schedule.buffers.push_back({buffer.dtype, rows.size(), rows});
+  return result;
+}
+
+/// Where the scores read only constant tables whose rows are not whole words, as in windows of 7 by 7, gives them
+/// tables whose rows are. A kernel ignores the scores beyond the keys.
+void align_tables(Body& scores, Schedule& schedule) {
+  const int64_t keys = scores.split.inner;
+  if (keys % kFeatureUnit == 0) return;
+  std::optional<Body> aligned =
+      with_views(scores, [&](const View& view) { return with_padded_rows(view, keys, schedule); });
+  if (!aligned) return;
+  scores = std::move(*aligned);
+  scores.split.inner = round_up(keys, kFeatureUnit);
 }
 
 class Matcher {
@@ -96,7 +130,7 @@ class Matcher {
       const int first = writer_for(read, softmax);
       if (first < 0 || !is_lone_matmul(operations_[first])) continue;
       Part scores = operations_[first].parts[0];
-      if (scores.core->output.shape != weights.shape || scores.core->inputs[0].dtype != weights.dtype) continue;
+      if (scores.core->output.shape != weights.shape) continue;
       const std::optional<bool> zero_for_nan = keep_scores(scores.body, rows);
       replaced_ = {first, softmax};
       if (!zero_for_nan || !take_operands(scores, values, first, last)) continue;
@@ -169,9 +203,12 @@ class Matcher {
 
 }  // namespace
 
-void fuse_attention(std::vector<Operation>& operations, const Schedule& schedule) {
+void fuse_attention(std::vector<Operation>& operations, Schedule& schedule) {
   Matcher matcher(operations, schedule);
   for (int index = 0; index < std::ssize(operations); ++index) matcher.try_at(index);
+  for (Operation& operation : operations) {
+    if (operation.is_attention()) align_tables(operation.parts[0].body, schedule);
+  }
 }
 
 }  // namespace halfwise

@@ -4,8 +4,8 @@
 
 namespace halfwise {
 
-/// Replaces each matmul, softmax and matmul that make 16-bit attention by one operation, and empties the others.
+/// Replaces each matmul, softmax and matmul that make attention by one operation, and empties the others.
 /// It goes by what is computed, so any spelling of the scales, the mask and the softmax is recognised.
-void fuse_attention(std::vector<Operation>& operations, const Schedule& schedule);
+void fuse_attention(std::vector<Operation>& operations, Schedule& schedule);
 
 }  // namespace halfwise

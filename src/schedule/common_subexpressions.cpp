@@ -5,6 +5,8 @@
 #include <optional>
 #include <unordered_map>
 
+#include "schedule/layout.h"
+
 namespace halfwise {
 namespace {
 
@@ -14,12 +16,30 @@ std::optional<std::string> settings_of(const Instruction& instruction) {
     return std::to_string(static_cast<int>(elementwise->op));
   if (const auto* transpose = instruction.as<prim::Transpose>()) return to_string(transpose->order);
   if (const auto* slice = instruction.as<prim::Slice>()) return to_string(slice->starts) + to_string(slice->steps);
+  if (const auto* concat = instruction.as<prim::Concat>()) return std::to_string(concat->axis);
   if (const auto* reduce = instruction.as<prim::Reduce>())
     return std::to_string(static_cast<int>(reduce->op)) + to_string(reduce->axes);
   if (instruction.as<prim::Reshape>() != nullptr || instruction.as<prim::Broadcast>() != nullptr) return "";
   const auto* constant = instruction.as<prim::Constant>();
   if (constant == nullptr || constant->tensor.size() != 1) return std::nullopt;
   return std::string(constant->tensor.raw());
+}
+
+/// The value that a chain of reshapes and transposes, which ends in `last`, only gives back as it was; or -1.
+ValueId restored_by(const Instruction& last, const Program& program) {
+  std::vector<const Instruction*> chain;
+  for (const Instruction* step = &last; step->as<prim::Reshape>() != nullptr || step->as<prim::Transpose>() != nullptr;
+       step = &program[step->args[0]]) {
+    chain.insert(chain.begin(), step);
+    if (program[step->args[0]].shape != last.shape) continue;
+    std::optional<View> view = View{0, last.dtype, 0, last.shape, row_major_strides(last.shape)};
+    for (const Instruction* each : chain) {
+      const auto* transpose = each->as<prim::Transpose>();
+      if (view) view = transpose != nullptr ? view->transposed(transpose->order) : view->reshaped(each->shape);
+    }
+    if (view && view->is_dense(sequence(0, rank_of(last.shape)))) return step->args[0];
+  }
+  return -1;
 }
 
 }  // namespace
@@ -31,7 +51,9 @@ Program without_common_subexpressions(const Program& program) {
   for (Instruction instruction : program.instructions) {
     for (ValueId& arg : instruction.args) arg = places[arg];
     ValueId place = result.size();
-    if (const std::optional<std::string> settings = settings_of(instruction)) {
+    if (const ValueId restored = restored_by(instruction, result); restored >= 0) {
+      place = restored;
+    } else if (const std::optional<std::string> settings = settings_of(instruction)) {
       const std::string key = fmt::format("{} {} {} {} {}", instruction.primitive.index(), name_of(instruction.dtype),
                                           to_string(instruction.shape), fmt::join(instruction.args, ","), *settings);
       place = seen.emplace(key, place).first->second;

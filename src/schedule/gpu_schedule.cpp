@@ -10,6 +10,7 @@
 #include "schedule/common_subexpressions.h"
 #include "schedule/horizontal_fusion.h"
 #include "schedule/inlining.h"
+#include "schedule/summed_matmuls.h"
 
 namespace halfwise {
 namespace {
@@ -114,7 +115,7 @@ class Chains {
     }
     for (const Body& guest : forms) {
       std::optional<Body> body = joined(part.body, guest);
-      if (!body || (part.body.reduces() && is_long(part.body) && guest.size() != part.body.rows())) continue;
+      if (!body || (part.body.reduces() && is_long(part.body) && body->revisits())) continue;
       std::erase_if(body->stores, [&](const Store& store) {
         const auto reads = absorbed.find(store.view.buffer);
         return reads != absorbed.end() && reads->second == readers_left_[reads->first];
@@ -137,7 +138,7 @@ class Chains {
 void read_loose_images(std::vector<Operation>& operations, const Schedule& schedule) {
   const BufferUses uses(operations, schedule);
   for (Operation& operation : operations) {
-    if (!has_narrow_constant_weights(operation, schedule)) continue;
+    if (!has_constant_weights(operation, schedule)) continue;
     Step& core = *operation.parts[0].core;
     View& image = core.inputs[0];
     const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
@@ -163,7 +164,7 @@ void take_prologues(std::vector<Operation>& operations, const Schedule& schedule
   constexpr int64_t kMostRows = 4;
   const BufferUses uses(operations, schedule);
   for (Operation& operation : operations) {
-    if (!has_narrow_constant_weights(operation, schedule) && operation.kind != Operation::Kind::kGated) continue;
+    if (!has_constant_weights(operation, schedule) && operation.kind != Operation::Kind::kGated) continue;
     const Step& core = *operation.parts[0].core;
     const View& data = core.inputs[0];
     const int writer = uses.private_writer(data.buffer);
@@ -185,7 +186,7 @@ void take_prologues(std::vector<Operation>& operations, const Schedule& schedule
 
 GpuSchedule schedule_for_gpu(const Program& program, GpuFusion fusion) {
   Schedule schedule =
-      make_schedule(fusion.exact ? program : without_common_subexpressions(program),
+      make_schedule(fusion.exact ? program : pruned(without_common_subexpressions(with_summed_matmuls_joined(program))),
                     {.stores_halves = true, .weights_channels_last = true, .reads_through = !fusion.exact});
   std::vector<Operation> operations;
   std::ranges::transform(schedule.steps, std::back_inserter(operations), operation_of);

@@ -26,7 +26,7 @@ bool meets_data_alike(const Step& left, const Step& right, const Schedule& sched
   }
   const auto* conv = std::get_if<kernel::Conv>(&left.kernel);
   const Dims& filters = left.inputs[1].shape;
-  return conv == nullptr || (*conv == std::get<kernel::Conv>(right.kernel) && !conv->transposed &&
+  return conv == nullptr || (*conv == std::get<kernel::Conv>(right.kernel) && !conv->transposed && conv->geometry.groups == 1 &&
                              std::equal(filters.begin() + 1, filters.end(), right.inputs[1].shape.begin() + 1));
 }
 
@@ -94,7 +94,7 @@ std::optional<std::vector<Part>> gated_parts(const Operation& gemm, const Operat
   std::optional<std::vector<Part>> parts;
   if (reader.is_elementwise()) {
     parts = gated_halves(first, second.body, schedule);
-  } else if (has_narrow_constant_weights(reader, schedule) && meets_data_alike(*first.core, *second.core, schedule) &&
+  } else if (has_constant_weights(reader, schedule) && meets_data_alike(*first.core, *second.core, schedule) &&
              first.body.split == second.body.split) {
     parts = {first, second};
   }
@@ -104,11 +104,10 @@ std::optional<std::vector<Part>> gated_parts(const Operation& gemm, const Operat
 
 }  // namespace
 
-bool has_narrow_constant_weights(const Operation& operation, const Schedule& schedule) {
+bool has_constant_weights(const Operation& operation, const Schedule& schedule) {
   if (operation.kind != Operation::Kind::kPlain || operation.parts.empty() || !operation.parts[0].is_matmul_or_conv())
     return false;
-  const View& weights = operation.parts[0].core->inputs[1];
-  return size_of(weights.dtype) <= 2 && schedule.buffers[weights.buffer].is_constant();
+  return schedule.buffers[operation.parts[0].core->inputs[1].buffer].is_constant();
 }
 
 void fuse_gates(std::vector<Operation>& operations, const Schedule& schedule) {
@@ -116,7 +115,7 @@ void fuse_gates(std::vector<Operation>& operations, const Schedule& schedule) {
   for (Operation& reader : operations) {
     for (const View& read : reader.reads()) {
       const int writer = uses.private_writer(read.buffer);
-      if (writer < 0 || !has_narrow_constant_weights(operations[writer], schedule)) continue;
+      if (writer < 0 || !has_constant_weights(operations[writer], schedule)) continue;
       std::optional<std::vector<Part>> parts = gated_parts(operations[writer], reader, schedule);
       if (!parts) continue;
       reader.kind = Operation::Kind::kGated;
@@ -131,7 +130,7 @@ void merge_siblings(std::vector<Operation>& operations, const Schedule& schedule
   const BufferUses uses(operations, schedule);
   for (int index = 0; index < std::ssize(operations); ++index) {
     Operation& guest = operations[index];
-    if (!has_narrow_constant_weights(guest, schedule)) continue;
+    if (!has_constant_weights(guest, schedule)) continue;
     int ready = -1;  // a writer that has moved did so to an earlier place, so this is late enough
     for (const View& read : guest.reads()) {
       if (!uses.writers[read.buffer].empty()) ready = std::max(ready, uses.writers[read.buffer].back());
@@ -139,7 +138,7 @@ void merge_siblings(std::vector<Operation>& operations, const Schedule& schedule
     for (const int earlier : uses.readers[guest.parts[0].core->inputs[0].buffer]) {
       if (earlier <= ready || earlier >= index) continue;
       Operation& host = operations[earlier];
-      if (!has_narrow_constant_weights(host, schedule) || host.parts.size() >= kMostSiblings ||
+      if (!has_constant_weights(host, schedule) || host.parts.size() >= kMostSiblings ||
           !meets_data_alike(*host.parts[0].core, *guest.parts[0].core, schedule)) {
         continue;
       }

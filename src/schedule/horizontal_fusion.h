@@ -5,8 +5,8 @@
 
 namespace halfwise {
 
-/// Whether it is one GEMM, or several siblings, by constant weights of 16 bits or fewer.
-bool has_narrow_constant_weights(const Operation& operation, const Schedule& schedule);
+/// Whether it is one GEMM, or several siblings, by constant weights.
+bool has_constant_weights(const Operation& operation, const Schedule& schedule);
 
 /// Makes one operation of two GEMMs whose results are combined element by element, or of a GEMM and the work that
 /// combines the two halves of its columns. Others are emptied.

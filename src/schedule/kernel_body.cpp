@@ -95,6 +95,17 @@ bool Body::is_addressable() const {
          });
 }
 
+bool Body::revisits() const {
+  std::vector<bool> follows;  // a reduction
+  for (const Expression& expr : exprs) {
+    const bool reduces = expr.kind == Expression::Kind::kReduce;
+    const bool is_after = std::ranges::any_of(expr.operands(), [&](int arg) { return follows[arg]; });
+    if (is_after && (reduces || !expr.per_row)) return true;
+    follows.push_back(is_after || reduces);
+  }
+  return std::ranges::any_of(stores, [&](const Store& store) { return !store.per_row && follows[store.expr]; });
+}
+
 bool Body::is_small() const {
   const bool holds_more = reduces() || std::ranges::count(exprs, Expression::Kind::kAccumulator, &Expression::kind) > 0;
   return exprs.size() <= 120 && views().size() <= (holds_more ? 12 : 20);

@@ -24,6 +24,8 @@ struct Body {
   [[nodiscard]] int64_t rows() const { return split.outer * split.inner; }
   [[nodiscard]] int64_t size() const { return rows() * split.length; }
   [[nodiscard]] bool reduces() const { return split.length > 1; }
+  /// Whether anything is computed for each index, or reduced, from the result of a reduction.
+  [[nodiscard]] bool revisits() const;
   /// Those of the loads, and then those of the stores.
   [[nodiscard]] std::vector<View> views() const;
   /// Whether each view can be cut into outer, length and inner.

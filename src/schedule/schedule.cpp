@@ -95,6 +95,7 @@ class Scheduler {
     const ValueId first = instruction.args[0];
     if (instruction.as<prim::Reshape>() != nullptr)
       return target_.reads_through ? views_[first] : reshaped(views_[first], instruction.shape);
+    if (const std::optional<View> picked = picked_from(views_[first], instruction)) return *picked;
     if (instruction.is_view()) return apply_view(instruction, shaped(first));
     if (instruction.is_matmul_or_conv()) return place_gemm(instruction, instruction.dtype);
     if (program_[first].is_matmul_or_conv() && kernels_[first] == current_)
@@ -103,6 +104,23 @@ class Scheduler {
     if (const auto* host = instruction.as<prim::Host>()) return place_host(instruction, *host);
     const bool maps = instruction.as<prim::Elementwise>() != nullptr || instruction.as<prim::Concat>() != nullptr;
     return maps ? place_maps(instruction) : place_axis_kernel(instruction);
+  }
+
+  /// A slice that takes all or one of each axis needs no copy, under whichever shape its operand is `listed`.
+  [[nodiscard]] std::optional<View> picked_from(const View& listed, const Instruction& instruction) const {
+    const auto* slice = instruction.as<prim::Slice>();
+    const Dims& whole = program_[instruction.args[0]].shape;
+    if (slice == nullptr || listed.shape == whole) return std::nullopt;
+    std::optional<std::vector<View>> runs = listed.factored(whole);
+    for (size_t axis = 0; runs && axis < whole.size(); ++axis) {
+      if (instruction.shape[axis] == whole[axis] && slice->steps[axis] == 1) continue;
+      if (instruction.shape[axis] > 1) return std::nullopt;
+      View& run = (*runs)[axis];
+      const Dims index = unravel(slice->starts[axis], run.shape);
+      (*runs)[0].offset += std::inner_product(index.begin(), index.end(), run.strides.begin(), int64_t{0});
+      run.shape = run.strides = {};
+    }
+    return runs ? std::optional(chained(*runs)) : std::nullopt;
   }
 
   View allocate(DType dtype, const Dims& shape, const Dims& order) {

@@ -194,7 +194,7 @@ double LatencyModel::modelled_seconds(const Node& node, bool half) const {
 
 double LatencyModel::node_seconds(const Node& node, bool half) const {
   const auto& rates = half ? options_.rates.half : options_.rates.wide;
-  const auto rate = rates.empty() ? rates.end() : rates.find(node.label());
+  const auto rate = rates.empty() || !workload_.is_matmul_or_conv(&node) ? rates.end() : rates.find(node.label());
   return rate != rates.end() ? rate->second * multiply_adds(node) : modelled_seconds(node, half);
 }
 

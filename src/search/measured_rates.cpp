@@ -3,9 +3,9 @@
 namespace halfwise {
 namespace {
 
-/// The seconds that a multiply-add takes in each node.
+/// The seconds that a multiply-add takes in each node, in the kernels that an engine has.
 std::map<std::string, double> rates_of(const Session& session, Model model) {
-  Runner runner(std::move(model), session.devices(), session.devices().chosen());
+  Runner runner(std::move(model), session.devices(), session.devices().chosen(), {.exact = false});
   std::map<std::string, std::pair<double, double>> totals;
   for (const KernelTime& kernel : runner.profile(session.samples()[0].inputs, true)) {
     for (const std::string& node : kernel.nodes) {

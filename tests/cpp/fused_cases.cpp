@@ -293,10 +293,24 @@ const std::vector<FusedCase>& fused_cases() {
          return Values{total, node(total)};
        },
        {"tiles"}},
+      {"Fp32Convolutions",
+       {with_special_values(random_tensor({2, 3, 37, 41}, 56)).converted(kF32)},
+       [](const Values& in) {
+         const Value x = convolved(in[0], 72, 3);
+         return Values{convolved(node(maximum(convolved(x, 136, 3, 2), 0.0), kF32), 20, 1), convolved(x, 12, 1)};
+       },
+       {"patches", "warps", "warps", "warps"}},
+      {"Fp32Linears",
+       {random_tensor({3, 1096}, 57)},
+       [](const Values& in) {
+         const Value x = node(normalized(in[0], -1), kF32);
+         return Values{linear(node(sigmoid(linear(x, 72)) * linear(x, 72), kF32), 43)};
+       },
+       {"normalizing", "thin"}},
       {"SpecialValues",
        {with_special_values(random_tensor({2, 16, 9, 11}, 5))},
        [](const Values& in) { return Values{node(maximum(convolved(in[0], 16, 3), 0.0))}; },
-       {"elementwise", "tiles"}},
+       {"elementwise", "patches"}},
       {"MaskedAttention",
        {halves({2, 150, 64}, 6), with_masked_row(random_tensor({2, 1, 150, 150}, 7))},
        masked_attention,
@@ -310,8 +324,38 @@ const std::vector<FusedCase>& fused_cases() {
        {halves({300, 70, 32}, 24), halves({300, 40, 32}, 25), halves({300, 40, 32}, 26), halves({40}, 27)},
        cross_attention,
        {"attention"}},
-      {"Stem", {random_tensor({2, 3, 45, 51}, 13)}, stem, {"tiles", "elementwise", "rows"}},
+      {"AttentionInWindows",
+       {halves({700, 3, 49, 32}, 58), halves({700, 3, 49, 32}, 59), halves({700, 3, 49, 32}, 60)},
+       [](const Values& in) { return cross_attention({in[0], in[1], in[2], weights(in[0], {3, 49, 49})}); },
+       {"attention"}},
+      {"ManyHeads",
+       {halves({290, 197, 64}, 61), halves({290, 150, 64}, 62), halves({290, 150, 64}, 63), halves({150}, 64)},
+       cross_attention,
+       {"attention"}},
+      {"MixedAttention",
+       {random_tensor({5, 70, 64}, 65, -3, 3), random_tensor({5, 150, 64}, 66, -3, 3),
+        with_special_values(random_tensor({5, 150, 40}, 67)).converted(kF32), halves({5, 150, 64}, 68)},
+       [](const Values& in) {
+         const auto attended = [](Value q, Value k, Value v) {
+           const Value shares = softmax(node(node(matmul(q, matrix_transpose(k)), kF32) * 0.125, kF32));
+           return node(matmul(node(shares, v.dtype()), v), v.dtype());
+         };
+         return Values{attended(in[0], in[1], in[2]), attended(in[0], in[1], in[3]), attended(in[3], in[3], in[2])};
+       },
+       {"attention", "attention", "attention"}},
+      {"Stem", {random_tensor({2, 3, 45, 51}, 13)}, stem, {"patches", "elementwise", "rows"}},
       {"Bottleneck", {halves({3, 20, 23, 17}, 14)}, bottleneck, {"tiles", "tiles", "tiles", "tiles"}},
+      {"FewChannels",
+       {with_special_values(random_tensor({2, 8, 75, 90}, 69))},
+       [](const Values& in) {
+         const Value x = convolved(convolved(in[0], 96, 5, 1, 1, 2), 13, 3);
+         return Values{convolved(convolved(x, 32, 3), 3, 3, 2)};
+       },
+       {"elementwise", "patches", "tiles", "patches", "tiles"}},
+      {"SmallMatmuls",
+       {halves({3, 5, 4}, 70), random_tensor({3, 7, 33}, 71)},
+       [](const Values& in) { return Values{gelu(linear(in[0], 12)), matmul(in[1], matrix_transpose(in[1]))}; },
+       {"sums", "sums"}},
       {"Depthwise",
        {halves({2, 24, 19, 21}, 15)},
        [](const Values& in) { return Values{node(sigmoid(convolved(convolved(in[0], 24, 3, 1, 24), 12, 5, 2, 3)))}; },
@@ -380,6 +424,13 @@ const std::vector<FusedCase>& fused_cases() {
          return Values{node(in[0] / sqrt(mean(square(in[0]), {1}))), node(sqrt(mean(square(in[1]), {0})))};
        },
        {"rows", "elementwise", "rows"}},
+      {"TwoMoments",
+       {halves({2, 70001, 24}, 72)},
+       [](const Values& in) {
+         const Value shifted = in[0] - slice(in[0], 1, 5, 1);
+         return Values{mean(shifted, {1}), mean(square(shifted), {1})};
+       },
+       {"rows"}},
       {"ChannelAttention",
        {halves({2, 24, 9000}, 22), halves({2, 24, 9000}, 23)},
        [](const Values& in) {

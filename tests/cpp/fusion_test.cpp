@@ -143,6 +143,9 @@ TEST_P(FusionTest, EveryTacticAgreesWithTheCpu) {
     for (const auto& tactics : fused.tactics) {
       const cuda::Tactic& tactic = tactics[trial < 2 ? 0 : (trial - 2) % tactics.size()];
       launches.push_back(tactic.make(trial < 2 ? cuda::kSpecializations[trial + 1] : cuda::Specialization::kThisShape));
+      for (auto& launch : launches.back().list) {
+        if (auto* kernel = std::get_if<cuda::KernelLaunch>(&launch)) kernel->backward = trial % 2 == 0;
+      }
       names.back() += "; " + tactic.name;
     }
   }

@@ -193,6 +193,16 @@ TEST(Merging, ReducesGroupsOfChannelsWithoutACopy) {
             1);
 }
 
+TEST(Merging, SumsMatmulsInOne) {
+  const std::vector<Operation> operations = expect_same_values({whole_numbers({2, 5, 8}, 1)}, [](const Values& in) {
+    const auto term = [&](double shift, unsigned seed) {
+      return matmul(cast(in[0] + shift, DType::kF16), in[0].builder().constant(whole_numbers({8, 24}, seed)));
+    };
+    return term(1, 2) + term(2, 3) + term(3, 4);
+  });
+  EXPECT_EQ(std::ranges::count_if(operations, [](const Operation& each) { return each.parts[0].is_matmul_or_conv(); }), 1);
+}
+
 TEST(Merging, GatesTheHalvesOfAMatmul) {
   const std::vector<Operation> operations = expect_same_values({whole_numbers({5, 8}, 1)}, [](const Values& in) {
     Builder& builder = in[0].builder();

@@ -5,7 +5,6 @@
 
 #include "backend/cuda/gemm_writer.h"
 #include "backend/cuda/kernel_generators.h"
-#include "backend/cuda/scalar_source.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -38,7 +37,7 @@ int64_t count_tiles(const GemmWriter& writer, const WarpTile& tile) {
 double forecast_cycles(const GemmWriter& writer, const WarpTile& tile) {
   const double area = tile.rows() * tile.columns();
   const double fragments = tile.down * tile.across * (tile.blocks + 2 * tile.runs) * 16;
-  const double step = std::max({area / 16, fragments + 200, (tile.rows() + tile.columns()) * 4.0});
+  const double step = std::max({area / (writer.splits_factors() ? 4 : 16), fragments + 200, (tile.rows() + tile.columns()) * 4.0});
   const double epilogue =
       500 + area * (6 + 1.5 * static_cast<double>(writer.operation().parts[0].body.exprs.size())) / 128;
   return static_cast<double>(ceil_div(count_tiles(writer, tile), writer.gpu().processors)) *
@@ -47,8 +46,8 @@ double forecast_cycles(const GemmWriter& writer, const WarpTile& tile) {
 
 LaunchSequence ampere_launches(const GemmWriter& writer, const WarpTile& tile, Specialization level) {
   SourceWriter out = writer.start(level, tile.columns(), 48);
-  out.line("constexpr int kDown = {}, kAcross = {}, kBlocks = {}, kRuns = {}, kStages = {};\n{}", tile.down,
-           tile.across, tile.blocks, tile.runs, tile.stages, mma_function(writer.type()));
+  out.line("constexpr int kDown = {}, kAcross = {}, kBlocks = {}, kRuns = {}, kStages = {};", tile.down,
+           tile.across, tile.blocks, tile.runs, tile.stages);
   describe_image(out, writer.layout().tiling.data);
   out.launch().blocks = count_tiles(writer, tile);
   out.launch().threads = 32 * tile.down * tile.across;
@@ -64,7 +63,10 @@ std::vector<Tactic> ampere_gemm_tactics(const Operation& operation, const Codege
   if (!layout) return {};
   const auto writer = std::make_shared<GemmWriter>(operation, options, std::move(*layout));
   std::vector<WarpTile> tiles(kWarpTiles.begin(), kWarpTiles.end());
-  std::erase_if(tiles, [&](const WarpTile& tile) { return tile.shared_bytes() > options.gpu.shared_bytes; });
+  std::erase_if(tiles, [&](const WarpTile& tile) {
+    const bool spills = writer->splits_factors() && tile.blocks * tile.runs > 2;
+    return spills || tile.shared_bytes() > options.gpu.shared_bytes;
+  });
   std::ranges::stable_sort(tiles, {}, [&](const WarpTile& tile) { return forecast_cycles(*writer, tile); });
   std::vector<Tactic> tactics;
   for (const WarpTile& tile : tiles) {

@@ -8,6 +8,7 @@
 #include "backend/cuda/kernel_generators.h"
 #include "backend/cuda/scalar_source.h"
 #include "kernels/attention.h"
+#include "kernels/attention_result.h"
 #include "kernels/hopper.h"
 #include "kernels/hopper_attention.h"
 #include "kernels/key_tiles.h"
@@ -68,7 +69,7 @@ class AttentionWriter {
 
   /// The copy engine takes two axes of heads, besides those along which heads are shared.
   [[nodiscard]] bool suits_hopper() const {
-    return options_.gpu.architecture == 90 && std::ranges::all_of(operands_, [](const Operand& each) {
+    return options_.gpu.architecture == 90 && is_half(type()) && type() == value_type() && std::ranges::all_of(operands_, [](const Operand& each) {
              return moving_axes(each.heads).size() <= 2 && each.stride > 0 &&
                     std::ranges::all_of(each.heads.strides, [](int64_t stride) { return stride >= 0; });
            });
@@ -77,32 +78,48 @@ class AttentionWriter {
   /// Whether it pays to look for tiles that the mask hides.
   [[nodiscard]] bool skips() const { return sharers_ > 1; }
 
-  [[nodiscard]] LaunchSequence by_groups(Specialization level, int64_t groups) const {
-    constexpr int64_t kStages = 4;
+  /// That a processor has the registers for.
+  [[nodiscard]] int64_t most_groups() const { return chunks(2) == 1 ? 4 : 2; }
+
+  /// `resident` blocks share a processor. Each takes all the shared memory that this leaves it.
+  [[nodiscard]] LaunchSequence by_groups(Specialization level, int64_t groups, int64_t resident) const {
     constexpr int64_t kTileBytes = kTileKeys * 128;
     SourceWriter out = start(level, 2, groups * 64);
-    out.line("constexpr int kStages = {};\n{}\n{}\n{}", kStages, wgmma_function("score", type(), 64, false),
-             wgmma_function("score", type(), 16, false), wgmma_function("weigh", type(), 64, true));
+    out.line("{}\n{}\n{}", wgmma_function("score", type(), 64, false), wgmma_function("score", type(), 16, false),
+             wgmma_function("weigh", type(), 64, true));
+    out.line("constexpr int kMostThreads = {};", groups == 4 ? 640 : most_groups() == 4 ? 512 : 384);
     for (const Operand& each : operands_) describe_tiles(out, each);
-    const auto chunks = [&](size_t index) { return ceil_div(operands_[index].features, 64); };
-    out.launch().threads = static_cast<int>(groups) * 128;
-    out.launch().shared_bytes = static_cast<int>(
-        1024 + kTileBytes * (groups * chunks(0) + std::min(kStages, key_tiles()) * (chunks(1) + chunks(2))));
+    KernelLaunch& launch = out.launch();
+    const int64_t items = launch.blocks;
+    if (!skips()) launch.blocks = std::min(items, resident * options_.gpu.processors);
+    const int64_t turns = ceil_div(items, launch.blocks);
+    // Q must stay until the last stage of its keys is left.
+    const auto slots = [&](int64_t stages) { return std::min(turns, 1 + ceil_div(stages - 1, key_tiles())); };
+    const auto bytes = [&](int64_t stages) {
+      return 1024 + kTileBytes * (slots(stages) * groups * chunks(0) + stages * (chunks(1) + chunks(2)));
+    };
+    int64_t stages = std::min<int64_t>(8, std::max<int64_t>(turns * key_tiles(), 2));
+    while (stages > 2 && bytes(stages) + 1024 > (options_.gpu.shared_bytes + 1024) / resident) --stages;
+    out.field("stages", stages);
+    out.field("slots", slots(stages));
+    launch.threads = static_cast<int>(groups) * 128 + (groups == 4 ? 128 : 32);
+    launch.shared_bytes = static_cast<int>(bytes(stages));
     return after_mask_tiles(level, groups * 64,
-                            out.finish(fmt::format("{}{}{}{}", kernels::hopper, kernels::running_softmax,
-                                                   kernels::key_tiles, kernels::hopper_attention)));
+                            out.finish(fmt::format("{}{}{}{}{}", kernels::hopper, kernels::running_softmax,
+                                                   kernels::attention_result, kernels::key_tiles,
+                                                   kernels::hopper_attention)));
   }
 
   [[nodiscard]] LaunchSequence by_warps(Specialization level, int64_t warps) const {
     const int64_t stages = is_narrow() ? 3 : 2;
     SourceWriter out = start(level, 8, warps * 16);
-    out.line("constexpr int kKeys = {}, kStages = {}, kResident = {};\n{}", kTileKeys, stages, is_narrow() ? 2 : 1,
-             mma_function(type()));
+    out.line("constexpr int kKeys = {}, kStages = {}, kResident = {};", kTileKeys, stages, is_narrow() ? 2 : 1);
+    define_multiplies(out);
     describe_rows(out);
     out.launch().threads = static_cast<int>(warps) * 32;
     out.launch().shared_bytes = static_cast<int>(std::min(stages, key_tiles()) * kTileKeys * bytes_per_key());
     return after_mask_tiles(level, warps * 16,
-                            out.finish(fmt::format("{}{}{}{}", kernels::running_softmax, kernels::key_tiles,
+                            out.finish(fmt::format("{}{}{}{}{}", kernels::running_softmax, kernels::attention_result, kernels::key_tiles,
                                                    kernels::mma_attention, kernels::attention)));
   }
 
@@ -116,14 +133,15 @@ class AttentionWriter {
 
   [[nodiscard]] LaunchSequence by_keys(Specialization level, int64_t splits) const {
     SourceWriter out = start(level, 8, 16);
-    out.line("constexpr int kKeys = {}, kMostWarps = {};\n{}", kSplitKeys, most_split_warps(), mma_function(type()));
+    out.line("constexpr int kKeys = {}, kMostWarps = {};", kSplitKeys, most_split_warps());
+    define_multiplies(out);
     describe_rows(out);
     out.field("splits", splits, "unsigned");
     out.field("partials", out.pointer(View{kScratch, DType::kU8, 0, {}, {}}), "u8*");
     const int64_t steps = ceil_div(keys_, kSplitKeys * splits);
     const int64_t warps = ceil_div(steps, ceil_div(steps, most_split_warps()));
     KernelLaunch launch =
-        out.finish(fmt::format("{}{}{}", kernels::running_softmax, kernels::mma_attention, kernels::split_attention));
+        out.finish(fmt::format("{}{}{}{}", kernels::running_softmax, kernels::attention_result, kernels::mma_attention, kernels::split_attention));
     KernelLaunch merging = launch;
     launch.blocks_y = splits;
     launch.threads = static_cast<int>(warps) * 32;
@@ -150,14 +168,27 @@ class AttentionWriter {
   }
 
   [[nodiscard]] DType type() const { return operands_[0].heads.dtype; }
+  [[nodiscard]] DType value_type() const { return operands_[2].heads.dtype; }
+  [[nodiscard]] bool is_wide() const { return !is_half(type()) || !is_half(value_type()); }
 
   [[nodiscard]] int64_t key_tiles() const { return ceil_div(keys_, kTileKeys); }
-  /// Of 32 features, in an operand.
+  /// Of 32 features and of 64, in an operand.
   [[nodiscard]] int64_t runs(size_t index) const { return ceil_div(operands_[index].features, 32); }
-  [[nodiscard]] bool is_narrow() const { return runs(1) + runs(2) <= 4; }
-  [[nodiscard]] int64_t bytes_per_key() const { return (runs(1) | 1) * 64 + runs(2) * 64 + 16; }
+  [[nodiscard]] int64_t chunks(size_t index) const { return ceil_div(operands_[index].features, 64); }
+  [[nodiscard]] bool is_narrow() const { return runs(1) + runs(2) <= 4 && !is_wide(); }
+  [[nodiscard]] int64_t bytes_per_key() const {
+    const auto size = [](DType of) { return static_cast<int64_t>(size_of(of)); };
+    return (ceil_div(operands_[1].features * size(type()), 64) | 1) * 64 + runs(2) * 32 * size(value_type()) + 16;
+  }
   [[nodiscard]] int64_t most_split_warps() const {
-    return std::min<int64_t>(is_narrow() ? 20 : 12, options_.gpu.shared_bytes / (kSplitKeys * bytes_per_key()));
+    const int64_t by_registers = is_narrow() ? 20 : is_wide() ? 8 : 12;
+    return std::min(by_registers, options_.gpu.shared_bytes / (kSplitKeys * bytes_per_key()));
+  }
+
+  void define_multiplies(SourceWriter& out) const {
+    for (const auto& [name, dtype] : {std::pair("of_keys", type()), {"of_values", value_type()}}) {
+      out.line("namespace {} {{\n{}\ntypedef {} Sum;\n}}", name, mma_function(dtype), sum_type(dtype, options_.numerics));
+    }
   }
 
   /// How many neighbouring heads have the same large mask of queries by keys; 0 if there is none.
@@ -168,7 +199,7 @@ class AttentionWriter {
     int64_t sharers = heads_;
     bool has_mask = false;
     for (const View& view : scores.views()) {
-      const std::optional<std::vector<View>> axes = view.factored({heads_, queries_, keys_});
+      const std::optional<std::vector<View>> axes = view.factored({heads_, queries_, scores.split.inner});
       if (!axes) return 0;
       const View heads = (*axes)[0].coalesced();
       sharers = std::gcd(sharers, heads.strides.back() == 0 ? heads.shape.back() : 1);
@@ -177,13 +208,14 @@ class AttentionWriter {
     return has_mask ? sharers : 0;
   }
 
-  /// What all kernels need. A thread has `width` neighbours, and a block `block_queries`.
+  /// What all kernels need. A thread has `width` neighbouring scores, and a block `block_queries`.
   [[nodiscard]] SourceWriter start(Specialization level, int width, int64_t block_queries) const {
     std::vector<View> views = operation_.reads();
     for (const View& view : operation_.writes()) views.push_back(view);
     SourceWriter out(options_, level, views);
-    out.line("typedef {} Half;\nconstexpr int kKeyFeatures = {}, kValueFeatures = {};", type_name(type()),
-             operands_[1].features, operands_[2].features);
+    out.line("typedef {} Key;\ntypedef {} Value;\nconstexpr bool kIsWide = {};", type_name(type()),
+             type_name(value_type()), is_wide());
+    out.line("constexpr int kKeyFeatures = {}, kValueFeatures = {};", operands_[1].features, operands_[2].features);
     out.line("constexpr int kMostTiles = {}, kUniform = 1, kMasked = 2;\nconstexpr bool kSafe = {}, kSkips = {};",
              kMostKeyTiles, operation_.kind == Operation::Kind::kSafeAttention, skips());
     const Body& scores = operation_.parts[0].body;
@@ -195,12 +227,13 @@ class AttentionWriter {
         all_loads += fmt::format(" & test(a.v{0}[e], b.v{0}[0])", expr);
     }
     BodyWriter(out, scores, width).define_struct("Scores", all_loads + "; }");
-    BodyWriter(out, operation_.parts[1].body, width).define_struct("Result");
+    BodyWriter(out, operation_.parts[1].body, 8).define_struct("Result");
     const int64_t blocks = ceil_div(queries_, block_queries);
     out.field("queries", queries_);
     out.field("keys", keys_);
     out.field("blocks_per_head", blocks);
     out.divisor_field("head_of", blocks);
+    out.field("items", heads_ * blocks);
     out.launch().blocks = heads_ * blocks;
 
     const int64_t sharers = std::max<int64_t>(sharers_, 1);
@@ -215,7 +248,7 @@ class AttentionWriter {
   void describe_rows(SourceWriter& out) const {
     for (const Operand& each : operands_) {
       const std::string first = out.pointer(each.heads);
-      out.line("FN const Half* {}_start(const Words& w, Index head) {{ return {} + Offset({}); }}", each.name, first,
+      out.line("FN const {}* {}_start(const Words& w, Index head) {{ return {} + Offset({}); }}", type_name(each.heads.dtype), each.name, first,
                out.offset(each.heads, "head"));
       out.field(each.name + "_stride", each.stride, "Offset");
     }
@@ -277,10 +310,11 @@ std::vector<Tactic> attention_tactics(const Operation& operation, const CodegenO
   std::vector<Tactic> tactics;
   const bool fills_gpu = !writer->skips() && writer->queries() > 64 &&
                          writer->heads() * ceil_div(writer->queries(), 128) >= options.gpu.processors;
-  for (const int64_t groups : {fills_gpu ? 2 : 1, fills_gpu ? 1 : 2}) {
-    if (!writer->suits_hopper()) break;
-    tactics.push_back({fmt::format("attention {}x64", groups),
-                       [writer, groups](Specialization level) { return writer->by_groups(level, groups); }, "groups"});
+  for (const auto& [groups, resident] : {std::pair(1, 3), {1, 2}, {2, 1}, {3, 1}, {4, 1}}) {
+    if (!writer->suits_hopper() || groups * resident > writer->most_groups() || groups > ceil_div(writer->queries(), 64))
+      continue;
+    const std::string name = fmt::format("attention {}x64, {} at once", groups, resident);
+    tactics.push_back({name, [writer, groups = groups, resident = resident](Specialization level) { return writer->by_groups(level, groups, resident); }, groups < 4 ? "groups" : name});
   }
   const int64_t needed = ceil_div(writer->queries(), 16);
   std::set<int64_t> seen;

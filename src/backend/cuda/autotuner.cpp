@@ -5,6 +5,7 @@
 #include <random>
 #include <set>
 
+#include "backend/cuda/cache_hints.h"
 #include "backend/cuda/cuda_graph.h"
 #include "backend/cuda/enumerate_tactics.h"
 #include "base/lists.h"
@@ -70,12 +71,59 @@ void Autotuner::time_tactics(const std::vector<Problem>& problems, const Codegen
     if (!bound) continue;
     Bindings bindings = memory_.bindings_for(options.schedule, bound->scratch_bytes);
     const double seconds = seconds_among_repeats(device_, [&] { (*bound)(bindings); });
+    if (getenv("X_LOG")) fmt::print("TRY {} {:.1f} {}\n", trials[index].first - problems.data(), seconds * 1e6, trials[index].second->name);
     by_time.emplace(seconds, index);
   }
+  std::map<const Problem*, double> best;
+  std::map<const Problem*, std::vector<const Tactic*>> rivals;
   for (const auto& [seconds, index] : by_time) {
+    constexpr double kLong = 40e-6;
+    constexpr size_t kMostRivals = 5;
     const auto [problem, tactic] = trials[index];
-    if (!choices_.contains(problem->id) && binder_.bind(launches[index], options, LaunchBinder::Trust::kNone))
-      choices_[problem->id] = tactic->name;
+    const bool is_near = !best.contains(problem) || (seconds < std::min(1.15 * best[problem] + 0.5e-6, kLong) &&
+                                                     rivals[problem].size() < kMostRivals);
+    if (!is_near || !binder_.bind(launches[index], options, LaunchBinder::Trust::kNone)) continue;
+    best.emplace(problem, seconds);
+    choices_.emplace(problem->id, tactic->name);
+    rivals[problem].push_back(tactic);
+  }
+  if (!getenv("X_ALONE")) time_among_neighbours(problems, rivals, options);
+  static_cast<void>(memory_.take_fault(device_.stream()));  // noise is no valid index
+}
+
+/// Short kernels overlap with those around them, as far as they leave each other room. So the fastest alone need not
+/// be the fastest in its place.
+void Autotuner::time_among_neighbours(const std::vector<Problem>& problems,
+                                      const std::map<const Problem*, std::vector<const Tactic*>>& rivals,
+                                      const CodegenOptions& options) {
+  constexpr int64_t kReach = 2;
+  const auto chosen = [&](const Problem& problem) {
+    return problem.tactics[pick(problem).tactic].make(Specialization::kThisShape);
+  };
+  std::vector<LaunchSequence> launches;
+  std::ranges::transform(problems, std::back_inserter(launches), chosen);
+  binder_.kernels().compile(launches, false);
+  for (const auto& [problem, tactics] : rivals) {
+    const int64_t place = problem - problems.data();
+    if (tactics.size() < 2) continue;
+    double least = std::numeric_limits<double>::infinity();
+    for (const Tactic* tactic : tactics) {
+      std::vector<BoundLaunches> window;
+      size_t scratch_bytes = 0;
+      for (int64_t at = std::max<int64_t>(place - kReach, 0); at <= place + kReach && at < std::ssize(problems); ++at) {
+        const LaunchSequence each = at == place ? tactic->make(Specialization::kThisShape) : chosen(problems[at]);
+        if (std::holds_alternative<HostCall>(each.list[0])) continue;
+        binder_.kernels().compile({each}, false);
+        if (std::optional<BoundLaunches> bound = binder_.bind(each, options, LaunchBinder::Trust::kBlind))
+          scratch_bytes = std::max(scratch_bytes, window.emplace_back(std::move(*bound)).scratch_bytes);
+      }
+      Bindings bindings = memory_.bindings_for(options.schedule, scratch_bytes);
+      const double seconds = seconds_among_repeats(device_, [&] {
+        for (const BoundLaunches& bound : window) bound(bindings);
+      });
+      if (seconds < least) choices_[problem->id] = tactic->name;
+      least = std::min(least, seconds);
+    }
   }
 }
 
@@ -112,7 +160,8 @@ BoundLaunches Autotuner::bind(const Problem& problem, Pick& pick, const LaunchSe
 
 LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
   binder_.constants().sweep();
-  auto [schedule, operations] = schedule_for_gpu(program, device_.traits().fusion(numerics));
+  GpuSchedule merged = schedule_for_gpu(program, device_.traits().fusion(numerics));
+  auto& [schedule, operations] = merged;
   const CodegenOptions options{schedule, device_.traits(), numerics};
   std::vector<Problem> problems;
   for (const Operation& operation : operations) {
@@ -134,6 +183,7 @@ LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
       launches.push_back(problems[index].tactics[picks[index].tactic].make(level));
   }
   binder_.kernels().compile(launches, true);
+  add_cache_hints(merged, std::span(launches).first(problems.size()));
 
   LaunchList list;
   for (size_t index = 0; index < problems.size(); ++index) {

@@ -29,6 +29,9 @@ class Autotuner {
   };
 
   void time_tactics(const std::vector<Problem>& problems, const CodegenOptions& options);
+  void time_among_neighbours(const std::vector<Problem>& problems,
+                             const std::map<const Problem*, std::vector<const Tactic*>>& rivals,
+                             const CodegenOptions& options);
   [[nodiscard]] Pick pick(const Problem& problem) const;
   BoundLaunches bind(const Problem& problem, Pick& pick, const LaunchSequence& launches, const CodegenOptions& options);
 

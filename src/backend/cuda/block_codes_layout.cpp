@@ -1,5 +1,7 @@
 #include "backend/cuda/block_codes_layout.h"
 
+#include <numeric>
+
 #include "kernels/block_codes.h"
 #include "kernels/expand_codes.h"
 
@@ -9,17 +11,43 @@ namespace {
 constexpr int64_t kTileFilters = 16;
 constexpr int64_t kStepTerms = 64;
 
-int stored_bits(const BlockCodes& matrix) { return matrix.bits <= 4 ? 4 : 8; }
+int64_t blocks_in_step(const BlockCodes& matrix) { return kStepTerms / std::gcd(matrix.block, kStepTerms); }
 
 /// The FP16 number that the kernel subtracts from a code of a lane's first or second filter.
 uint16_t offset_of(const BlockCodes& matrix, int zero, int64_t second) {
   return stored_bits(matrix) == 4 && second != 0 ? 0x5400 | zero << 4 : 0x6400 | zero;
 }
 
-/// Calls `put` with each filter's matrix, its number there, and its number among those of all panels.
-template <class Put>
-void for_each_filter(const std::vector<Panel>& panels, const CodegenOptions& options, Put put) {
+/// Puts one filter into its tile, at `place` among the 16. `scales` are the matrix's, in FP16.
+void pack_filter(const BlockCodes& matrix, const Tensor& scales, int64_t filter, int64_t place, std::byte* tile) {
+  const int bits = stored_bits(matrix);
+  const int64_t second = place / 8;
+  const int64_t blocks = blocks_in_step(matrix);
+  for (int64_t first = 0; first < matrix.depth; first += kStepTerms, tile += step_bytes_of(matrix)) {
+    for (int64_t term = 0; term < kStepTerms; ++term) {
+      const int64_t lane = place % 8 * 4 + term / 4 % 4;
+      const int64_t word = (term / 16 * 4 + term % 4) * bits / 16;
+      const int64_t shift = bits == 4 ? term % 2 * 16 + term / 2 % 2 * 8 + second * 4 : second * 16 + term % 2 * 8;
+      reinterpret_cast<uint32_t*>(tile)[(word / 4 * 32 + lane) * 4 + word % 4] |=
+          static_cast<uint32_t>(matrix.codes.at(filter, first + term, matrix.bits)) << shift;
+    }
+    auto* own = reinterpret_cast<uint16_t*>(tile + kTileFilters * kStepTerms * bits / 8) + place % 8 * 2 + second;
+    for (int64_t index = 0; index < blocks; ++index) {
+      const int64_t block = (first + index * kStepTerms / blocks) / matrix.block;
+      own[index * kTileFilters] =
+          scales.elements<uint16_t>()[filter * matrix.scale_filter_stride + block * matrix.scale_stride];
+      if (matrix.has_zeros())
+        own[(blocks + index) * kTileFilters] = offset_of(matrix, matrix.zeros.at(filter, block, matrix.bits), second);
+    }
+  }
+}
+
+int64_t tile_bytes_of(const BlockCodes& matrix) { return matrix.depth / kStepTerms * step_bytes_of(matrix); }
+
+Tensor pack_panels(const std::vector<Panel>& panels, const CodegenOptions& options) {
   const Dims starts = first_filters(panels);
+  const int64_t tile_bytes = tile_bytes_of(*options.codes_of(*panels[0].cores[0]));
+  Tensor packed = Tensor::zeros(DType::kU8, {starts.back() / kTileFilters, tile_bytes});
   for (size_t index = 0; index < panels.size(); ++index) {
     const Panel& panel = panels[index];
     const Dims numbers = panel.filter_numbers();
@@ -27,81 +55,43 @@ void for_each_filter(const std::vector<Panel>& panels, const CodegenOptions& opt
       const BlockCodes& matrix = *options.codes_of(*panel.cores[which]);
       const Tensor scales = matrix.scales.converted(DType::kF16);
       const int64_t first = panel.cores[which]->inputs[1].offset / matrix.depth;
-      const int64_t tile_columns = kTileFilters / std::ssize(panel.cores);
       // The filters of a tile share bytes, so one thread has them all.
-#pragma omp parallel for schedule(static, tile_columns)
-      for (int64_t column = 0; column < std::ssize(numbers); ++column)
-        put(matrix, scales, first + numbers[column], starts[index] + panel.place_of(column, which));
+#pragma omp parallel for schedule(static, kTileFilters)
+      for (int64_t column = 0; column < std::ssize(numbers); ++column) {
+        const int64_t place = starts[index] + panel.place_of(column, which);
+        pack_filter(matrix, scales, first + numbers[column], place % kTileFilters,
+                    packed.bytes() + place / kTileFilters * tile_bytes);
+      }
     }
   }
-}
-
-Tensor code_words(const std::vector<Panel>& panels, const CodegenOptions& options) {
-  const BlockCodes& any = *options.codes_of(*panels[0].cores[0]);
-  const int bits = stored_bits(any);
-  const int64_t step_words = kTileFilters * kStepTerms * bits / 32;
-  const int64_t tile_words = any.depth / kStepTerms * step_words;
-  Tensor packed = Tensor::zeros(DType::kU32, {first_filters(panels).back() / kTileFilters, tile_words});
-  for_each_filter(panels, options, [&](const BlockCodes& matrix, const Tensor&, int64_t filter, int64_t place) {
-    const int64_t second = place / 8 % 2;
-    uint32_t* tile = packed.elements<uint32_t>().data() + place / kTileFilters * tile_words;
-    for (int64_t term = 0; term < matrix.depth; ++term) {
-      const int64_t lane = place % 8 * 4 + term / 16 % 4;
-      const int64_t word = term % 16 / (16 / bits);
-      const int64_t shift = bits == 4 ? term % 2 * 16 + term / 2 % 2 * 8 + second * 4 : second * 16 + term % 2 * 8;
-      tile[term / kStepTerms * step_words + (word / 4 * 32 + lane) * 4 + word % 4] |=
-          static_cast<uint32_t>(matrix.codes.at(filter, term, matrix.bits)) << shift;
-    }
-  });
-  return packed;
-}
-
-/// As [tile, block, pair of filters]: their two scales, and then their two offsets if those differ by block.
-Tensor scale_words(const std::vector<Panel>& panels, const CodegenOptions& options) {
-  const BlockCodes& any = *options.codes_of(*panels[0].cores[0]);
-  const int64_t width = any.has_zeros() ? 4 : 2;
-  Tensor packed = Tensor::zeros(DType::kU16, {first_filters(panels).back() / kTileFilters, any.blocks(), 8, width});
-  for_each_filter(panels, options, [&](const BlockCodes& matrix, const Tensor& scales, int64_t filter, int64_t place) {
-    const int64_t second = place / 8 % 2;
-    for (int64_t block = 0; block < matrix.blocks(); ++block) {
-      const int64_t at = ((place / kTileFilters * matrix.blocks() + block) * 8 + place % 8) * width + second;
-      packed.elements<uint16_t>()[at] =
-          scales.elements<uint16_t>()[filter * matrix.scale_filter_stride + block * matrix.scale_stride];
-      if (matrix.has_zeros())
-        packed.elements<uint16_t>()[at + 2] = offset_of(matrix, matrix.zero(filter, block), second);
-    }
-  });
   return packed;
 }
 
 }  // namespace
 
-int64_t describe_codes(SourceWriter& out, const std::vector<Panel>& panels) {
+int64_t step_bytes_of(const BlockCodes& matrix) {
+  return kTileFilters * (kStepTerms * stored_bits(matrix) / 8 + blocks_in_step(matrix) * (matrix.has_zeros() ? 4 : 2));
+}
+
+void describe_codes(SourceWriter& out, const std::vector<Panel>& panels) {
   const CodegenOptions& options = out.options();
-  WeightPacking codes{{}, "codes", [panels, &options] { return code_words(panels, options); }};
-  WeightPacking scales{{}, "scales", [panels, &options] { return scale_words(panels, options); }};
+  WeightPacking packing{{}, "codes", [panels, &options] { return pack_panels(panels, options); }};
   for (const Panel& panel : panels) {
+    const View filters = panel.filters.coalesced();
+    packing.recipe += fmt::format(";{}{}", to_string(filters.shape), to_string(filters.strides));
     for (const Step* core : panel.cores) {
       const BlockCodes& matrix = *options.codes_of(*core);
-      const std::string recipe =
-          fmt::format(";{}{} {} {} {} {} {} {} {}", to_string(panel.filters.shape), to_string(panel.filters.strides),
-                      panel.cores.size(), core->inputs[1].offset, matrix.depth, matrix.block, matrix.bits,
-                      matrix.codes.stride, matrix.codes.per_byte);
-      codes.recipe += recipe;
-      scales.recipe += recipe;
-      codes.sources.push_back(matrix.codes.bytes);
-      scales.sources.push_back(matrix.scales);
-      if (matrix.has_zeros()) scales.sources.push_back(matrix.zeros.bytes);
+      packing.recipe += fmt::format(" {} {} {} {} {} {}", core->inputs[1].offset, matrix.depth, matrix.block,
+                                    matrix.bits, matrix.codes.stride, matrix.codes.per_byte);
+      packing.sources.insert(packing.sources.end(), {matrix.codes.bytes, matrix.scales});
+      if (matrix.has_zeros()) packing.sources.push_back(matrix.zeros.bytes);
     }
   }
   const BlockCodes& any = *options.codes_of(*panels[0].cores[0]);
-  out.line("constexpr int kBits = {};\nconstexpr bool kHasZeros = {};", stored_bits(any), any.has_zeros());
-  out.field("codes", out.pointer(std::move(codes), "uint4"), "const uint4*");
-  out.field("scales", out.pointer(std::move(scales), "unsigned"), "const unsigned*");
+  out.line("constexpr int kBits = {}, kBlocks = {};\nconstexpr bool kHasZeros = {};", stored_bits(any),
+           blocks_in_step(any), any.has_zeros());
+  out.field("codes", out.pointer(std::move(packing), "uint4"), "const uint4*");
   out.field("offsets", offset_of(any, any.common_zero, 0) | offset_of(any, any.common_zero, 1) << 16, "unsigned");
-  out.field("blocks", any.blocks());
-  out.divisor_field("block_of", any.block);
-  return first_filters(panels).back() * any.depth * stored_bits(any) / 8;
 }
 
 LaunchSequence expanding_kernel(const std::vector<Panel>& panels, const CodegenOptions& options) {

@@ -125,13 +125,26 @@ std::string BodyWriter::name_of(int expr) const {
   return fmt::format("r{}[{}]", expr, row_width() == 1 ? "0" : "e");
 }
 
-const Expression* BodyWriter::scaling_before(const Expression& sum) const {
-  if (!sum.applies(Scalar::kAdd) || !sum.approximate || sum.dtype != DType::kF32) return nullptr;
-  const Expression* term = &body_.exprs[sum.args[0]];
-  while (term->applies(Scalar::kCast) && term->dtype == DType::kF32) term = &body_.exprs[term->args[0]];
-  if (!term->applies(Scalar::kMul) || term->dtype != DType::kF32) return nullptr;
-  const Expression& accumulator = body_.exprs[term->args[0]];
-  return accumulator.kind == ExprKind::kAccumulator && accumulator.origin == term->origin ? term : nullptr;
+std::string BodyWriter::shortened_sum(const Expression& sum) const {
+  if (!sum.applies(Scalar::kAdd) || !sum.approximate || sum.dtype != DType::kF32) return "";
+  const auto unrounded = [&](int index) -> const Expression& {
+    const Expression* term = &body_.exprs[index];
+    while (term->applies(Scalar::kCast) && term->dtype == DType::kF32) term = &body_.exprs[term->args[0]];
+    return *term;
+  };
+  for (const int side : {0, 1}) {
+    const Expression& term = unrounded(sum.args[side]);
+    const Expression& other = unrounded(sum.args[1 - side]);
+    if (term.kind != ExprKind::kApply || term.dtype != DType::kF32 || term.per_row != sum.per_row) continue;
+    const Expression& first = body_.exprs[term.args[0]];
+    const bool scales_own_sum = first.kind == ExprKind::kAccumulator && first.origin == term.origin;
+    if (term.op == Scalar::kMul && (term.approximate || scales_own_sum))
+      return fmt::format("fmaf({}, {}, {})", name_of(term.args[0]), name_of(term.args[1]), name_of(sum.args[1 - side]));
+    if (term.op == Scalar::kErf && term.approximate && other.kind == ExprKind::kLiteral &&
+        other.literal.to_doubles()[0] == 1)
+      return fmt::format("approx_one_plus_erf({})", name_of(term.args[0]));
+  }
+  return "";
 }
 
 std::string BodyWriter::text_of(int index, const std::string& holder) const {
@@ -142,9 +155,8 @@ std::string BodyWriter::text_of(int index, const std::string& holder) const {
   } else if (expr.applies(Scalar::kCast) && expr.dtype == DType::kF32 &&
              body_.exprs[expr.args[0]].dtype == DType::kI8) {
     value = fmt::format("float_of_int8({})", name_of(expr.args[0]));
-  } else if (const Expression* scaling = scaling_before(expr)) {
-    value =
-        fmt::format("fmaf({}, {}, {})", name_of(scaling->args[0]), name_of(scaling->args[1]), name_of(expr.args[1]));
+  } else if (std::string shorter = shortened_sum(expr); !shorter.empty()) {
+    value = std::move(shorter);
   } else if (expr.kind == ExprKind::kApply) {
     std::vector<std::string> args;
     for (const int arg : expr.operands()) args.push_back(name_of(arg));

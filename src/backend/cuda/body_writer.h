@@ -48,9 +48,8 @@ class BodyWriter {
   [[nodiscard]] std::vector<View> runs_of(const View& view, bool per_row) const;
   [[nodiscard]] Mode mode_of(const View& view, bool per_row) const;
   [[nodiscard]] Mode mode_of(const Expression& load) const;
-  /// If `sum` adds a bias to an accumulator that its own node scales, the expression that scales. One instruction does
-  /// both.
-  [[nodiscard]] const Expression* scaling_before(const Expression& sum) const;
+  /// The text for a sum in a 16-bit node together with the step before it, where that takes fewer instructions.
+  [[nodiscard]] std::string shortened_sum(const Expression& sum) const;
   std::string address(const View& view, bool per_row, Mode mode);
   std::string address(const Expression& load);
 

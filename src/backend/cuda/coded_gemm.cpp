@@ -6,41 +6,57 @@
 #include "backend/cuda/block_codes_layout.h"
 #include "backend/cuda/gemm_writer.h"
 #include "backend/cuda/kernel_generators.h"
-#include "backend/cuda/scalar_source.h"
 #include "kernels/block_codes.h"
 
 namespace halfwise::cuda {
 namespace {
 
-constexpr int64_t kMostDataBytes = 64 << 10;
+constexpr int64_t kCodedStages = 3;
+
+/// Of the sums and of the warps' rings.
+int64_t bytes_before_data(const GemmWriter& writer, int64_t warps, int64_t stages) {
+  constexpr int64_t kSumBytes = 8 * 16 * 4;
+  const BlockCodes& matrix = *writer.codes();
+  return warps * (kSumBytes + stages * (16 / stored_bits(matrix)) * step_bytes_of(matrix));
+}
 
 int64_t rows_in_block(const GemmWriter& writer) {
-  return std::min({int64_t{8}, writer.rows(), kMostDataBytes / (2 * writer.layout().tiling.data.shape[1])});
+  constexpr int64_t kForReductions = 4096;
+  constexpr int64_t kMostDataBytes = 64 << 10;
+  const int64_t room = writer.gpu().shared_bytes - bytes_before_data(writer, 8, kCodedStages) - kForReductions;
+  return std::min({int64_t{8}, writer.rows(), std::min(room, kMostDataBytes) / (2 * writer.codes()->depth)});
 }
 
 LaunchSequence coded_launches(const GemmWriter& writer, bool with_prologue, Specialization level) {
-  constexpr int64_t kSumBytes = 4096;
-  constexpr int64_t kMostPrefetched = 24 << 20;  // more would push itself out of the cache
   const int64_t rows = rows_in_block(writer);
   const auto blocks = [&](int across) { return ceil_div(writer.rows(), rows) * writer.tile_columns(16 * across); };
   // Two blocks on a processor leave room for one of the next kernel, which meanwhile fetches its weights.
   int across = 1;
   while (across < 8 && blocks(across) > 2 * int64_t{writer.gpu().processors}) across *= 2;
 
+  const int64_t steps = writer.layout().steps();
+  const int64_t data_bytes = rows * writer.codes()->depth * 2;
+  const bool has_room = bytes_before_data(writer, 16, 2) + data_bytes <= writer.gpu().shared_bytes;
+  const int warps = !with_prologue && has_room && steps >= 64 && blocks(across) <= writer.gpu().processors ? 16 : 8;
+  const int64_t rounds = ceil_div(ceil_div(steps, warps / across), 16 / stored_bits(*writer.codes()));
+  const int64_t stages = std::min(level == Specialization::kThisShape ? rounds : kCodedStages, warps == 8 ? kCodedStages : 2);
+  const int64_t first_data_byte = bytes_before_data(writer, warps, stages);
+
   SourceWriter out = writer.start(level, 16 * across, 0);
-  out.line("constexpr int kAcross = {};\nconstexpr bool kHasPrologue = {};\n{}", across, with_prologue,
-           mma_function(writer.type()));
-  out.field("prefetches", describe_codes(out, writer.panels()) <= kMostPrefetched ? 1 : 0);
+  out.line("constexpr int kWarps = {}, kAcross = {}, kStages = {};\nconstexpr bool kHasPrologue = {};", warps, across, stages, with_prologue);
+  out.divisor_field("row_of", steps * 8);
+  describe_codes(out, writer.panels());
   out.field("block_rows", rows);
   View data = writer.layout().tiling.data;
   describe_image(out, data);
   if (with_prologue) {
-    define_prologue(out, writer.operation(), kSumBytes);
+    define_prologue(out, writer.operation(), first_data_byte);
   } else {
     out.line("FN void normalize(const Words&) {{}}");
   }
   out.launch().blocks = blocks(across);
-  out.launch().shared_bytes = static_cast<int>(kSumBytes + rows * data.shape[1] * 2);
+  out.launch().shared_bytes = static_cast<int>(first_data_byte + data_bytes);
+  out.launch().threads = 32 * warps;
   return {{out.finish(fmt::format("{}{}", kernels::block_codes, kernels::coded_gemm))}};
 }
 

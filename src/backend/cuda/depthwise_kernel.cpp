@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "backend/cuda/body_writer.h"
+#include "backend/cuda/gemm_writer.h"
 #include "backend/cuda/kernel_generators.h"
 #include "backend/cuda/scalar_source.h"
 #include "kernels/depthwise.h"
@@ -14,9 +15,10 @@ struct PixelTile {
   int high;
   int wide;
   int channels;
+  bool looks_ahead = false;
 };
 
-constexpr std::array<PixelTile, 5> kPixelTiles = {{{2, 4, 4}, {1, 7, 4}, {2, 7, 4}, {4, 4, 4}, {2, 2, 8}}};
+constexpr std::array<PixelTile, 8> kPixelTiles = {{{2, 4, 4}, {1, 7, 4}, {2, 7, 4}, {4, 4, 4}, {2, 2, 8}, {2, 7, 4, true}, {4, 7, 2, true}, {4, 4, 4, true}}};
 
 /// The kernel multiplies the padding, as zeros, which is right only for finite weights.
 bool suits_depthwise(const Step& core, const CodegenOptions& options) {
@@ -50,6 +52,7 @@ KernelLaunch depthwise_kernel(const Part& part, const PixelTile& tile, const Cod
            tile.high, tile.wide, tile.channels);
   out.line("constexpr int kTapsY = {}, kTapsX = {}, kStrideY = {}, kStrideX = {};", weights.shape[2], weights.shape[3],
            geometry.strides[0], geometry.strides[1]);
+  out.line("constexpr bool kLooksAhead = {};", tile.looks_ahead);
   BodyWriter(out, body, tile.channels).define_struct("Body");
 
   const Tensor& stored = options.schedule.buffers[weights.buffer].constant;
@@ -58,11 +61,10 @@ KernelLaunch depthwise_kernel(const Part& part, const PixelTile& tile, const Cod
                                return stored.reshaped(by_channel).transposed({1, 0}).converted(DType::kF32);
                              }};
   out.field("weights", out.pointer(by_tap, "float"), "const float*");
-  out.field("data", out.pointer(image), fmt::format("const {}*", type_name(image.dtype)));
+  describe_image(out, image.transposed(channels_last(4)));
   const int64_t tiles_y = ceil_div(result[2], tile.high);
   const int64_t tiles_x = ceil_div(result[3], tile.wide);
   for (const auto& [name, value] : {std::pair("images", result[0]),
-                                    {"channels", result[1]},
                                     {"height", result[2]},
                                     {"width", result[3]},
                                     {"tiles_y", tiles_y},
@@ -71,14 +73,10 @@ KernelLaunch depthwise_kernel(const Part& part, const PixelTile& tile, const Cod
                                     {"pad_x", geometry.pads_begin[1]}}) {
     out.field(name, value);
   }
-  out.field("image_height", image.shape[2], "unsigned");
-  out.field("image_width", image.shape[3], "unsigned");
-  out.field("per_image", image.strides[0], "Offset");
-  out.field("per_y", image.strides[2], "Offset");
-  out.field("per_x", image.strides[3], "Offset");
   out.divisor_field("tile_of", result[1] / tile.channels);
   out.divisor_field("line_of", tiles_x);
   out.divisor_field("image_of", tiles_y);
+  out.launch().needs_cache = true;
   out.launch().threads = 128;
   out.launch().blocks = ceil_div(result[0] * tiles_y * tiles_x * (result[1] / tile.channels), out.launch().threads);
   return out.finish(kernels::depthwise);
@@ -91,7 +89,7 @@ std::vector<Tactic> depthwise_tactics(const Operation& operation, const CodegenO
   std::vector<Tactic> tactics;
   for (const PixelTile& tile : kPixelTiles) {
     if (operation.parts[0].body.split.inner % tile.channels != 0) continue;
-    const std::string name = fmt::format("depthwise {}x{}x{}", tile.high, tile.wide, tile.channels);
+    const std::string name = fmt::format("depthwise {}x{}x{}{}", tile.high, tile.wide, tile.channels, tile.looks_ahead ? ", ahead" : "");
     tactics.push_back({name,
                        [&, tile](Specialization level) {
                          return LaunchSequence{{depthwise_kernel(operation.parts[0], tile, options, level)}};

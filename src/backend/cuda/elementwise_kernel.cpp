@@ -52,10 +52,11 @@ KernelLaunch elementwise_kernel(std::span<const Part> parts, const CodegenOption
   for (size_t index = 0; index < bodies.size(); ++index) {
     const int64_t count = bodies[index].size() / widths[index];
     const std::string first = out.index(launch.blocks);
-    launch.blocks += ceil_div(count, launch.threads);
-    if (index + 1 < bodies.size()) out.line("if (blockIdx.x < {})", out.index(launch.blocks));
-    out.line("return run_body<Body{}, {}>(w, (blockIdx.x - {}) * blockDim.x + threadIdx.x, {});", index, widths[index],
-             first, out.index(count));
+    // A large body needs more loads under way than a GPU has threads.
+    const int runs = level == Specialization::kThisShape && count >= (1 << 20) ? 16 / std::max(widths[index], 4) : 1;
+    launch.blocks += ceil_div(count, int64_t{runs} * launch.threads);
+    if (index + 1 < bodies.size()) out.line("if (w.block() < {})", out.index(launch.blocks));
+    out.line("return run_body<Body{}, {}, {}>(w, w.block() - {}, {});", index, widths[index], runs, first, out.index(count));
   }
   return out.finish();
 }

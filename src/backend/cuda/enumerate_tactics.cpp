@@ -40,6 +40,12 @@ std::vector<Step> in_pieces(const Step& step) {
   return pieces;
 }
 
+Body reading_result_from(const View& result, Body epilogue) {
+  *std::ranges::find(epilogue.exprs, Expression::Kind::kAccumulator, &Expression::kind) = {.dtype = result.dtype,
+                                                                                           .view = result};
+  return epilogue;
+}
+
 /// The library writes each GEMM to scratch memory, from where a kernel of ours does the rest.
 LaunchSequence library_launches(const Operation& operation, const CodegenOptions& options, Specialization level,
                                 int rank) {
@@ -49,14 +55,31 @@ LaunchSequence library_launches(const Operation& operation, const CodegenOptions
     step.output.buffer = is_bare(part) ? part.body.stores[0].view.buffer : kScratch;
     for (Step& piece : in_pieces(step)) launches.list.emplace_back(LibraryCall{std::move(piece), rank});
     if (is_bare(part)) continue;
-    Part rest{std::nullopt, part.body};
-    Body& body = rest.body;
-    *std::ranges::find(body.exprs, Expression::Kind::kAccumulator, &Expression::kind) = {
-        .dtype = step.output.dtype, .view = {kScratch, step.output.dtype, 0, {body.size()}, {1}}};
+    const View result{kScratch, step.output.dtype, 0, {part.body.size()}, {1}};
+    const Part rest{std::nullopt, reading_result_from(result, part.body)};
     launches.list.emplace_back(elementwise_kernel({&rest, 1}, options, level));
-    launches.scratch_bytes = std::max(launches.scratch_bytes, body.size() * size_of(step.output.dtype));
+    launches.scratch_bytes = std::max(launches.scratch_bytes, result.byte_size());
   }
   return launches;
+}
+
+/// The part as one body, whose matmul is products and a reduction.
+std::optional<Body> as_reduction(const Part& part) {
+  const Step& core = *part.core;
+  const int64_t terms = core.inputs[0].shape[2];
+  Step sums{kernel::Map{{}, Scalar::kAdd, {part.body.split.outer, terms, part.body.split.inner}}, core.inputs,
+            {kScratch, DType::kF32, 0, {core.output.size()}, {1}}, core.origin};
+  for (const int factor : {0, 1}) {
+    View& view = sums.inputs[factor];
+    view.shape = {core.output.shape[0], core.output.shape[1], terms, core.output.shape[2]};
+    view.strides.insert(factor == 0 ? view.strides.end() : view.strides.begin() + 1, 0);
+    std::get<kernel::Map>(sums.kernel).exprs.push_back({.dtype = view.dtype, .args = {factor}});
+  }
+  std::get<kernel::Map>(sums.kernel)
+      .exprs.push_back({.kind = Expression::Kind::kApply, .dtype = DType::kF32, .op = Scalar::kMul, .args = {0, 1}});
+  std::optional<Body> body = joined(body_of(sums), reading_result_from(sums.output, part.body));
+  if (body) body->stores.erase(body->stores.begin());
+  return body;
 }
 
 std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOptions& options) {
@@ -73,6 +96,9 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
     const int64_t few_rows = options.codes_of(core) != nullptr ? 64 : 16;
     tactics.insert(operation.parts[0].body.split.outer <= few_rows ? tactics.begin() : tactics.end(), std::move(*thin));
   }
+  constexpr int64_t kFewChannels = 16;
+  const std::vector<Tactic> patches = patch_convolution_tactics(operation, options);
+  tactics.insert(is_conv && data.shape[1] <= kFewChannels ? tactics.begin() : tactics.end(), patches.begin(), patches.end());
   const bool tiled = !tactics.empty();
   std::ranges::move(depthwise_tactics(operation, options), std::back_inserter(tactics));
   if (size_of(core.inputs[1].dtype) == 1 || options.codes_of(core) != nullptr) return tactics;
@@ -91,6 +117,11 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
   const bool direct_first = is_conv && !options.numerics.exact &&
                             (terms <= kShortSum || (multiply_adds(core) <= kSmallJob && terms <= 8 * kShortSum));
   if (direct_first) tactics.push_back(direct);
+  if (!is_conv && !tiled && !options.numerics.exact && operation.parts.size() == 1 && terms > 1 &&
+      multiply_adds(core) <= kSmallJob / 10) {
+    if (const std::optional<Body> body = as_reduction(operation.parts[0]))
+      tactics.push_back({"sums", [&, body](Specialization level) { return reduce_kernels(*body, options, level); }, "sums"});
+  }
   if (!is_conv || (data.dtype == core.inputs[1].dtype && data.is_dense(channels_last(rank_of(data.shape))))) {
     const bool promising =
         options.gpu.is_emulated() ? !tiled : !hopper || (!is_conv && std::ranges::all_of(operation.parts, is_bare));
@@ -101,6 +132,9 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
     }
   }
   if (is_conv && !direct_first) tactics.push_back(direct);
+  // Many GPUs are no faster in TF32 than in FP32, and so lose by three products where the arithmetic is what takes time.
+  if (data.dtype == DType::kF32 && multiply_adds(core) > 50 * kSmallJob)
+    std::ranges::stable_partition(tactics, [](const Tactic& tactic) { return tactic.family == "library"; });
   return tactics;
 }
 

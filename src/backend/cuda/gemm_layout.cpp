@@ -10,7 +10,7 @@ namespace halfwise::cuda {
 namespace {
 
 constexpr int64_t kStepBytes = 128;
-constexpr int64_t kWordTerms = 8;       // 16 bytes of 16-bit data. Codes come in whole words already
+constexpr int64_t kWordTerms = 8;       // 16 bytes of 16-bit data, or two words of FP32. Codes come in whole words already
 constexpr int64_t kFilterRun = 32;      // that four threads share
 constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
 
@@ -140,7 +140,7 @@ std::optional<GemmLayout> GemmLayout::of(const Operation& operation, const Codeg
     return std::nullopt;
   for (const Part& part : operation.parts) {
     const View& weights = part.core->inputs[1];
-    if (size_of(weights.dtype) > 2 || !options.is_constant(weights) || std::ranges::min(weights.strides) < 0)
+    if (!options.is_constant(weights) || std::ranges::min(weights.strides) < 0)
       return std::nullopt;
   }
   const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
@@ -236,7 +236,8 @@ WeightPacking packed_weights(const std::vector<Panel>& panels, const GemmLayout&
   packing.make = [panels, layout, sources = packing.sources] {
     const Dims starts = first_filters(panels);
     Tensor packed = Tensor::zeros(DType::kU8, {packed_bytes(panels, layout.steps())});
-    const auto pack = is_half(sources[0].dtype()) ? pack_core<uint16_t> : pack_core<uint8_t>;
+    const size_t size = size_of(sources[0].dtype());
+    const auto pack = size == 4 ? pack_core<uint32_t> : size == 2 ? pack_core<uint16_t> : pack_core<uint8_t>;
     auto source = sources.begin();
     for (size_t index = 0; index < panels.size(); ++index) {
       for (int64_t which = 0; which < std::ssize(panels[index].cores); ++which)

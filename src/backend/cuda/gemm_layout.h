@@ -16,7 +16,7 @@ struct GemmLayout {
   static std::optional<GemmLayout> of(const Operation& operation, const CodegenOptions& options);
 
   /// The terms of a sum that go to the tensor cores at once.
-  [[nodiscard]] int64_t step_terms() const { return is_half(tiling.data.dtype) ? 64 : 128; }
+  [[nodiscard]] int64_t step_terms() const { return 128 / static_cast<int64_t>(size_of(tiling.data.dtype)); }
   [[nodiscard]] int64_t chunks() const { return ceil_div(tiling.data.shape.back(), step_terms()); }
   [[nodiscard]] int64_t steps() const { return element_count(taps) * chunks(); }
   [[nodiscard]] bool slides() const { return tiling.data.shape.size() > 2; }

@@ -21,8 +21,8 @@ SourceWriter GemmWriter::start(Specialization level, int columns, int spare_regi
   for (const Panel& panel : panels_) std::ranges::move(panel.body.views(), std::back_inserter(views));
   // Unrolled over a whole tile, an epilogue for any layout would take a minute to compile.
   SourceWriter out(options_, std::min(level, Specialization::kAnySize), views);
-  out.line("typedef {} Sum;\nconstexpr int kColumns = {}, kTerms = {};", sum_type(type()), columns,
-           layout_.step_terms());
+  out.line("{}\ntypedef {} Sum;\nconstexpr int kColumns = {}, kTerms = {};", mma_function(type()),
+           sum_type(type(), options_.numerics), columns, layout_.step_terms());
   for (size_t index = 0; index < panels_.size(); ++index) {
     BodyWriter writer(out, panels_[index].body, panels_[index].width());
     const int registers = std::max(writer.loaded_registers(), 1);
@@ -46,7 +46,7 @@ SourceWriter GemmWriter::start(Specialization level, int columns, int spare_regi
   out.divisor_field("tile_row", tile_columns(columns));
   out.field("step_bytes", starts.back() * 128, "i64");
   out.field("weights",
-            is_coded() ? "(char*)" + out.pointer(View{kScratch, DType::kU8, 0, {}, {}})
+            codes() != nullptr ? "(char*)" + out.pointer(View{kScratch, DType::kU8, 0, {}, {}})
                        : out.pointer(packed_weights(panels_, layout_, options_), "char"),
             "const char*");
   write_window(out);
@@ -79,7 +79,7 @@ void GemmWriter::write_window(SourceWriter& out) const {
 }
 
 LaunchSequence GemmWriter::finish(Specialization level, KernelLaunch gemm) const {
-  if (is_coded()) {
+  if (codes() != nullptr) {
     LaunchSequence launches = expanding_kernel(panels_, options_);
     gemm.overlaps = false;
     launches.list.emplace_back(std::move(gemm));
@@ -87,7 +87,7 @@ LaunchSequence GemmWriter::finish(Specialization level, KernelLaunch gemm) const
   }
   if (layout_.widened.empty()) return {{std::move(gemm)}};
   return {{widening_kernel(*operation_.parts[0].core, layout_, options_, level), std::move(gemm)},
-          static_cast<size_t>(2 * element_count(layout_.widened))};
+          size_of(type()) * element_count(layout_.widened)};
 }
 
 View define_prologue(SourceWriter& out, const Operation& operation, int64_t first_byte) {

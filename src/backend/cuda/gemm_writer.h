@@ -15,19 +15,21 @@ class GemmWriter {
   [[nodiscard]] const GpuTraits& gpu() const { return options_.gpu; }
   [[nodiscard]] const GemmLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<Panel>& panels() const { return panels_; }
+  [[nodiscard]] const BlockCodes* codes() const { return options_.codes_of(*operation_.parts[0].core); }
   [[nodiscard]] DType type() const { return operation_.parts[0].core->inputs[1].dtype; }
+  /// Whether each product takes three of TF32; see kernels/tf32.cuh.
+  [[nodiscard]] bool splits_factors() const { return type() == DType::kF32 && !options_.numerics.tf32; }
   [[nodiscard]] int64_t rows() const { return operation_.parts[0].body.split.outer; }
   /// How many tiles of `columns` lie side by side, over all panels.
   [[nodiscard]] int64_t tile_columns(int columns) const;
 
-  /// Defines Sum, kColumns, kTerms, with_part, a struct for each panel's epilogue, and the problem's fields of Words.
+  /// Defines Ampere's multiply, Sum, kColumns, kTerms, with_part, a struct for each panel's epilogue, and the problem's fields of Words.
   /// The epilogue may fill `spare_registers` with what it loads ahead.
   [[nodiscard]] SourceWriter start(Specialization level, int columns, int spare_registers) const;
   /// `GEMM`, after whatever prepares its data or its weights.
   [[nodiscard]] LaunchSequence finish(Specialization level, KernelLaunch gemm) const;
 
  private:
-  [[nodiscard]] bool is_coded() const { return options_.codes_of(*operation_.parts[0].core) != nullptr; }
   void write_window(SourceWriter& out) const;
 
   const Operation& operation_;

@@ -156,7 +156,6 @@ class HopperGemm {
     out.field("stages", stages);
     out.field("cluster_shift", std::countr_zero(static_cast<unsigned>(launch.cluster)));
     out.field("paired", variant.paired ? 1 : 0);
-    out.field("prefetches", writer_.rows() <= 4 * int64_t{tile.rows()} ? 1 : 0);
     out.field("slides", writer_.layout().slides() ? 1 : 0);
   }
 
@@ -168,7 +167,7 @@ class HopperGemm {
 std::vector<Tactic> hopper_gemm_tactics(const Operation& operation, const CodegenOptions& options) {
   constexpr size_t kMostTimedTiles = 7;  // each takes a second or two to compile
   std::optional<GemmLayout> layout = GemmLayout::of(operation, options);
-  if (!layout || options.gpu.architecture != 90) return {};
+  if (!layout || options.gpu.architecture != 90 || layout->tiling.data.dtype == DType::kF32) return {};
   const auto gemm = std::make_shared<HopperGemm>(GemmWriter(operation, options, std::move(*layout)));
   const std::vector<Variant> variants = gemm->variants();
   std::vector<Tactic> tactics;

@@ -25,10 +25,13 @@ KernelLaunch direct_convolution(const Part& part, const CodegenOptions& options,
 /// Tiles of pixels, the likeliest first. None unless it is a 2-D depthwise convolution by finite constants.
 std::vector<Tactic> depthwise_tactics(const Operation& operation, const CodegenOptions& options);
 
+/// Likewise. None unless it is a dense 2-D convolution by a few constant filters.
+std::vector<Tactic> patch_convolution_tactics(const Operation& operation, const CodegenOptions& options);
+
 /// The tilings for Hopper's tensor cores, the likeliest first. None unless the weights are 16-bit and constant.
 std::vector<Tactic> hopper_gemm_tactics(const Operation& operation, const CodegenOptions& options);
 
-/// Likewise, for the tensor cores of Ampere and later.
+/// Likewise, for the tensor cores of Ampere and later. The weights may be FP32 too.
 std::vector<Tactic> ampere_gemm_tactics(const Operation& operation, const CodegenOptions& options);
 
 /// For a GEMM of few rows, whose time is that of reading its weights. Only `with_prologue` does it compute that.

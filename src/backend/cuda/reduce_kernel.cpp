@@ -57,9 +57,7 @@ class ReduceWriter {
       for (const int arg : expr.operands()) round = std::max(round, rounds_[arg]);
       rounds_.push_back(round + (expr.kind == Expression::Kind::kReduce ? 1 : 0));
     }
-    const auto comes_after = [&](const Store& store) { return !store.per_row && rounds_[store.expr] > 0; };
-    divisible_ = held_ == 0 && std::ranges::count(body.exprs, Expression::Kind::kReduce, &Expression::kind) == 1 &&
-                 std::ranges::none_of(body.stores, comes_after);
+    divisible_ = held_ == 0 && !body.revisits();
   }
 
   void define_function(std::string_view name) {
@@ -72,7 +70,7 @@ class ReduceWriter {
 
   LaunchSequence kernels() {
     out_.open_kernel();
-    out_.line("const Index block = blockIdx.x;");
+    out_.line("const Index block = w.block();");
     write_block();
     KernelLaunch launch = out_.finish();
     launch.blocks = blocks();
@@ -80,7 +78,7 @@ class ReduceWriter {
     KernelLaunch first = launch;
     first.blocks_y = parts();
     launch.words[parts_word_] = parts();
-    return {{std::move(first), std::move(launch)}, static_cast<size_t>(parts() * body_.rows()) * sizeof(double)};
+    return {{std::move(first), std::move(launch)}, static_cast<size_t>(scratch_bytes_)};
   }
 
  private:
@@ -209,6 +207,7 @@ class ReduceWriter {
     for (size_t index = 0; index < stores.size(); ++index) writer_.store(*stores[index], fmt::format("s{}", index));
     out_.line("}}\n}}");
     for (const int reduction : reductions) finish_reduction(reduction);
+    if (divisible_ && !reductions.empty()) out_.line("if (gridDim.y > 1) return;");
   }
 
   /// Loads what `roots` need and is not held, and returns the statements that compute them at e.
@@ -237,8 +236,10 @@ class ReduceWriter {
     const std::string total = fmt::format("r{}[e]", reduction);
     const int width = writer_.row_width();
     if (divisible_) {
-      out_.line("auto* partial = {} + row;",
-                out_.pointer(View{kScratch, compute_type(body_.exprs[reduction].dtype), 0, {}, {}}));
+      const DType type = compute_type(body_.exprs[reduction].dtype);
+      const View partials{kScratch, type, scratch_bytes_ / static_cast<int64_t>(size_of(type)), {}, {}};
+      scratch_bytes_ += parts() * body_.rows() * static_cast<int64_t>(sizeof(double));
+      out_.line("{{\nauto* partial = {} + row;", out_.pointer(partials));
       out_.line("for (Index part = lane; part < parts; part += lanes) {{\nEACH(e, {}) {{", width);
       out_.line("const auto other = partial[part * groups * {} + e];\n{} = {};\n}}\n}}", width, total,
                 merged(reduction, total, "other"));
@@ -246,10 +247,8 @@ class ReduceWriter {
     out_.line("reduce_lanes(r{0}, lanes, apart, []({1} a, {1} b) {{ return {2}; }});", reduction, type_of(reduction),
               merged(reduction, "a", "b"));
     if (divisible_) {
-      out_.line(
-          "if (gridDim.y > 1) {{\nif (live && lane == 0) {{ EACH(e, {0}) partial[blockIdx.y * groups * {0} + e] = {1}; "
-          "}}\nreturn;\n}}",
-          width, total);
+      out_.line("if (gridDim.y > 1 && live && lane == 0) EACH(e, {0}) partial[blockIdx.y * groups * {0} + e] = {1};\n}}",
+                width, total);
     }
   }
 
@@ -261,6 +260,7 @@ class ReduceWriter {
   std::vector<int> rounds_;  // by expression: how many rounds of reductions it needs
   bool divisible_ = false;
   size_t parts_word_ = 0;
+  int64_t scratch_bytes_ = 0;
 };
 
 }  // namespace

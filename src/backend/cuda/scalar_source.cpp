@@ -2,6 +2,7 @@
 
 #include <fmt/format.h>
 
+#include "kernels/tf32.h"
 #include "tensor/low_bit_types.h"
 #include "tensor/shape.h"
 
@@ -159,6 +160,7 @@ asm volatile("{{ .reg .pred p; setp.ne.b32 p, %{1}, 0; wgmma.mma_async.sync.alig
 }
 
 std::string mma_function(DType dtype) {
+  if (dtype == DType::kF32) return std::string(kernels::tf32);
   const Spelling spelling = spelling_of(dtype);
   return fmt::format(
       R"(FN void multiply({0} (&d)[4], unsigned a0, unsigned a1, unsigned a2, unsigned a3, unsigned b0, unsigned b1) {{
@@ -168,6 +170,8 @@ asm("mma.sync.aligned.m16n8{1}.row.col.{2}.{3} {{%0, %1, %2, %3}}, {{%4, %5, %6,
       spelling.sum, spelling.shape, spelling.types, spelling.types.substr(0, 3), spelling.constraint);
 }
 
-std::string_view sum_type(DType dtype) { return spelling_of(dtype).sum; }
+std::string_view sum_type(DType dtype, Numerics numerics) {
+  return dtype == DType::kF32 && !numerics.tf32 ? "SplitSum" : spelling_of(dtype).sum;
+}
 
 }  // namespace halfwise::cuda

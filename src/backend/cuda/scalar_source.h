@@ -5,8 +5,7 @@
 #include <string_view>
 #include <vector>
 
-#include "program/scalar.h"
-#include "tensor/dtype.h"
+#include "program/program.h"
 
 namespace halfwise::cuda {
 
@@ -26,6 +25,6 @@ std::string wgmma_function(std::string_view name, DType dtype, int columns, bool
 std::string mma_function(DType dtype);
 
 /// The type of both instructions' sums.
-std::string_view sum_type(DType dtype);
+std::string_view sum_type(DType dtype, Numerics numerics);
 
 }  // namespace halfwise::cuda

@@ -33,7 +33,12 @@ SourceWriter::SourceWriter(const CodegenOptions& options, Specialization level, 
                            int64_t positions)
     : options_(options),
       level_(level),
-      wide_(level == Specialization::kAnyLayout || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {}
+      wide_(level == Specialization::kAnyLayout || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {
+  field("backward", 0, "bool");
+  field("next_weights", fmt::format("(const char*){}", word(0)), "const char*");
+  field("next_bytes", 0, "unsigned");
+  field("block", "w.backward() ? gridDim.x - 1 - blockIdx.x : blockIdx.x", "unsigned");
+}
 
 void SourceWriter::open_kernel() {
   line("extern \"C\" __global__ void __launch_bounds__(256) run(const __grid_constant__ Words w) {{\nawait_inputs();");
@@ -48,7 +53,7 @@ void SourceWriter::open_kernel_for_each(int64_t count) {
   open_kernel();
   launch_.threads = threads_for(count);
   launch_.blocks = ceil_div(count, launch_.threads);
-  line("const Index i = Index(blockIdx.x) * blockDim.x + threadIdx.x;\nif (i >= {}) return;", index(count));
+  line("const Index i = Index(w.block()) * blockDim.x + threadIdx.x;\nif (i >= {}) return;", index(count));
 }
 
 std::string SourceWriter::word(int64_t value) {

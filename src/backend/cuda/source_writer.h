@@ -8,7 +8,7 @@ namespace halfwise::cuda {
 
 /// Writes the text of one kernel, and collects its arguments. In the text, `w` is the arguments, Index is the unsigned
 /// type of positions, and Offset its signed twin. Each function that takes a number passes it as an argument, and
-/// returns the text that reads it.
+/// returns the text that reads it. w.block() is the block's number in the direction of KernelLaunch::backward.
 class SourceWriter {
  public:
   /// Positions have 32 bits if the level and all of `views` allow, since a GPU works with those much faster.

@@ -78,6 +78,17 @@ struct KernelLaunch {
   int cluster = 1;
   int shared_bytes = 0;
   bool overlaps = true;  // it may start while the kernel before it runs, and read its weights
+  /// It runs faster with a large L1 cache. All others leave that memory to be shared memory, since two kernels overlap
+  /// on a processor only if they divide it alike.
+  bool needs_cache = false;
+
+  /// The first blocks to run take the last of the work. The results are the same.
+  bool backward = false;
+  /// Those of a later kernel, which this one brings into the L2 cache.
+  std::optional<WeightPacking> next_weights = {};
+
+  /// The first words of every kernel, which are set from those two.
+  enum CommonWord : uint8_t { kBackward, kNextWeights, kNextBytes };
 };
 
 /// A GEMM by cuBLASLt or cuDNN, with the algorithm that the library ranks at `rank`.

@@ -5,7 +5,6 @@
 
 #include "backend/cuda/gemm_writer.h"
 #include "backend/cuda/kernel_generators.h"
-#include "backend/cuda/scalar_source.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -21,15 +20,15 @@ constexpr int64_t kPrologueWarps = 8;
 constexpr int64_t kWarpSumBytes = kThinRows * kThinColumns * 4;
 
 LaunchSequence thin_launches(const GemmWriter& writer, bool with_prologue, Specialization level) {
-  constexpr int64_t kHeld = 2;
   const bool slides = writer.layout().slides();
   const int64_t most_warps = with_prologue || slides ? kPrologueWarps : 12;  // as the registers allow
-  const int64_t rounds = ceil_div(writer.layout().steps(), kHeld * most_warps);
+  const int64_t held = writer.splits_factors() && writer.layout().steps() <= most_warps ? 1 : 2;
+  const int64_t rounds = ceil_div(writer.layout().steps(), held * most_warps);
   const int64_t warps =
-      with_prologue ? kPrologueWarps : std::max<int64_t>(ceil_div(writer.layout().steps(), kHeld * rounds), 2);
+      with_prologue ? kPrologueWarps : std::max<int64_t>(ceil_div(writer.layout().steps(), held * rounds), 2);
   SourceWriter out = writer.start(level, kThinColumns, 0);
-  out.line("constexpr int kMostWarps = {}, kHeld = {};\nconstexpr bool kSlides = {};\n{}", most_warps, kHeld, slides,
-           mma_function(writer.type()));
+  out.line("constexpr int kMostWarps = {}, kHeld = {};\nconstexpr bool kSlides = {};", most_warps, held, slides);
+  out.launch().needs_cache = !getenv("X_THIN");
   out.launch().blocks = thin_blocks(writer);
   out.launch().threads = static_cast<int>(32 * warps);
   out.launch().shared_bytes = static_cast<int>(warps * kWarpSumBytes);

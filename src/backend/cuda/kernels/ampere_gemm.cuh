@@ -128,10 +128,11 @@ FN void finish_tile(const Words& w, const Sums& sums, int first_row, int first_c
 }
 
 extern "C" __global__ void __launch_bounds__(kThreads) run(const __grid_constant__ Words w) {
-  const int tile_row = w.tile_row(blockIdx.x), tile_column = blockIdx.x - tile_row * w.tile_columns();
+  const int tile_row = w.tile_row(w.block()), tile_column = w.block() - tile_row * w.tile_columns();
   int filter = 0;
   with_part(w, tile_column, [&](auto, int column, int first_filter) { filter = first_filter + column; });
   const Copier copier(w, tile_row * kRows, filter);
+  prefetch_next_weights(w);
   await_inputs();
   Sums sums = {};
   sum_tile(w, copier, sums);

@@ -1,42 +1,43 @@
-// Weights of kBits bits, as block_codes_layout.h lays them out. The generator defines that and kHasZeros.
+// Weights of a few bits, as block_codes_layout.h lays them out. The generator defines kBits, kHasZeros, and kBlocks, the
+// number of scales that a filter has in one step.
 
 constexpr int kCodeWords = kBits / 4;
+constexpr int kStepWords = 32 * kCodeWords + (kHasZeros ? 4 : 2) * kBlocks;
 
-/// What one lane has of one step: 16 terms of each of two filters.
+/// What one lane has of one step, of each of two filters: 4 neighbouring terms in each of its 4 slices.
 struct Codes {
-  uint4 words[kCodeWords];
-  unsigned scales;
-  unsigned offsets;
+  unsigned words[4 * kCodeWords];
+  unsigned scales[kBlocks];  // the first filter's is in the lower half
+  unsigned offsets[kBlocks];
 
-  FN void load(const Words& w, int tile, int step) {
+  FN Codes(const Words& w, const uint4* step) {
     const int lane = threadIdx.x % 32;
-    EACH(word, kCodeWords) words[word] = load_now(first_word(w, tile, step) + word * 32 + lane);
-    const i64 place = (i64(tile) * w.blocks() + w.block_of(step * 64 + lane % 4 * 16)) * 8 + lane / 4;
-    scales = load_now(w.scales() + (kHasZeros ? 2 * place : place));
-    offsets = kHasZeros ? load_now(w.scales() + 2 * place + 1) : w.offsets();
+    EACH(part, kCodeWords) {
+      const uint4 got = step[part * 32 + lane];
+      memcpy(words + 4 * part, &got, 16);
+    }
+    const unsigned* own = (const unsigned*)(step + 32 * kCodeWords) + lane / 4;
+    EACH(block, kBlocks) {
+      scales[block] = own[8 * block];
+      offsets[block] = kHasZeros ? own[8 * (kBlocks + block)] : w.offsets();
+    }
   }
 
-  static FN const uint4* first_word(const Words& w, int tile, int step) {
-    return w.codes() + (i64(tile) * w.steps() + step) * kCodeWords * 32;
-  }
+  static FN unsigned twice(unsigned both, int filter) { return __byte_perm(both, 0, filter ? 0x3232 : 0x1010); }
 
-  /// A pair of weights in FP16: pair `index % 2` of the `slice`th four terms, of the first or the second filter.
-  /// A code that is set into the fraction of a power of two is added to it, and `offsets` takes that away again.
+  /// Two codes less their zero point, in FP16: pair `index` of a slice, of the first or the second filter.
+  /// A code that is set into the fraction of a power of two is added to it, and the offset takes that away again.
   FN unsigned pair(int slice, int index, int filter) const {
-    unsigned all[4 * kCodeWords], value;
-    memcpy(all, words, sizeof(all));
+    unsigned value;
     if constexpr (kBits == 4) {
       asm("lop3.b32 %0, %1, %2, %3, 0xea;"
           : "=r"(value)
-          : "r"(all[slice] >> 8 * index), "r"(filter ? 0x00f000f0 : 0x000f000f), "r"(filter ? 0x54005400 : 0x64006400));
+          : "r"(words[slice] >> 8 * index), "r"(filter ? 0x00f000f0 : 0x000f000f),
+            "r"(filter ? 0x54005400 : 0x64006400));
     } else {
-      value = __byte_perm(all[(2 * slice + index) % (4 * kCodeWords)], 0x64, filter ? 0x4342 : 0x4140);
+      value = __byte_perm(words[kCodeWords * slice + index], 0x64, filter ? 0x4342 : 0x4140);
     }
-    asm("{ .reg .b16 a, b; .reg .b32 both;\n"
-        "mov.b32 {a, b}, %1; mov.b32 both, {a, a}; sub.rn.f16x2 %0, %0, both;\n"
-        "mov.b32 {a, b}, %2; mov.b32 both, {a, a}; mul.rn.f16x2 %0, %0, both; }"
-        : "+r"(value)
-        : "r"(filter ? offsets >> 16 : offsets), "r"(filter ? scales >> 16 : scales));
+    asm("sub.rn.f16x2 %0, %0, %1;" : "+r"(value) : "r"(twice(offsets[slice * kBlocks / 4], filter)));
     return value;
   }
 };

@@ -1,48 +1,60 @@
 // A matmul of up to 8 rows by weights of a few bits, with a generated epilogue. The weights are the tensor cores' first
-// factor, so that they fill it. A block has kAcross tiles of 16 columns, and 8 warps that share their steps.
+// factor, so that they fill it. A block has kAcross tiles of 16 columns, and kWarps warps that share their steps. The
+// scales are applied to the sums of their blocks.
 //
-// The generator defines Words, multiply, with_part, kAcross, and kHasPrologue with `normalize`.
+// The generator defines Words, multiply, with_part, kWarps, kAcross, kStages, and kHasPrologue with `normalize`.
 
-constexpr int kSharers = 8 / kAcross, kBatch = 4 / kCodeWords;
-constexpr int kSumBytes = 8 * 8 * 16 * 4;
+constexpr int kSharers = kWarps / kAcross;
+// Each warp has a ring of stages in shared memory, of kBatch steps each. The sums come first, and the data last.
+constexpr int kBatch = 4 / kCodeWords, kStageWords = kBatch * kStepWords;
+constexpr int kSumWords = kWarps * 8 * 16 / 4, kFirstDataWord = kSumWords + kWarps * kStages * kStageWords;
 
-/// Brings the block's rows to shared memory, behind the sums.
+FN uint4* shared_words() { return (uint4*)shared_memory(); }
+
+FN void copy_word(const uint4* to, const void* from) {
+  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(unsigned(__cvta_generic_to_shared(to))), "l"(from)
+               : "memory");
+}
+
 FN void fetch_rows(const Words& w, int first_row, int rows) {
-  const unsigned to = __cvta_generic_to_shared(shared_memory() + kSumBytes);
-  for (int row = 0; row < rows; ++row) {
-    for (int word = threadIdx.x; word < w.steps() * 8; word += 256) {
-      asm volatile("cp.async.ca.shared.global [%0], [%1], 16;" ::"r"(to + (row * w.steps() * 8 + word) * 16),
-                   "l"(w.data() + ((first_row + row) * w.per_x() + word * 8))
-                   : "memory");
-    }
+#pragma unroll 1
+  for (int item = threadIdx.x; item < rows * w.steps() * 8; item += 32 * kWarps) {
+    const int row = w.row_of(item);
+    copy_word(shared_words() + kFirstDataWord + item,
+              w.data() + ((first_row + row) * w.per_x() + (item - row * w.steps() * 8) * 8));
   }
   asm volatile("cp.async.wait_all;" ::: "memory");
 }
 
 template <class Body>
 FN void multiply_rows(const Words& w, int first_row, int first_column, int first_filter) {
-  const int warp = threadIdx.x / 32, lane = threadIdx.x % 32, rows = min(w.block_rows(), w.rows() - first_row);
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rows = min(w.block_rows(), w.rows() - first_row);
   const int tile = first_filter / 16 + warp / kSharers;
   const int first = w.steps() * (warp % kSharers) / kSharers;
   const int end =
       first_column + warp / kSharers * 16 < Body::columns(w) ? w.steps() * (warp % kSharers + 1) / kSharers : first;
-  Codes now[kBatch], next[kBatch];
-  const auto load = [&](Codes (&into)[kBatch], int step) {
-    EACH(index, kBatch) if (step + index < end) into[index].load(w, tile, step + index);
+  const uint4* const codes = w.codes() + (i64(tile) * w.steps() + first) * kStepWords;
+  const int words = (end - first) * kStepWords;
+  uint4* const ring = shared_words() + kSumWords + warp * kStages * kStageWords;
+  const auto fetch = [&](int round, int stage) {
+    if (const int left = min(kStageWords, words - round * kStageWords); left > 0) {
+      EACH(part, (kStageWords + 31) / 32) {
+        const int word = part * 32 + lane;
+        if (word < left) copy_word(ring + stage * kStageWords + word, codes + round * kStageWords + word);
+      }
+    }
+    asm volatile("cp.async.commit_group;" ::: "memory");
   };
   // All this is under way while the kernel before this one still runs.
-  load(now, first);
-  load(next, first + kBatch);
-  const uint4* const last = Codes::first_word(w, tile, w.prefetches() ? end : 0);
-  for (const uint4* line = Codes::first_word(w, tile, first + 2 * kBatch) + lane * 8; line < last; line += 256)
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(line));
+  EACH(round, kStages) fetch(round, round);
+  prefetch_next_weights(w);
   await_inputs();
 
   // In the end a thread has 8 columns of one row.
   const int row = threadIdx.x / (2 * kAcross), run = threadIdx.x % (2 * kAcross), column = first_column + run * 8;
   const bool finishes = row < rows && column < Body::columns(w);
   typename Body::Loaded loaded;
-  if (finishes) Body::load(w, loaded, first_row + row, column);
+  Body::load(w, loaded, first_row + min(row, rows - 1), min(column, (Body::columns(w) - 1) & -8));
   if constexpr (kHasPrologue) {
     normalize(w);
   } else {
@@ -50,33 +62,39 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
   }
   __syncthreads();
 
-  const uint4* data = (const uint4*)(shared_memory() + kSumBytes) + min(lane / 4, rows - 1) * w.steps() * 8 + lane % 4 * 2;
-  float sums[2][4] = {};
-  const auto add = [&](const Codes& codes, int step) {
-    EACH(half, 2) {
-      const uint4 terms = data[step * 8 + half];
-      EACH(side, 2) {
-        const int slice = 2 * half + side;
-        multiply(sums[side], codes.pair(slice, 0, 0), codes.pair(slice, 0, 1), codes.pair(slice, 1, 0),
-                 codes.pair(slice, 1, 1), side ? terms.z : terms.x, side ? terms.w : terms.y);
+  const uint2* data =
+      (const uint2*)(shared_words() + kFirstDataWord + (min(lane / 4, rows - 1) * w.steps() + first) * 8) + lane % 4;
+  float sums[4] = {};
+#pragma unroll 1
+  for (int round = 0, stage = 0; round * kBatch < end - first; ++round, stage = stage + 1 == kStages ? 0 : stage + 1) {
+    asm volatile("cp.async.wait_group %0;" ::"n"(kStages - 1) : "memory");
+    __syncwarp();
+    const auto add = [&](int index) {
+      const Codes step(w, ring + stage * kStageWords + index * kStepWords);
+      float parts[kBlocks][4] = {};
+      EACH(slice, 4) {
+        const uint2 terms = data[(round * kBatch + index) * 16 + slice * 4];
+        multiply(parts[slice * kBlocks / 4], step.pair(slice, 0, 0), step.pair(slice, 0, 1), step.pair(slice, 1, 0),
+                 step.pair(slice, 1, 1), terms.x, terms.y);
       }
-    }
-  };
-  const auto add_batch = [&](Codes (&batch)[kBatch], int step) {
-    if (step + kBatch <= end) {
-      EACH(index, kBatch) add(batch[index], step + index);
+      EACH(block, kBlocks) EACH(e, 4) {
+        f16 scale;
+        scale.bits = step.scales[block] >> e / 2 * 16;
+        sums[e] = fmaf(parts[block][e], float(scale), sums[e]);
+      }
+    };
+    if (const int left = end - first - round * kBatch; left >= kBatch) {
+      EACH(index, kBatch) add(index);
     } else {
-      EACH(index, kBatch - 1) if (step + index < end) add(batch[index], step + index);
+#pragma unroll 1
+      for (int index = 0; index < left; ++index) add(index);
     }
-    load(batch, step + 2 * kBatch);
-  };
-  for (int step = first; step < end; step += 2 * kBatch) {
-    add_batch(now, step);
-    add_batch(next, step + kBatch);
+    __syncwarp();
+    fetch(round + kStages, stage);
   }
 
-  const auto slot = [](int of, int row) { return (float*)shared_memory() + (row * 8 + of) * 16; };
-  EACH(e, 4) slot(warp, lane % 4 * 2 + e % 2)[e / 2 * 8 + lane / 4] = sums[0][e] + sums[1][e];
+  const auto slot = [](int of, int row) { return (float*)shared_memory() + (row * kWarps + of) * 16; };
+  EACH(e, 4) slot(warp, lane % 4 * 2 + e % 2)[e / 2 * 8 + lane / 4] = sums[e];
   __syncthreads();
   if (!finishes) return;
   float values[8] = {};
@@ -84,7 +102,7 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
   Body::finish(w, loaded, values, first_row + row, column, true);
 }
 
-extern "C" __global__ void __launch_bounds__(256, 3) run(const __grid_constant__ Words w) {
+extern "C" __global__ void __launch_bounds__(32 * kWarps, 24 / kWarps) run(const __grid_constant__ Words w) {
   admit_next_kernel();
   const int tile_row = w.tile_row(blockIdx.x);
   with_part(w, blockIdx.x - tile_row * w.tile_columns(), [&](auto body, int column, int first_filter) {

@@ -1,9 +1,9 @@
 // What attention.cuh computes, on Hopper: the copy engine brings Q, K and V, and each group of four warps has 64
-// queries.
+// queries. One more warp starts the copies. A block goes on to further runs of queries, whose tiles are by then on their way.
 //
-// The generator defines Words, Half, the bodies Scores and Result for two neighbours, score (for 64 keys and for 16),
-// weigh, and the constants kKeyFeatures, kValueFeatures, kStages, kSafe and kSkips. NAME_head gives the two coordinates
-// of a head of Q, K or V.
+// The generator defines Words, Value, the body Scores for two neighbours, score (for 64 keys and for 16), weigh, and
+// the constants kMostThreads, kKeyFeatures, kValueFeatures, kSafe and kSkips. NAME_head gives the two coordinates of a head of Q, K
+// or V.
 
 constexpr int kKeys = 64, kTileBytes = 64 * 128;
 constexpr int kKeyChunks = (kKeyFeatures + 63) / 64, kValueChunks = (kValueFeatures + 63) / 64;
@@ -24,7 +24,8 @@ FN void copy_tiles(unsigned to, const TensorMap& map, unsigned barrier, int posi
 struct Queries {
   unsigned features;  // in shared memory
   unsigned rows[2];   // among those of all heads
-  RunningSoftmax softmax[2];
+  bool exist;         // any of this warp's
+  SoftmaxPair softmax;
   float sums[kValueChunks][32];
 };
 
@@ -53,18 +54,20 @@ FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
   finish_multiplies();
   pin(scores);
 
-  unsigned weights[kPairs][2];
-  EACH(half, 2) {
-    float powers[2 * kPairs];
-    EACH(pair, kPairs) {
+  unsigned weights[kPairs][2] = {};
+  if (q.exist) {
+    float finished[2][2 * kPairs];
+    EACH(half, 2) EACH(pair, kPairs) {
       float values[2] = {scores[pair * 4 + half * 2], scores[pair * 4 + half * 2 + 1]};
       Scores::finish(w, kUniform ? loaded[0][0] : loaded[half][pair], values, q.rows[half], clamped(pair), true);
-      EACH(e, 2) powers[2 * pair + e] = kEnds && key_of(pair) + e >= w.keys() ? LOWEST : values[e];
+      EACH(e, 2) finished[half][2 * pair + e] = kEnds && key_of(pair) + e >= w.keys() ? LOWEST : values[e];
     }
-    q.softmax[half].take(powers, [&](float decay) {
-      EACH(chunk, kValueChunks) EACH(index, 16) q.sums[chunk][index / 2 * 4 + half * 2 + index % 2] *= decay;
-    });
-    EACH(pair, kPairs) weights[pair][half] = pair_of<Half>(powers[2 * pair], powers[2 * pair + 1]);
+    q.softmax.take(
+        finished,
+        [&](int half, int pair, float first, float second) { weights[pair][half] = pair_of<Value>(first, second); },
+        [&](int half, float decay) {
+          EACH(chunk, kValueChunks) EACH(index, 16) q.sums[chunk][index / 2 * 4 + half * 2 + index % 2] *= decay;
+        });
   }
 
   EACH(chunk, kValueChunks) pin(q.sums[chunk]);
@@ -79,80 +82,108 @@ FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
   EACH(chunk, kValueChunks) pin(q.sums[chunk]);
 }
 
-extern "C" __global__ void __launch_bounds__(256, kValueChunks == 1 ? 2 : 1)
+/// Addresses in shared memory, and a place in its ring of stages for K and V and in that of slots for Q.
+struct Ring {
+  unsigned base;
+  int groups;
+  int stage = 0, lap = 0, slot = 0;
+
+  FN unsigned full() const { return base + stage * 8; }
+  FN unsigned empty() const { return base + 64 + stage * 8; }
+  FN unsigned features(int group) const { return base + 1024 + (slot * groups + group) * kKeyChunks * kTileBytes; }
+  FN unsigned keys(const Words& w) const {
+    return base + 1024 + w.slots() * groups * kKeyChunks * kTileBytes + stage * kStageBytes;
+  }
+  FN void next_stage(const Words& w) {
+    if (++stage < w.stages()) return;
+    stage = 0;
+    lap ^= 1;
+  }
+  FN void next_slot(const Words& w) { slot = slot + 1 == w.slots() ? 0 : slot + 1; }
+};
+
+FN void copy_items(const Words& w, Ring ring, const KeyTiles& tiles, const TensorMap& queries, const TensorMap& keys,
+                   const TensorMap& values) {
+  for (int item = blockIdx.x; item < w.items(); item += gridDim.x, ring.next_slot(w)) {
+    const KeyTiles own(w, item);
+#pragma unroll 1
+    for (int step = 0; step < tiles.count; ++step, ring.next_stage(w)) {
+      await(ring.empty(), ring.lap ^ 1);
+      expect_bytes(ring.full(), kStageBytes + (step == 0 ? ring.groups * kKeyChunks * kTileBytes : 0));
+#pragma unroll 1
+      for (int group = 0; step == 0 && group < ring.groups; ++group) {
+        copy_tiles<kKeyChunks>(ring.features(group), queries, ring.full(), (own.block * ring.groups + group) * 64,
+                               query_head(w, own.head));
+      }
+      copy_tiles<kKeyChunks>(ring.keys(w), keys, ring.full(), tiles.first_key(step), key_head(w, own.head));
+      copy_tiles<kValueChunks>(ring.keys(w) + kKeyChunks * kTileBytes, values, ring.full(), tiles.first_key(step),
+                               value_head(w, own.head));
+    }
+  }
+}
+
+FN void attend_items(const Words& w, Ring ring, const KeyTiles& tiles, int warp) {
+#pragma unroll 1
+  for (int item = blockIdx.x; item < w.items(); item += gridDim.x, ring.next_slot(w)) {
+    const KeyTiles own(w, item);
+    const int first_query = own.block * ring.groups * 64 + warp * 16;
+    Queries q = {ring.features(warp / 4), {}, first_query < w.queries()};
+    EACH(half, 2)
+    q.rows[half] = own.head * w.queries() + min(first_query + half * 8 + int(threadIdx.x % 32 / 4), w.queries() - 1);
+#pragma unroll 1
+    for (int step = 0; step < tiles.count; ++step, ring.next_stage(w)) {
+      const int first = tiles.first_key(step);
+      await(ring.full(), ring.lap);
+      if (first + kKeys <= w.keys() && tiles.is_uniform(step)) {
+        attend<kKeys, false, true>(w, q, ring.keys(w), first);
+      } else if (first + kKeys <= w.keys()) {
+        attend<kKeys, false>(w, q, ring.keys(w), first);
+      } else if (first + 16 < w.keys()) {
+        attend<kKeys, true>(w, q, ring.keys(w), first);
+      } else {
+        attend<16, true>(w, q, ring.keys(w), first);
+      }
+      if (threadIdx.x % 32 == 0) arrive(ring.empty());
+    }
+    if (!q.exist) continue;
+    EACH(half, 2) {
+      const auto normalized = q.softmax.rows[half].normalizer();
+      EACH(run, kValueRuns) {
+        float sums[8];
+        EACH(e, 8) sums[e] = q.sums[run / 2][run % 2 * 16 + e / 2 * 4 + half * 2 + e % 2];
+        store_run(w, own.head, first_query + half * 8, run, normalized, sums);
+      }
+    }
+  }
+}
+
+extern "C" __global__ void __launch_bounds__(kMostThreads, 1)
     run(const __grid_constant__ Words w, const __grid_constant__ TensorMap queries,
         const __grid_constant__ TensorMap keys, const __grid_constant__ TensorMap values) {
   extern __shared__ __align__(1024) char memory[];
   admit_next_kernel();
-  const int groups = blockDim.x / 128, group = __shfl_sync(~0u, threadIdx.x / 128, 0);
-  KeyTiles tiles(w);
-  const int head = tiles.head, first_query = tiles.block * groups * 64;
-  const unsigned base = __cvta_generic_to_shared(memory);
-  const auto full = [&](int step) { return base + step % kStages * 8; };
-  const auto empty = [&](int step) { return base + 64 + step % kStages * 8; };
-  const auto features_of = [&](int of) { return base + 1024 + of * kKeyChunks * kTileBytes; };
-  const auto stage_of = [&](int step) { return features_of(groups) + step % kStages * kStageBytes; };
-  const auto copy_step = [&](int step) {
-    expect_bytes(full(step), kStageBytes + (step == 0 ? groups * kKeyChunks * kTileBytes : 0));
-    for (int of = 0; step == 0 && of < groups; ++of)
-      copy_tiles<kKeyChunks>(features_of(of), queries, full(0), first_query + of * 64, query_head(w, head));
-    copy_tiles<kKeyChunks>(stage_of(step), keys, full(step), tiles.first_key(step), key_head(w, head));
-    copy_tiles<kValueChunks>(stage_of(step) + kKeyChunks * kTileBytes, values, full(step), tiles.first_key(step),
-                             value_head(w, head));
-  };
-  if (threadIdx.x == 0) {
+  const Ring ring = {unsigned(__cvta_generic_to_shared(memory)), int(blockDim.x - 1) / 128};
+  if (threadIdx.x < 8) {
+    const Ring own = {ring.base, ring.groups, int(threadIdx.x)};
+    start_barrier(own.full(), 1);
+    start_barrier(own.empty(), ring.groups * 4);
+    publish_barriers();
+  } else if (threadIdx.x == 32) {
     prefetch(queries);
     prefetch(keys);
     prefetch(values);
-    EACH(step, kStages) {
-      start_barrier(full(step), 1);
-      start_barrier(empty(step), groups * 4);
-    }
-    publish_barriers();
   }
   __syncthreads();
   await_inputs();
   static_assert(128 + 2 * (kMostTiles + 1) <= 1024);
+  KeyTiles tiles(w, blockIdx.x);  // with kSkips, that is the block's only item
   tiles.drop_masked(w, (u16*)(memory + 128));
-  const int steps = tiles.count;
-  for (int step = 0; threadIdx.x == 0 && step < min(steps, kStages); ++step) copy_step(step);
-
-  const auto query_of = [&](int half) {
-    return first_query + int(threadIdx.x / 32 * 16 + threadIdx.x % 32 / 4) + half * 8;
-  };
-  Queries q = {features_of(group)};
-  EACH(half, 2) q.rows[half] = head * w.queries() + min(query_of(half), w.queries() - 1);
-#pragma unroll 1
-  for (int step = 0; step < steps; ++step) {
-    // The stage to fill again is the one from two steps ago, which the other group has most likely left.
-    if (const int old = step - 2; threadIdx.x == 0 && old >= 0 && old + kStages < steps) {
-      await(empty(old), old / kStages & 1);
-      copy_step(old + kStages);
-    }
-    __syncwarp();
-    await(full(step), step / kStages & 1);
-    const int first = tiles.first_key(step);
-    if (first + kKeys <= w.keys() && tiles.is_uniform(step)) {
-      attend<kKeys, false, true>(w, q, stage_of(step), first);
-    } else if (first + kKeys <= w.keys()) {
-      attend<kKeys, false>(w, q, stage_of(step), first);
-    } else if (first + 16 < w.keys()) {
-      attend<kKeys, true>(w, q, stage_of(step), first);
-    } else {
-      attend<16, true>(w, q, stage_of(step), first);
-    }
-    if (threadIdx.x % 32 == 0) arrive(empty(step));
-  }
-
-  EACH(half, 2) {
-    const auto normalized = q.softmax[half].normalizer();
-    Result::Loaded loaded[kValueFeatures / 8];
-    EACH(pair, kValueFeatures / 8) Result::load(w, loaded[pair], q.rows[half], pair * 8 + threadIdx.x % 4 * 2);
-    EACH(pair, kValueFeatures / 8) {
-      float results[2];
-      EACH(e, 2) results[e] = normalized(q.sums[pair / 8][pair % 8 * 4 + half * 2 + e]);
-      Result::finish(w, loaded[pair], results, q.rows[half], pair * 8 + threadIdx.x % 4 * 2,
-                     query_of(half) < w.queries());
-    }
+  constexpr bool kTradesRegisters = kMostThreads > 512;  // four groups need those of a fifth, which only copies
+  if (const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0); warp < 4 * ring.groups) {
+    if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
+    attend_items(w, ring, tiles, warp);
+  } else {
+    if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
+    if (threadIdx.x == 128 * ring.groups) copy_items(w, ring, tiles, queries, keys, values);
   }
 }

@@ -5,13 +5,15 @@ struct KeyTiles {
   int count;
   const u16* list;
 
-  FN explicit KeyTiles(const Words& w) : count((w.keys() + 63) / 64) {
-    head = w.head_of(blockIdx.x);
-    block = blockIdx.x - head * w.blocks_per_head();
+  /// `item` counts the blocks of queries of all heads.
+  FN KeyTiles(const Words& w, int item) : count((w.keys() + 63) / 64) {
+    if (!kSkips && w.backward()) item = w.items() - 1 - item;
+    head = w.head_of(item);
+    block = item - head * w.blocks_per_head();
     if constexpr (kSkips) {
       // Under a causal mask the last queries have the most work, so they start first, in all heads that share it.
       const int together = w.heads_per_plane(), first = head - head % together;
-      const int within = blockIdx.x - first * w.blocks_per_head();
+      const int within = item - first * w.blocks_per_head();
       head = first + within % together;
       block = w.blocks_per_head() - 1 - within / together;
     }

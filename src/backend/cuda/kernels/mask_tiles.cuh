@@ -1,7 +1,7 @@
 // Classifies the tiles of attention's scores by what the mask makes of them, and those of K and V by whether they are
 // finite. The first blocks each have a tile of the mask, and the others one of K and V.
 //
-// The generator defines Words, Half, Scores for 8 neighbours, the offsets of K and V, and kConstantMask.
+// The generator defines Words, Scores for 8 neighbours, the offsets of K and V, and kConstantMask.
 
 template <class T>
 FN bool same_bits(T a, T b) {
@@ -32,7 +32,7 @@ FN int classify(const Words& w, int plane, int block, int first_key) {
   return (__syncthreads_and(masked) ? kMasked : 0) | (__syncthreads_and(uniform) ? kUniform : 0);
 }
 
-template <int kFeatures>
+template <int kFeatures, class Half>
 FN bool is_finite(const Half* from, i64 stride, int rows) {
   constexpr int kWords = kFeatures / 8;
   float zero = 0;

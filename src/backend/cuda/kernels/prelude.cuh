@@ -183,7 +183,11 @@ FN float approx_quotient(float a, float b) {
   asm("div.full.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
   return a;
 }
-FN float approx_logistic(float x) { return approx_quotient(1, 1 + __expf(-x)); }
+FN float approx_logistic(float x) {
+  float y = 1 + approx_exp2(x * -1.44269504f);
+  asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(y));
+  return y;
+}
 FN float approx_larger(float a, float b) {
 #if ARCHITECTURE >= 80
   asm("max.NaN.f32 %0, %0, %1;" : "+f"(a) : "f"(b));
@@ -192,13 +196,20 @@ FN float approx_larger(float a, float b) {
   return larger(a, b);
 #endif
 }
-/// erfc(x) is 2 to the power of -x times a polynomial. Near 0, subtracting that from 1 would cancel.
-FN float approx_erf(float x) {
-  const float size = fabs(x);
+/// Of a size, it is 2 to the power of minus that times a polynomial.
+FN float approx_erfc(float size) {
   const float rate =
       fmaf(fmaf(fmaf(fmaf(0.00291394f, size, -0.02950106f), size, 0.14861293f), size, 0.91848914f), size, 1.627901f);
-  const float far = copysignf(1 - approx_exp2(-size * rate), x);  // computed first, or the choice becomes a branch
-  return size < 0.0078125f ? x * 1.12837f : far;
+  return approx_exp2(-size * rate);
+}
+/// Near 0, subtracting from 1 would cancel.
+FN float approx_erf(float x) {
+  const float far = copysignf(1 - approx_erfc(fabs(x)), x);  // computed first, or the choice becomes a branch
+  return fabs(x) < 0.0078125f ? x * 1.12837f : far;
+}
+FN float approx_one_plus_erf(float x) {
+  const float tail = approx_erfc(fabs(x));
+  return x < 0 ? tail : 2 - tail;
 }
 
 /// Lets the next kernel start while this one runs, so that its setting up is hidden.
@@ -216,19 +227,15 @@ FN void await_inputs() {
   admit_next_kernel();
 }
 
-/// The assembler would move a plain load down past the wait for the inputs.
-FN uint4 load_now(const uint4* from) {
-  uint4 word;
-  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
-               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
-               : "l"(from)
-               : "memory");
-  return word;
-}
-FN unsigned load_now(const unsigned* from) {
-  unsigned word;
-  asm volatile("ld.relaxed.gpu.global.u32 %0, [%1];" : "=r"(word) : "l"(from) : "memory");
-  return word;
+/// Each block asks for its share of KernelLaunch::next_weights.
+template <class Words>
+FN void prefetch_next_weights(const Words& w) {
+#if ARCHITECTURE >= 90
+  if (threadIdx.x == 0 && w.next_bytes() > 0) {
+    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(w.next_weights() + blockIdx.x * w.next_bytes()),
+                 "r"(w.next_bytes()));
+  }
+#endif
 }
 
 /// Tells the compiler that an address from the arguments is not in shared or local memory.
@@ -255,14 +262,15 @@ FN i64 checked_index(i64 index, i64 length, int* flag, int fault) {
   return 0;
 }
 
-/// The `item`th run of neighbours of an elementwise body.
-template <class Body, int kWidth, class Words, class Index>
-FN void run_body(const Words& w, Index item, Index items) {
-  if (item >= items) return;
-  typename Body::Loaded loaded;
+/// A thread's kRuns runs of neighbours of an elementwise body, in the `block`th of its blocks.
+template <class Body, int kWidth, int kRuns, class Words, class Index>
+FN void run_body(const Words& w, Index block, Index items) {
+  const auto item = [&](int run) { return (block * kRuns + run) * blockDim.x + threadIdx.x; };
+  if (item(0) >= items) return;
+  typename Body::Loaded loaded[kRuns];
   float none[kWidth];
-  Body::load(w, loaded, 0, item * kWidth);
-  Body::finish(w, loaded, none, 0, item * kWidth, true);
+  EACH(run, kRuns) Body::load(w, loaded[run], 0, (run > 0 ? min(item(run), items - 1) : item(0)) * kWidth);
+  EACH(run, kRuns) Body::finish(w, loaded[run], none, 0, item(run) * kWidth, run == 0 || item(run) < items);
 }
 
 /// Consecutive elements, which move in words of up to 16 bytes.

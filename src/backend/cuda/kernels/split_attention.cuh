@@ -41,7 +41,7 @@ FN void merge(const Words& w, unsigned head, int first_query, const char* parts,
     if (merged != nullptr) {
       save(*merged, half, run, softmax, sums);
     } else {
-      store_run(w, head, first_query + half * 8, run, softmax, sums);
+      store_run(w, head, first_query + half * 8, run, softmax.normalizer(), sums);
     }
   }
 }
@@ -67,7 +67,7 @@ extern "C" __global__ void __launch_bounds__(32 * kMostWarps) run(const __grid_c
   EACH(half, 2) EACH(run, kValueRuns) {
     float sums[8];
     EACH(e, 8) sums[e] = q.sums[run * 4 + e / 2][half * 2 + e % 2];
-    save(*(Partial*)stage, half, run, q.softmax[half], sums);
+    save(*(Partial*)stage, half, run, q.softmax.rows[half], sums);
   }
   __syncthreads();
   merge(w, head, first_query, memory, kStageBytes, warps, gridDim.y > 1 ? partials + blockIdx.y : nullptr);

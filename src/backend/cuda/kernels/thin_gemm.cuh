@@ -6,6 +6,16 @@
 // The generator defines Words, Sum, multiply, with_part, prologue, kSlides, kMostWarps and kHeld, the steps that a warp
 // loads at once.
 
+/// The assembler would move a plain load down past the wait for the inputs.
+FN uint4 load_now(const uint4* from) {
+  uint4 word;
+  asm volatile("ld.relaxed.gpu.global.v4.u32 {%0, %1, %2, %3}, [%4];"
+               : "=r"(word.x), "=r"(word.y), "=r"(word.z), "=r"(word.w)
+               : "l"(from)
+               : "memory");
+  return word;
+}
+
 template <class Body>
 FN void multiply_rows(const Words& w, int first_row, int first_column, int first_filter) {
   const int warp = threadIdx.x / 32, warps = blockDim.x / 32, lane = threadIdx.x % 32;
@@ -29,6 +39,7 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
     ys[half] = kSlides ? (line - image * w.height()) * w.stride_y() - w.pad_y() : 0;
     corners[half] = image * w.per_image() + ys[half] * w.per_y() + xs[half] * w.per_x();
   }
+  prefetch_next_weights(w);
   await_inputs();
 
   // The first two warps each finish 8 rows.
@@ -59,13 +70,14 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
     if ((first += kHeld * warps) < w.steps()) load_weights(first);
   }
 
-  const auto slot = [&](int of, int half, int e) -> Sum& {
-    return ((Sum*)shared_memory())[((of * 2 + half) * 8 + e) * 32 + lane];
+  typedef decltype(+Sum()) Total;
+  const auto slot = [&](int of, int half, int e) -> Total& {
+    return ((Total*)shared_memory())[((of * 2 + half) * 8 + e) * 32 + lane];
   };
   EACH(half, 2) EACH(e, 8) slot(warp, half, e) = sums[e / 2][half * 2 + e % 2];
   __syncthreads();
   if (!finishes) return;
-  Sum totals[8] = {};
+  Total totals[8] = {};
 #pragma unroll 4
   for (int of = 0; of < warps; ++of) EACH(e, 8) totals[e] += slot(of, warp, e);
   float values[8];
