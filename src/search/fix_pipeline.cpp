@@ -296,6 +296,12 @@ void FixPipeline::find_accepted() {
   while (found_ && found_->verdict.passed()) {
     std::optional<Found> safer = is_robust(found_->plan) ? std::nullopt : search_->safer(kForRuntime);
     if (!safer) {
+      if (std::optional<Session> harder = held_out(found_->plan).harder) {
+        // Nothing is safer, so the verdict has to answer for the inputs on which this plan does badly.
+        session_ = std::move(*harder);
+        found_->verdict = judge(prepared_->retyper.apply(found_->plan), "checking the safest plan");
+        if (!found_->verdict.passed()) return;
+      }
       if (found_->plan.empty() || is_accepted(found_->plan)) return;
       selection_.verdict = found_->verdict;
       safer = search_->safer();

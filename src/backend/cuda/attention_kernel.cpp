@@ -51,6 +51,13 @@ Dims moving_axes(const View& view) {
   return axes;
 }
 
+/// How Hopper's kernel fills a processor.
+struct GroupShape {
+  int groups;    // of 64 queries in a block
+  int resident;  // blocks
+  int sharers;   // groups for the same queries
+};
+
 class AttentionWriter {
  public:
   AttentionWriter(const Operation& operation, const CodegenOptions& options)
@@ -66,6 +73,7 @@ class AttentionWriter {
 
   [[nodiscard]] int64_t queries() const { return queries_; }
   [[nodiscard]] int64_t heads() const { return heads_; }
+  [[nodiscard]] int64_t key_tiles() const { return ceil_div(keys_, kTileKeys); }
 
   /// The copy engine takes two axes of heads, besides those along which heads are shared.
   [[nodiscard]] bool suits_hopper() const {
@@ -82,16 +90,18 @@ class AttentionWriter {
   [[nodiscard]] int64_t most_groups() const { return chunks(2) == 1 ? 4 : 2; }
 
   /// `resident` blocks share a processor. Each takes all the shared memory that this leaves it.
-  [[nodiscard]] LaunchSequence by_groups(Specialization level, int64_t groups, int64_t resident) const {
+  [[nodiscard]] LaunchSequence by_groups(Specialization level, GroupShape shape) const {
+    const int64_t groups = shape.groups;
+    const int64_t resident = shape.resident;
     constexpr int64_t kTileBytes = kTileKeys * 128;
     SourceWriter out = start(level, 2, groups * 64);
     out.line("{}\n{}\n{}", wgmma_function("score", type(), 64, false), wgmma_function("score", type(), 16, false),
              wgmma_function("weigh", type(), 64, true));
-    out.line("constexpr int kMostThreads = {};", groups == 4 ? 640 : most_groups() == 4 ? 512 : 384);
+    out.line("constexpr int kSharers = {}, kMostThreads = {};", shape.sharers, groups == 4 ? 640 : most_groups() == 4 ? 512 : 384);
     for (const Operand& each : operands_) describe_tiles(out, each);
     KernelLaunch& launch = out.launch();
     const int64_t items = launch.blocks;
-    if (!skips()) launch.blocks = std::min(items, resident * options_.gpu.processors);
+    if (!skips() && shape.sharers == 1) launch.blocks = std::min(items, resident * options_.gpu.processors);
     const int64_t turns = ceil_div(items, launch.blocks);
     // Q must stay until the last stage of its keys is left.
     const auto slots = [&](int64_t stages) { return std::min(turns, 1 + ceil_div(stages - 1, key_tiles())); };
@@ -100,9 +110,10 @@ class AttentionWriter {
     };
     int64_t stages = std::min<int64_t>(8, std::max<int64_t>(turns * key_tiles(), 2));
     while (stages > 2 && bytes(stages) + 1024 > (options_.gpu.shared_bytes + 1024) / resident) --stages;
+    stages = std::max<int64_t>(stages / shape.sharers, 1) * shape.sharers;  // a group must see each lap of its stages
     out.field("stages", stages);
     out.field("slots", slots(stages));
-    launch.threads = static_cast<int>(groups) * 128 + (groups == 4 ? 128 : 32);
+    launch.threads = static_cast<int>(groups) * shape.sharers * 128 + (groups == 4 ? 128 : 32);
     launch.shared_bytes = static_cast<int>(bytes(stages));
     return after_mask_tiles(level, groups * 64,
                             out.finish(fmt::format("{}{}{}{}{}", kernels::hopper, kernels::running_softmax,
@@ -171,7 +182,6 @@ class AttentionWriter {
   [[nodiscard]] DType value_type() const { return operands_[2].heads.dtype; }
   [[nodiscard]] bool is_wide() const { return !is_half(type()) || !is_half(value_type()); }
 
-  [[nodiscard]] int64_t key_tiles() const { return ceil_div(keys_, kTileKeys); }
   /// Of 32 features and of 64, in an operand.
   [[nodiscard]] int64_t runs(size_t index) const { return ceil_div(operands_[index].features, 32); }
   [[nodiscard]] int64_t chunks(size_t index) const { return ceil_div(operands_[index].features, 64); }
@@ -310,11 +320,16 @@ std::vector<Tactic> attention_tactics(const Operation& operation, const CodegenO
   std::vector<Tactic> tactics;
   const bool fills_gpu = !writer->skips() && writer->queries() > 64 &&
                          writer->heads() * ceil_div(writer->queries(), 128) >= options.gpu.processors;
-  for (const auto& [groups, resident] : {std::pair(1, 3), {1, 2}, {2, 1}, {3, 1}, {4, 1}}) {
-    if (!writer->suits_hopper() || groups * resident > writer->most_groups() || groups > ceil_div(writer->queries(), 64))
+  const int64_t runs = writer->heads() * ceil_div(writer->queries(), 64);
+  for (const GroupShape shape : {GroupShape{1, 3, 1}, {1, 2, 1}, {2, 1, 1}, {3, 1, 1}, {4, 1, 1}, {1, 1, 2}, {1, 1, 3}}) {
+    if (!writer->suits_hopper() || shape.groups * shape.resident * shape.sharers > writer->most_groups() ||
+        shape.groups > ceil_div(writer->queries(), 64) || shape.sharers > writer->key_tiles())
       continue;
-    const std::string name = fmt::format("attention {}x64, {} at once", groups, resident);
-    tactics.push_back({name, [writer, groups = groups, resident = resident](Specialization level) { return writer->by_groups(level, groups, resident); }, groups < 4 ? "groups" : name});
+    const std::string name = shape.sharers > 1 ? fmt::format("attention 1x64, split {}", shape.sharers)
+                                               : fmt::format("attention {}x64, {} at once", shape.groups, shape.resident);
+    tactics.push_back({name, [writer, shape](Specialization level) { return writer->by_groups(level, shape); },
+                       shape.groups < 4 && shape.sharers == 1 ? "groups" : name,
+                       shape.sharers == 1 || writer->skips() || runs <= 3 * int64_t{options.gpu.processors}});
   }
   const int64_t needed = ceil_div(writer->queries(), 16);
   std::set<int64_t> seen;

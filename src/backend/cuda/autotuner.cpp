@@ -5,10 +5,10 @@
 #include <random>
 #include <set>
 
-#include "backend/cuda/cache_hints.h"
 #include "backend/cuda/cuda_graph.h"
 #include "backend/cuda/enumerate_tactics.h"
 #include "base/lists.h"
+#include "base/monitor.h"
 
 namespace halfwise::cuda {
 namespace {
@@ -36,6 +36,24 @@ KernelTime description_of(const Operation& operation, const std::string& name, c
     if (part.is_matmul_or_conv() && !operation.is_attention()) description.multiply_adds += multiply_adds(*part.core);
   }
   return description;
+}
+
+/// What was written last is still in the GPU's cache. So each operation starts at the end at which the writer of its
+/// largest input stopped.
+void alternate_directions(const Schedule& schedule, const std::vector<Operation>& operations, std::span<LaunchSequence> launches) {
+  std::vector<bool> ends_at_last(schedule.buffers.size(), false);
+  for (size_t index = 0; index < operations.size(); ++index) {
+    const std::vector<View> reads = operations[index].reads();
+    const auto largest = std::ranges::max_element(reads, {}, [&](const View& view) {
+      const Buffer& buffer = schedule.buffers[view.buffer];
+      return buffer.is_constant() ? 0 : buffer.elements;
+    });
+    const bool backward = largest != reads.end() && ends_at_last[largest->buffer];
+    for (auto& launch : launches[index].list) {
+      if (auto* kernel = std::get_if<KernelLaunch>(&launch)) kernel->backward = backward;
+    }
+    for (const View& view : operations[index].writes()) ends_at_last[view.buffer] = !backward;
+  }
 }
 
 }  // namespace
@@ -71,58 +89,74 @@ void Autotuner::time_tactics(const std::vector<Problem>& problems, const Codegen
     if (!bound) continue;
     Bindings bindings = memory_.bindings_for(options.schedule, bound->scratch_bytes);
     const double seconds = seconds_among_repeats(device_, [&] { (*bound)(bindings); });
-    if (getenv("X_LOG")) fmt::print("TRY {} {:.1f} {}\n", trials[index].first - problems.data(), seconds * 1e6, trials[index].second->name);
     by_time.emplace(seconds, index);
   }
-  std::map<const Problem*, double> best;
-  std::map<const Problem*, std::vector<const Tactic*>> rivals;
+  std::map<std::string, Rivals> rivals;
   for (const auto& [seconds, index] : by_time) {
-    constexpr double kLong = 40e-6;
-    constexpr size_t kMostRivals = 5;
+    constexpr size_t kMostRivals = 7;
     const auto [problem, tactic] = trials[index];
-    const bool is_near = !best.contains(problem) || (seconds < std::min(1.15 * best[problem] + 0.5e-6, kLong) &&
-                                                     rivals[problem].size() < kMostRivals);
-    if (!is_near || !binder_.bind(launches[index], options, LaunchBinder::Trust::kNone)) continue;
-    best.emplace(problem, seconds);
+    Rivals& near = rivals[problem->id];
+    const bool is_first = near.tactics.empty();
+    if (!is_first && (seconds > 1.1 * near.seconds + 1.2e-6 || near.tactics.size() == kMostRivals)) continue;
+    if (!binder_.bind(launches[index], options, LaunchBinder::Trust::kNone)) continue;
+    if (is_first) near.seconds = seconds;
     choices_.emplace(problem->id, tactic->name);
-    rivals[problem].push_back(tactic);
+    near.tactics.push_back(tactic - problem->tactics.data());
   }
-  if (!getenv("X_ALONE")) time_among_neighbours(problems, rivals, options);
+  time_in_place(problems, rivals, options);
   static_cast<void>(memory_.take_fault(device_.stream()));  // noise is no valid index
 }
 
-/// Short kernels overlap with those around them, as far as they leave each other room. So the fastest alone need not
-/// be the fastest in its place.
-void Autotuner::time_among_neighbours(const std::vector<Problem>& problems,
-                                      const std::map<const Problem*, std::vector<const Tactic*>>& rivals,
-                                      const CodegenOptions& options) {
-  constexpr int64_t kReach = 2;
-  const auto chosen = [&](const Problem& problem) {
-    return problem.tactics[pick(problem).tactic].make(Specialization::kThisShape);
-  };
+/// Kernels overlap with those around them, as far as they leave each other room. So the fastest alone need not be the
+/// fastest in its place, and each near rival gets a turn in the whole program, for as long as the budget lasts.
+void Autotuner::time_in_place(const std::vector<Problem>& problems, const std::map<std::string, Rivals>& rivals,
+                              const CodegenOptions& options) {
+  constexpr double kBudgetSeconds = 1.5;
+  constexpr double kLongestRun = 4e-3;
+  constexpr double kLeastGain = 5e-4;
   std::vector<LaunchSequence> launches;
-  std::ranges::transform(problems, std::back_inserter(launches), chosen);
+  std::map<std::string, std::vector<size_t>> places;
+  for (const Problem& problem : problems) {
+    places[problem.id].push_back(launches.size());
+    launches.push_back(problem.tactics[pick(problem).tactic].make(Specialization::kThisShape));
+    if (std::holds_alternative<HostCall>(launches.back().list[0])) return;
+  }
+  std::vector<std::optional<BoundLaunches>> bound(problems.size());
+  const auto bind_at = [&](size_t place, const LaunchSequence& each) {
+    binder_.kernels().compile({each}, false);
+    bound[place] = binder_.bind(each, options, LaunchBinder::Trust::kBlind);
+  };
   binder_.kernels().compile(launches, false);
-  for (const auto& [problem, tactics] : rivals) {
-    const int64_t place = problem - problems.data();
-    if (tactics.size() < 2) continue;
-    double least = std::numeric_limits<double>::infinity();
-    for (const Tactic* tactic : tactics) {
-      std::vector<BoundLaunches> window;
-      size_t scratch_bytes = 0;
-      for (int64_t at = std::max<int64_t>(place - kReach, 0); at <= place + kReach && at < std::ssize(problems); ++at) {
-        const LaunchSequence each = at == place ? tactic->make(Specialization::kThisShape) : chosen(problems[at]);
-        if (std::holds_alternative<HostCall>(each.list[0])) continue;
-        binder_.kernels().compile({each}, false);
-        if (std::optional<BoundLaunches> bound = binder_.bind(each, options, LaunchBinder::Trust::kBlind))
-          scratch_bytes = std::max(scratch_bytes, window.emplace_back(std::move(*bound)).scratch_bytes);
+  for (size_t place = 0; place < problems.size(); ++place) bind_at(place, launches[place]);
+  const auto record = [&] {
+    size_t scratch_bytes = 0;
+    for (const auto& each : bound) scratch_bytes = std::max(scratch_bytes, each ? each->scratch_bytes : 0);
+    Bindings bindings = memory_.bindings_for(options.schedule, scratch_bytes);
+    return CudaGraph(device_, [&] {
+      for (const auto& each : bound) {
+        if (each) (*each)(bindings);
       }
-      Bindings bindings = memory_.bindings_for(options.schedule, scratch_bytes);
-      const double seconds = seconds_among_repeats(device_, [&] {
-        for (const BoundLaunches& bound : window) bound(bindings);
-      });
-      if (seconds < least) choices_[problem->id] = tactic->name;
-      least = std::min(least, seconds);
+    });
+  };
+
+  std::multimap<double, const std::string*, std::greater<>> by_share;
+  for (const auto& [id, near] : rivals) by_share.emplace(near.seconds * static_cast<double>(places[id].size()), &id);
+  CudaGraph best = record();
+  if (best.seconds() > kLongestRun && best.seconds() > kLongestRun) return;
+  const Clock::time_point start = Clock::now();
+  for (const auto& [share, id] : by_share) {
+    const std::vector<size_t>& tactics = rivals.at(*id).tactics;
+    for (size_t rank = 1; rank < tactics.size() && seconds_since(start) < kBudgetSeconds; ++rank) {
+      const auto before = bound;
+      for (const size_t place : places[*id])
+        bind_at(place, problems[place].tactics[tactics[rank]].make(Specialization::kThisShape));
+      CudaGraph rival = record();
+      if (time_ratio(rival, best) < 1 - kLeastGain) {
+        best = std::move(rival);
+        choices_[*id] = problems[places[*id][0]].tactics[tactics[rank]].name;
+      } else {
+        bound = before;
+      }
     }
   }
 }
@@ -160,8 +194,7 @@ BoundLaunches Autotuner::bind(const Problem& problem, Pick& pick, const LaunchSe
 
 LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
   binder_.constants().sweep();
-  GpuSchedule merged = schedule_for_gpu(program, device_.traits().fusion(numerics));
-  auto& [schedule, operations] = merged;
+  auto [schedule, operations] = schedule_for_gpu(program, device_.traits().fusion(numerics));
   const CodegenOptions options{schedule, device_.traits(), numerics};
   std::vector<Problem> problems;
   for (const Operation& operation : operations) {
@@ -181,9 +214,12 @@ LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
   for (size_t index = 0; policy_.compile_generic && index < problems.size(); ++index) {
     for (const Specialization level : {Specialization::kAnySize, Specialization::kAnyLayout})
       launches.push_back(problems[index].tactics[picks[index].tactic].make(level));
+    for (const Tactic& tactic : problems[index].tactics) {
+      if (tactic.serves_other_shapes) launches.push_back(tactic.make(Specialization::kAnySize));
+    }
   }
   binder_.kernels().compile(launches, true);
-  add_cache_hints(merged, std::span(launches).first(problems.size()));
+  alternate_directions(schedule, operations, launches);
 
   LaunchList list;
   for (size_t index = 0; index < problems.size(); ++index) {

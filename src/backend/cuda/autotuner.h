@@ -27,11 +27,15 @@ class Autotuner {
     Specialization level = Specialization::kThisShape;
     bool on_record = false;
   };
+  /// The tactics that alone are about as fast as the first, which takes `seconds`.
+  struct Rivals {
+    std::vector<size_t> tactics;
+    double seconds = 0;
+  };
 
   void time_tactics(const std::vector<Problem>& problems, const CodegenOptions& options);
-  void time_among_neighbours(const std::vector<Problem>& problems,
-                             const std::map<const Problem*, std::vector<const Tactic*>>& rivals,
-                             const CodegenOptions& options);
+  void time_in_place(const std::vector<Problem>& problems, const std::map<std::string, Rivals>& rivals,
+                     const CodegenOptions& options);
   [[nodiscard]] Pick pick(const Problem& problem) const;
   BoundLaunches bind(const Problem& problem, Pick& pick, const LaunchSequence& launches, const CodegenOptions& options);
 

@@ -20,23 +20,24 @@ int64_t bytes_before_data(const GemmWriter& writer, int64_t warps, int64_t stage
   return warps * (kSumBytes + stages * (16 / stored_bits(matrix)) * step_bytes_of(matrix));
 }
 
-int64_t rows_in_block(const GemmWriter& writer) {
+/// Of one block.
+int64_t most_rows(const GemmWriter& writer) {
   constexpr int64_t kForReductions = 4096;
   constexpr int64_t kMostDataBytes = 64 << 10;
   const int64_t room = writer.gpu().shared_bytes - bytes_before_data(writer, 8, kCodedStages) - kForReductions;
-  return std::min({int64_t{8}, writer.rows(), std::min(room, kMostDataBytes) / (2 * writer.codes()->depth)});
+  return std::min<int64_t>(8, std::min(room, kMostDataBytes) / (2 * writer.codes()->depth));
 }
 
 LaunchSequence coded_launches(const GemmWriter& writer, bool with_prologue, Specialization level) {
-  const int64_t rows = rows_in_block(writer);
-  const auto blocks = [&](int across) { return ceil_div(writer.rows(), rows) * writer.tile_columns(16 * across); };
+  const int64_t rows = std::min(most_rows(writer), writer.rows());
+  const auto blocks = [&](int across) { return writer.tile_columns(16 * across); };
   // Two blocks on a processor leave room for one of the next kernel, which meanwhile fetches its weights.
   int across = 1;
   while (across < 8 && blocks(across) > 2 * int64_t{writer.gpu().processors}) across *= 2;
 
   const int64_t steps = writer.layout().steps();
-  const int64_t data_bytes = rows * writer.codes()->depth * 2;
-  const bool has_room = bytes_before_data(writer, 16, 2) + data_bytes <= writer.gpu().shared_bytes;
+  const int64_t row_bytes = writer.codes()->depth * 2;
+  const bool has_room = bytes_before_data(writer, 16, 2) + most_rows(writer) * row_bytes <= writer.gpu().shared_bytes;
   const int warps = !with_prologue && has_room && steps >= 64 && blocks(across) <= writer.gpu().processors ? 16 : 8;
   const int64_t rounds = ceil_div(ceil_div(steps, warps / across), 16 / stored_bits(*writer.codes()));
   const int64_t stages = std::min(level == Specialization::kThisShape ? rounds : kCodedStages, warps == 8 ? kCodedStages : 2);
@@ -54,8 +55,8 @@ LaunchSequence coded_launches(const GemmWriter& writer, bool with_prologue, Spec
   } else {
     out.line("FN void normalize(const Words&) {{}}");
   }
-  out.launch().blocks = blocks(across);
-  out.launch().shared_bytes = static_cast<int>(first_data_byte + data_bytes);
+  out.launch().blocks = ceil_div(writer.rows(), rows) * blocks(across);
+  out.launch().shared_bytes = static_cast<int>(first_data_byte + rows * row_bytes);
   out.launch().threads = 32 * warps;
   return {{out.finish(fmt::format("{}{}", kernels::block_codes, kernels::coded_gemm))}};
 }
@@ -65,12 +66,12 @@ LaunchSequence coded_launches(const GemmWriter& writer, bool with_prologue, Spec
 std::optional<Tactic> coded_gemm_tactic(const Operation& operation, const CodegenOptions& options, bool with_prologue) {
   constexpr int64_t kMostPasses = 16;  // over the weights
   const auto writer = std::make_shared<GemmWriter>(operation, options, GemmLayout::of(operation, options).value());
-  const int64_t rows = rows_in_block(*writer);
+  const int64_t rows = most_rows(*writer);
   if (rows == 0 || (with_prologue && rows < writer->rows())) return std::nullopt;
   const std::string name = with_prologue ? "normalizing coded tiles" : "coded tiles";
   return Tactic{name,
                 [writer, with_prologue](Specialization level) { return coded_launches(*writer, with_prologue, level); },
-                name, writer->rows() <= kMostPasses * rows};
+                name, writer->rows() <= kMostPasses * rows, !with_prologue};
 }
 
 }  // namespace halfwise::cuda

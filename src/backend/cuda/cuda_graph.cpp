@@ -1,6 +1,7 @@
 #include "backend/cuda/cuda_graph.h"
 
 #include <algorithm>
+#include <array>
 
 namespace halfwise::cuda {
 
@@ -53,6 +54,17 @@ double CudaGraph::seconds() const {
       reinterpret_cast<decltype(&cuEventElapsedTime)>(find_symbol(Library::kDriver, "cuEventElapsedTime"));
   check(kElapsed(&milliseconds, start.get(), end.get()), "cuEventElapsedTime");
   return milliseconds / 1000;
+}
+
+double time_ratio(const CudaGraph& first, const CudaGraph& second) {
+  std::array<double, 7> ratios = {};
+  static_cast<void>(first.seconds());
+  for (double& ratio : ratios) {
+    const double other = second.seconds();
+    ratio = first.seconds() / other;
+  }
+  std::ranges::sort(ratios);
+  return ratios[ratios.size() - 2];
 }
 
 double seconds_among_repeats(const Device& device, const std::function<void()>& launch) {

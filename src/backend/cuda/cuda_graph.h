@@ -24,6 +24,9 @@ class CudaGraph {
   std::shared_ptr<CUgraphExec_st> graph_;
 };
 
+/// The time of `first` over that of `second`, from runs in turn. Noise makes it too high rather than too low.
+double time_ratio(const CudaGraph& first, const CudaGraph& second);
+
 /// The seconds that `launch` takes, when it is repeated within one graph, which hides the time to start that.
 double seconds_among_repeats(const Device& device, const std::function<void()>& launch);
 

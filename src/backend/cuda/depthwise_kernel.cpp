@@ -15,10 +15,9 @@ struct PixelTile {
   int high;
   int wide;
   int channels;
-  bool looks_ahead = false;
 };
 
-constexpr std::array<PixelTile, 8> kPixelTiles = {{{2, 4, 4}, {1, 7, 4}, {2, 7, 4}, {4, 4, 4}, {2, 2, 8}, {2, 7, 4, true}, {4, 7, 2, true}, {4, 4, 4, true}}};
+constexpr std::array<PixelTile, 5> kPixelTiles = {{{2, 4, 4}, {1, 7, 4}, {2, 7, 4}, {4, 4, 4}, {2, 2, 8}}};
 
 /// The kernel multiplies the padding, as zeros, which is right only for finite weights.
 bool suits_depthwise(const Step& core, const CodegenOptions& options) {
@@ -52,7 +51,6 @@ KernelLaunch depthwise_kernel(const Part& part, const PixelTile& tile, const Cod
            tile.high, tile.wide, tile.channels);
   out.line("constexpr int kTapsY = {}, kTapsX = {}, kStrideY = {}, kStrideX = {};", weights.shape[2], weights.shape[3],
            geometry.strides[0], geometry.strides[1]);
-  out.line("constexpr bool kLooksAhead = {};", tile.looks_ahead);
   BodyWriter(out, body, tile.channels).define_struct("Body");
 
   const Tensor& stored = options.schedule.buffers[weights.buffer].constant;
@@ -89,7 +87,7 @@ std::vector<Tactic> depthwise_tactics(const Operation& operation, const CodegenO
   std::vector<Tactic> tactics;
   for (const PixelTile& tile : kPixelTiles) {
     if (operation.parts[0].body.split.inner % tile.channels != 0) continue;
-    const std::string name = fmt::format("depthwise {}x{}x{}{}", tile.high, tile.wide, tile.channels, tile.looks_ahead ? ", ahead" : "");
+    const std::string name = fmt::format("depthwise {}x{}x{}", tile.high, tile.wide, tile.channels);
     tactics.push_back({name,
                        [&, tile](Specialization level) {
                          return LaunchSequence{{depthwise_kernel(operation.parts[0], tile, options, level)}};

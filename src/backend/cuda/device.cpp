@@ -71,7 +71,6 @@ Device::Device(std::optional<int> ordinal) {
                  attribute(CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR),
              attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT),
              attribute(CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)};
-  cache_bytes_ = attribute(CU_DEVICE_ATTRIBUTE_L2_CACHE_SIZE);
   constexpr int kTuring = 75;
   if (traits_.architecture < kTuring)
     throw InputError("{} is older than CUDA supports; use a Turing GPU or later", name_);

@@ -39,8 +39,6 @@ class Device {
   Device& operator=(const Device&) = delete;
 
   [[nodiscard]] const std::string& name() const { return name_; }
-  /// Of its L2 cache.
-  [[nodiscard]] size_t cache_bytes() const { return cache_bytes_; }
   [[nodiscard]] const GpuTraits& traits() const { return traits_; }
   [[nodiscard]] CUdevice handle() const { return device_; }
   [[nodiscard]] CUcontext context() const { return context_; }
@@ -65,7 +63,6 @@ class Device {
   CUstream stream_ = nullptr;
   std::string name_;
   GpuTraits traits_;
-  size_t cache_bytes_ = 0;
 };
 
 inline CUdeviceptr address_of(const void* pointer) { return std::bit_cast<CUdeviceptr>(pointer); }

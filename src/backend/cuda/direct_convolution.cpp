@@ -40,7 +40,6 @@ KernelLaunch direct_convolution(const Part& part, const CodegenOptions& options,
   SourceWriter out(options, level, views);
   BodyWriter(out, body, width).define_struct("Body");
   out.open_kernel_for_each(step.output.size() / width);
-  out.line("prefetch_next_weights(w);");
   out.line("const Index o = {};", out.quotient("i", channels / width));
   out.line("const Index n = i * {} - o * {};\nBody::Loaded loaded;\nBody::load(w, loaded, o, n);\nIndex rest = o;",
            width, out.index(channels));

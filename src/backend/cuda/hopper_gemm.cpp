@@ -156,6 +156,7 @@ class HopperGemm {
     out.field("stages", stages);
     out.field("cluster_shift", std::countr_zero(static_cast<unsigned>(launch.cluster)));
     out.field("paired", variant.paired ? 1 : 0);
+    out.field("prefetches", writer_.rows() <= 4 * int64_t{tile.rows()} ? 1 : 0);
     out.field("slides", writer_.layout().slides() ? 1 : 0);
   }
 

@@ -51,12 +51,7 @@ std::function<void(Bindings&)> LaunchBinder::bind(const KernelLaunch& call, cons
                                               : Address(constants_.get(std::get<WeightPacking>(what))));
   }
   std::vector<int64_t> fixed = call.words;
-  fixed[KernelLaunch::kBackward] = call.backward ? 1 : 0;
-  if (call.next_weights && !getenv("X_NOPF")) {
-    const size_t bytes = std::min(constants_.bytes_of(*call.next_weights), getenv("X_PF") ? size_t(atoi(getenv("X_PF"))) << 20 : device_.cache_bytes() / 3);
-    places.emplace_back(KernelLaunch::kNextWeights, Address(constants_.get(*call.next_weights)));
-    fixed[KernelLaunch::kNextBytes] = static_cast<int64_t>(bytes) / call.blocks / 128 * 128;
-  }
+  fixed[0] = call.backward ? 1 : 0;
   std::vector<std::pair<TmaTiling, Address>> tilings;
   tilings.reserve(call.tilings.size());
   for (const TmaTiling& tiling : call.tilings) tilings.emplace_back(tiling, Address(tiling.data, schedule, constants_));
@@ -68,7 +63,7 @@ std::function<void(Bindings&)> LaunchBinder::bind(const KernelLaunch& call, cons
   shape.sharedMemBytes = call.shared_bytes;
   shape.hStream = device_.stream();
   HALFWISE_CU(cuFuncSetAttribute, kernels_.function(call.source), CU_FUNC_ATTRIBUTE_PREFERRED_SHARED_MEMORY_CARVEOUT,
-              getenv("X_ALL") ? 100 : call.needs_cache || getenv("X_NONE") ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
+              call.needs_cache ? CU_SHAREDMEM_CARVEOUT_DEFAULT : CU_SHAREDMEM_CARVEOUT_MAX_SHARED);
   return [function = kernels_.function(call.source), fixed = std::move(fixed), places = std::move(places),
           tilings = std::move(tilings), shape, cluster = static_cast<unsigned>(call.cluster),
           may_overlap = call.overlaps && device_.traits().architecture >= 90](Bindings& bindings) {

@@ -35,8 +35,6 @@ SourceWriter::SourceWriter(const CodegenOptions& options, Specialization level, 
       level_(level),
       wide_(level == Specialization::kAnyLayout || positions >= kNarrowLimit || std::ranges::any_of(views, is_large)) {
   field("backward", 0, "bool");
-  field("next_weights", fmt::format("(const char*){}", word(0)), "const char*");
-  field("next_bytes", 0, "unsigned");
   field("block", "w.backward() ? gridDim.x - 1 - blockIdx.x : blockIdx.x", "unsigned");
 }
 
@@ -83,7 +81,9 @@ std::string SourceWriter::pointer(WeightPacking packing, std::string_view type) 
 }
 
 std::string SourceWriter::quotient(const std::string& dividend, int64_t divisor) {
-  return fmt::format("quotient(Index({}), {})", dividend, word(magic_for(divisor, wide_)));
+  std::string& magic = divisors_[divisor];
+  if (magic.empty() || level_ != Specialization::kThisShape) magic = word(magic_for(divisor, wide_));
+  return fmt::format("quotient(Index({}), {})", dividend, magic);
 }
 
 std::string SourceWriter::offset(const View& view, const std::string& position, bool fixed) {

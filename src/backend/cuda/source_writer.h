@@ -2,6 +2,8 @@
 
 #include <fmt/format.h>
 
+#include <map>
+
 #include "backend/cuda/tactic.h"
 
 namespace halfwise::cuda {
@@ -58,6 +60,7 @@ class SourceWriter {
   const CodegenOptions& options_;
   Specialization level_;
   bool wide_;
+  std::map<int64_t, std::string> divisors_;  // with one word for each, the compiler does equal divisions once
   std::string fields_;
   std::string text_;
   KernelLaunch launch_;

@@ -81,14 +81,8 @@ struct KernelLaunch {
   /// It runs faster with a large L1 cache. All others leave that memory to be shared memory, since two kernels overlap
   /// on a processor only if they divide it alike.
   bool needs_cache = false;
-
-  /// The first blocks to run take the last of the work. The results are the same.
+  /// The first blocks to run take the last of the work. The results are the same. It becomes the first word.
   bool backward = false;
-  /// Those of a later kernel, which this one brings into the L2 cache.
-  std::optional<WeightPacking> next_weights = {};
-
-  /// The first words of every kernel, which are set from those two.
-  enum CommonWord : uint8_t { kBackward, kNextWeights, kNextBytes };
 };
 
 /// A GEMM by cuBLASLt or cuDNN, with the algorithm that the library ranks at `rank`.
@@ -112,6 +106,7 @@ struct Tactic {
   std::function<LaunchSequence(Specialization)> make;  // refers to the operation and the schedule
   std::string family = {};                             // tactics of one family have the same sources
   bool promising = true;                               // worth the time to measure
+  bool serves_other_shapes = false;  // so much better than the rest that an engine for a range must have it
 };
 
 /// What tactics are made for.

@@ -28,7 +28,7 @@ LaunchSequence thin_launches(const GemmWriter& writer, bool with_prologue, Speci
       with_prologue ? kPrologueWarps : std::max<int64_t>(ceil_div(writer.layout().steps(), held * rounds), 2);
   SourceWriter out = writer.start(level, kThinColumns, 0);
   out.line("constexpr int kMostWarps = {}, kHeld = {};\nconstexpr bool kSlides = {};", most_warps, held, slides);
-  out.launch().needs_cache = !getenv("X_THIN");
+  out.launch().needs_cache = true;
   out.launch().blocks = thin_blocks(writer);
   out.launch().threads = static_cast<int>(32 * warps);
   out.launch().shared_bytes = static_cast<int>(warps * kWarpSumBytes);

@@ -4,7 +4,7 @@
 
 namespace halfwise::cuda {
 
-const WeightCache::Entry& WeightCache::entry_for(const WeightPacking& packing) {
+DeviceMemory WeightCache::get(const WeightPacking& packing) {
   std::string key = packing.recipe;
   for (const Tensor& source : packing.sources) {
     key += name_of(source.dtype());
@@ -15,10 +15,10 @@ const WeightCache::Entry& WeightCache::entry_for(const WeightPacking& packing) {
     const Tensor packed = packing.make();
     const DeviceMemory memory = Device::allocate(packed.byte_size());
     device_.upload(memory.get(), packed.bytes(), packed.byte_size());
-    found = entries_.emplace(key, Entry{memory, packed.byte_size()}).first;
+    found = entries_.emplace(key, Entry{memory}).first;
   }
   found->second.wanted = true;
-  return found->second;
+  return found->second.memory;
 }
 
 DeviceMemory WeightCache::get(const Tensor& tensor) {

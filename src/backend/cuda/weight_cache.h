@@ -12,8 +12,7 @@ class WeightCache {
  public:
   explicit WeightCache(const Device& device) : device_(device) {}
 
-  DeviceMemory get(const WeightPacking& packing) { return entry_for(packing).memory; }
-  size_t bytes_of(const WeightPacking& packing) { return entry_for(packing).bytes; }
+  DeviceMemory get(const WeightPacking& packing);
   DeviceMemory get(const Tensor& tensor);
   /// Frees what no program holds, and none has asked for since the last sweep.
   void sweep();
@@ -21,11 +20,8 @@ class WeightCache {
  private:
   struct Entry {
     DeviceMemory memory;
-    size_t bytes;
     bool wanted = true;
   };
-
-  const Entry& entry_for(const WeightPacking& packing);
 
   const Device& device_;
   DerivedCache<std::string> digests_;

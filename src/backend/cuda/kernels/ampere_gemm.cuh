@@ -132,7 +132,6 @@ extern "C" __global__ void __launch_bounds__(kThreads) run(const __grid_constant
   int filter = 0;
   with_part(w, tile_column, [&](auto, int column, int first_filter) { filter = first_filter + column; });
   const Copier copier(w, tile_row * kRows, filter);
-  prefetch_next_weights(w);
   await_inputs();
   Sums sums = {};
   sum_tile(w, copier, sums);

@@ -47,7 +47,6 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
   };
   // All this is under way while the kernel before this one still runs.
   EACH(round, kStages) fetch(round, round);
-  prefetch_next_weights(w);
   await_inputs();
 
   // In the end a thread has 8 columns of one row.

@@ -1,11 +1,10 @@
 // A depthwise convolution with a generated epilogue. Each thread has kHigh by kWide pixels of kChannels channels, so
 // that each value that it loads serves many sums.
 //
-// The generator defines Words, Element, Body, those constants, and kTapsY, kTapsX, kStrideY and kStrideX. With
-// kLooksAhead, each line is loaded while the one before it is summed.
+// The generator defines Words, Element, Body, those constants, and kTapsY, kTapsX, kStrideY and kStrideX.
 // The weights are FP32, as [tap, channel].
 
-extern "C" __global__ void __launch_bounds__(128, kLooksAhead ? 3 : 4) run(const __grid_constant__ Words w) {
+extern "C" __global__ void __launch_bounds__(128, 4) run(const __grid_constant__ Words w) {
   constexpr int kLines = (kHigh - 1) * kStrideY + kTapsY, kSpan = (kWide - 1) * kStrideX + kTapsX;
   const int item = w.block() * blockDim.x + threadIdx.x;
   const int tile = w.tile_of(item), line = w.line_of(tile), image = w.image_of(line);
@@ -13,28 +12,16 @@ extern "C" __global__ void __launch_bounds__(128, kLooksAhead ? 3 : 4) run(const
   const int first_x = (tile - line * w.tiles_x()) * kWide, first_y = (line - image * w.tiles_y()) * kHigh;
   const int left = first_x * kStrideX - w.pad_x(), top = first_y * kStrideY - w.pad_y();
   const Element* corner = w.data() + (image * w.per_image() + top * w.per_y() + left * w.per_x() + channel);
-  prefetch_next_weights(w);
   await_inputs();
   if (image >= w.images()) return;
 
   float sums[kHigh][kWide][kChannels] = {};
-  Pack<Element, kChannels> values[kSpan], next[kSpan];
-  const auto load = [&](auto& into, int down) {
-    const bool inside = down < kLines && unsigned(top + down) < w.image_height();
-    EACH(right, kSpan) {
-      into[right] = {};
-      if (inside && unsigned(left + right) < w.image_width())
-        into[right].template load<false>(corner + (down * w.per_y() + right * w.per_x()));
-    }
-  };
-  if (kLooksAhead) load(next, 0);
 #pragma unroll(kTapsY* kTapsX > 9 ? 1 : kLines)  // or else the loads of all lines would overflow the registers
   for (int down = 0; down < kLines; ++down) {
-    if constexpr (kLooksAhead) {
-      EACH(right, kSpan) values[right] = next[right];
-      load(next, down + 1);
-    } else {
-      load(values, down);
+    Pack<Element, kChannels> values[kSpan] = {};
+    EACH(right, kSpan) {
+      if (unsigned(top + down) < w.image_height() && unsigned(left + right) < w.image_width())
+        values[right].load<false>(corner + (down * w.per_y() + right * w.per_x()));
     }
     EACH(y, kHigh) EACH(tap_x, kTapsX) {
       const int tap_y = down - y * kStrideY;

@@ -1,5 +1,5 @@
 // What attention.cuh computes, on Hopper: the copy engine brings Q, K and V, and each group of four warps has 64
-// queries. One more warp starts the copies. A block goes on to further runs of queries, whose tiles are by then on their way.
+// queries. One more warp starts the copies. A block goes on to further runs of queries, whose tiles are by then on their way. Or else it has one run, and kSharers groups take its tiles of keys in turn.
 //
 // The generator defines Words, Value, the body Scores for two neighbours, score (for 64 keys and for 16), weigh, and
 // the constants kMostThreads, kKeyFeatures, kValueFeatures, kSafe and kSkips. NAME_head gives the two coordinates of a head of Q, K
@@ -22,7 +22,7 @@ FN void copy_tiles(unsigned to, const TensorMap& map, unsigned barrier, int posi
 }
 
 struct Queries {
-  unsigned features;  // in shared memory
+  u64 features;  // as `swizzled` describes them
   unsigned rows[2];   // among those of all heads
   bool exist;         // any of this warp's
   SoftmaxPair softmax;
@@ -36,7 +36,7 @@ FN void finish_multiplies() {
 /// Takes in kCount keys, from `first` on. With kEnds, some of them may not exist. With kUniform, Scores loads the same
 /// for all.
 template <int kCount, bool kEnds, bool kUniform = false>
-FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
+FN void attend(const Words& w, Queries& q, u64 stage, int first) {
   constexpr int kPairs = kCount / 8;
   const auto key_of = [&](int pair) { return first + pair * 8 + int(threadIdx.x % 4) * 2; };
   const auto clamped = [&](int pair) { return kEnds ? min(key_of(pair), (w.keys() - 1) & -2) : key_of(pair); };
@@ -48,8 +48,8 @@ FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
   pin(scores);
   asm volatile("wgmma.fence.sync.aligned;" ::: "memory");
   EACH(step, (kKeyFeatures + 15) / 16) {
-    const int offset = step / 4 * kTileBytes + step % 4 * 32;
-    score(scores, swizzled(q.features + offset), swizzled(stage + offset), step > 0);
+    const int words = (step / 4 * kTileBytes + step % 4 * 32) / 16;
+    score(scores, q.features + words, stage + words, step > 0);
   }
   finish_multiplies();
   pin(scores);
@@ -76,7 +76,7 @@ FN void attend(const Words& w, Queries& q, unsigned stage, int first) {
   EACH(step, kCount / 16) EACH(chunk, kValueChunks) {
     const uint4 factors = {weights[2 * step][0], weights[2 * step][1], weights[2 * step + 1][0],
                            weights[2 * step + 1][1]};
-    weigh(q.sums[chunk], factors, swizzled(stage + (kKeyChunks + chunk) * kTileBytes + step * 2048), true);
+    weigh(q.sums[chunk], factors, stage + ((kKeyChunks + chunk) * kTileBytes + step * 2048) / 16, true);
   }
   finish_multiplies();
   EACH(chunk, kValueChunks) pin(q.sums[chunk]);
@@ -122,30 +122,64 @@ FN void copy_items(const Words& w, Ring ring, const KeyTiles& tiles, const Tenso
   }
 }
 
-FN void attend_items(const Words& w, Ring ring, const KeyTiles& tiles, int warp) {
+/// Adds to the first group's sums those of the others, which had other keys of the same queries.
+FN void merge_shares(Queries& q, int share) {
+  constexpr int kValues = 4 + 32 * kValueChunks;
+  const auto slot = [](int of, int index) -> float& {
+    return ((float*)(shared_memory() + 1024))[((of - 1) * kValues + index) * 128 + threadIdx.x % 128];
+  };
+  const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(128 * kSharers) : "memory"); };
+  meet();
+  if (share > 0) {
+    EACH(half, 2) {
+      slot(share, half) = q.softmax.rows[half].reference;
+      slot(share, 2 + half) = q.softmax.rows[half].total;
+    }
+    EACH(index, 32 * kValueChunks) slot(share, 4 + index) = q.sums[index / 32][index % 32];
+  }
+  meet();
+  for (int other = 1; other < kSharers && share == 0; ++other) {
+    EACH(half, 2) {
+      RunningSoftmax& own = q.softmax.rows[half];
+      const float before = own.reference;
+      own.reference = fmaxf(before, slot(other, half));
+      const float mine = own.power(before), theirs = own.power(slot(other, half));
+      own.total = fmaf(own.total, mine, slot(other, 2 + half) * theirs);
+      EACH(index, 16 * kValueChunks) {
+        const int at = index / 2 * 4 + half * 2 + index % 2;
+        q.sums[at / 32][at % 32] = fmaf(q.sums[at / 32][at % 32], mine, slot(other, 4 + at) * theirs);
+      }
+    }
+  }
+}
+
+FN void attend_items(const Words& w, Ring ring, const KeyTiles& tiles, int warp, int share) {
 #pragma unroll 1
   for (int item = blockIdx.x; item < w.items(); item += gridDim.x, ring.next_slot(w)) {
     const KeyTiles own(w, item);
     const int first_query = own.block * ring.groups * 64 + warp * 16;
-    Queries q = {ring.features(warp / 4), {}, first_query < w.queries()};
+    Queries q = {swizzled(ring.features(warp / 4)), {}, first_query < w.queries()};
     EACH(half, 2)
     q.rows[half] = own.head * w.queries() + min(first_query + half * 8 + int(threadIdx.x % 32 / 4), w.queries() - 1);
 #pragma unroll 1
     for (int step = 0; step < tiles.count; ++step, ring.next_stage(w)) {
+      if (step % kSharers != share) continue;
       const int first = tiles.first_key(step);
+      const u64 stage = swizzled(ring.keys(w));
       await(ring.full(), ring.lap);
       if (first + kKeys <= w.keys() && tiles.is_uniform(step)) {
-        attend<kKeys, false, true>(w, q, ring.keys(w), first);
+        attend<kKeys, false, true>(w, q, stage, first);
       } else if (first + kKeys <= w.keys()) {
-        attend<kKeys, false>(w, q, ring.keys(w), first);
+        attend<kKeys, false>(w, q, stage, first);
       } else if (first + 16 < w.keys()) {
-        attend<kKeys, true>(w, q, ring.keys(w), first);
+        attend<kKeys, true>(w, q, stage, first);
       } else {
-        attend<16, true>(w, q, ring.keys(w), first);
+        attend<16, true>(w, q, stage, first);
       }
       if (threadIdx.x % 32 == 0) arrive(ring.empty());
     }
-    if (!q.exist) continue;
+    if constexpr (kSharers > 1) merge_shares(q, share);
+    if (!q.exist || share > 0) continue;
     EACH(half, 2) {
       const auto normalized = q.softmax.rows[half].normalizer();
       EACH(run, kValueRuns) {
@@ -162,7 +196,7 @@ extern "C" __global__ void __launch_bounds__(kMostThreads, 1)
         const __grid_constant__ TensorMap keys, const __grid_constant__ TensorMap values) {
   extern __shared__ __align__(1024) char memory[];
   admit_next_kernel();
-  const Ring ring = {unsigned(__cvta_generic_to_shared(memory)), int(blockDim.x - 1) / 128};
+  const Ring ring = {unsigned(__cvta_generic_to_shared(memory)), int(blockDim.x - 1) / 128 / kSharers};
   if (threadIdx.x < 8) {
     const Ring own = {ring.base, ring.groups, int(threadIdx.x)};
     start_barrier(own.full(), 1);
@@ -179,11 +213,11 @@ extern "C" __global__ void __launch_bounds__(kMostThreads, 1)
   KeyTiles tiles(w, blockIdx.x);  // with kSkips, that is the block's only item
   tiles.drop_masked(w, (u16*)(memory + 128));
   constexpr bool kTradesRegisters = kMostThreads > 512;  // four groups need those of a fifth, which only copies
-  if (const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0); warp < 4 * ring.groups) {
+  if (const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0); warp < 4 * ring.groups * kSharers) {
     if constexpr (kTradesRegisters) asm volatile("setmaxnreg.inc.sync.aligned.u32 112;");
-    attend_items(w, ring, tiles, warp);
+    attend_items(w, ring, tiles, kSharers > 1 ? warp % 4 : warp, kSharers > 1 ? warp / 4 : 0);
   } else {
     if constexpr (kTradesRegisters) asm volatile("setmaxnreg.dec.sync.aligned.u32 32;");
-    if (threadIdx.x == 128 * ring.groups) copy_items(w, ring, tiles, queries, keys, values);
+    if (threadIdx.x == 128 * ring.groups * kSharers) copy_items(w, ring, tiles, queries, keys, values);
   }
 }

@@ -104,7 +104,12 @@ FN void copy_tiles(const Words& w, const TensorMap& map, Ring ring) {
     // The first weights are on their way while the kernel before this one still runs.
     const int early = tile == share.first_tile ? min(ring.stages, share.steps) : 0;
     for (int step = 0; step < early; ++step) copy_weights(w, ring, step, weights + step * w.step_bytes(), share.rank);
-    if (early > 0) await_inputs();
+    if (early > 0) {
+      for (int step = early; step < share.steps && w.prefetches(); ++step)
+        asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(weights + step * w.step_bytes()),
+                     "n"(kWeightBytes));
+      await_inputs();
+    }
     for (int step = 0; step < share.steps; ++step, ring.advance(), weights += w.step_bytes()) {
       if (step >= early) {
         await(ring.empty(ring.stage), ring.lap ^ 1);
@@ -238,7 +243,6 @@ FN void finish_tile(const Words& w, Ring& ring, const Share& share, int group, i
 
 FN void multiply_tiles(const Words& w, Ring ring, int group) {
   const Share share(w);
-  prefetch_next_weights(w);
   await_inputs();
   int count = 0;
   for (int tile = share.first_tile; tile < w.tiles(); tile += share.tile_stride, ++count) {

@@ -40,7 +40,6 @@ extern "C" __global__ void __launch_bounds__(128) run(const __grid_constant__ Wo
   const int first_y = (line - image * w.tiles_y()) * (64 * kBlocks >> w.width_shift());
   const auto down = [&](int block) { return (warp * kBlocks + block) * 16 >> w.width_shift(); };
   const auto right = [&](int block) { return ((warp * kBlocks + block) * 16 & ((1 << w.width_shift()) - 1)) + lane / 4; };
-  prefetch_next_weights(w);
   await_inputs();
   fetch_patch(w, image, first_y * w.stride_y() - w.pad_y(), first_x * w.stride_x() - w.pad_x());
 

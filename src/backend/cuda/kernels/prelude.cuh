@@ -227,17 +227,6 @@ FN void await_inputs() {
   admit_next_kernel();
 }
 
-/// Each block asks for its share of KernelLaunch::next_weights.
-template <class Words>
-FN void prefetch_next_weights(const Words& w) {
-#if ARCHITECTURE >= 90
-  if (threadIdx.x == 0 && w.next_bytes() > 0) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(w.next_weights() + blockIdx.x * w.next_bytes()),
-                 "r"(w.next_bytes()));
-  }
-#endif
-}
-
 /// Tells the compiler that an address from the arguments is not in shared or local memory.
 template <class T>
 FN T* in_global(T* address) {

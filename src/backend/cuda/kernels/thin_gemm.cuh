@@ -39,7 +39,6 @@ FN void multiply_rows(const Words& w, int first_row, int first_column, int first
     ys[half] = kSlides ? (line - image * w.height()) * w.stride_y() - w.pad_y() : 0;
     corners[half] = image * w.per_image() + ys[half] * w.per_y() + xs[half] * w.per_x();
   }
-  prefetch_next_weights(w);
   await_inputs();
 
   // The first two warps each finish 8 rows.
