@@ -122,14 +122,15 @@ FN void copy_items(const Words& w, Ring ring, const KeyTiles& tiles, const Tenso
   }
 }
 
+FN void meet_sharers() { asm volatile("bar.sync 1, %0;" ::"n"(128 * kSharers) : "memory"); }
+
 /// Adds to the first group's sums those of the others, which had other keys of the same queries.
 FN void merge_shares(Queries& q, int share) {
   constexpr int kValues = 4 + 32 * kValueChunks;
   const auto slot = [](int of, int index) -> float& {
     return ((float*)(shared_memory() + 1024))[((of - 1) * kValues + index) * 128 + threadIdx.x % 128];
   };
-  const auto meet = [] { asm volatile("bar.sync 1, %0;" ::"n"(128 * kSharers) : "memory"); };
-  meet();
+  meet_sharers();
   if (share > 0) {
     EACH(half, 2) {
       slot(share, half) = q.softmax.rows[half].reference;
@@ -137,7 +138,7 @@ FN void merge_shares(Queries& q, int share) {
     }
     EACH(index, 32 * kValueChunks) slot(share, 4 + index) = q.sums[index / 32][index % 32];
   }
-  meet();
+  meet_sharers();
   for (int other = 1; other < kSharers && share == 0; ++other) {
     EACH(half, 2) {
       RunningSoftmax& own = q.softmax.rows[half];
@@ -154,6 +155,10 @@ FN void merge_shares(Queries& q, int share) {
 }
 
 FN void attend_items(const Words& w, Ring ring, const KeyTiles& tiles, int warp, int share) {
+  if constexpr (kSharers > 1) {
+    if (tiles.count > 0) await(ring.full(), 0);  // Q comes with the first keys
+    meet_sharers();
+  }
 #pragma unroll 1
   for (int item = blockIdx.x; item < w.items(); item += gridDim.x, ring.next_slot(w)) {
     const KeyTiles own(w, item);
