@@ -21,36 +21,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import timm
 import torch
 import torch._inductor.config
-import transformers
+from gpu_models import ROWS, make
 
-ROWS = ["roberta:1", "roberta:32", "resnet50:1", "resnet50:32", "vit_base_patch16_224:32"]
 MOST_ERROR = 2  # times PyTorch's own in FP16
-
-
-class Roberta(torch.nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.net = transformers.RobertaModel(transformers.RobertaConfig(max_position_embeddings=514, type_vocab_size=1))
-
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        result = self.net(input_ids=ids, attention_mask=mask)
-        return result.last_hidden_state, result.pooler_output
-
-
-def make(row: str) -> tuple[torch.nn.Module, dict[str, torch.Tensor]]:
-    """The FP32 model and its inputs, the same in every process."""
-    name, size = row.split(":")
-    batch = int(size)
-    torch.manual_seed(0)
-    if name == "roberta":
-        mask = (torch.arange(128) < 100).expand(batch, 1, 1, 128).contiguous()
-        return Roberta().eval(), {"ids": torch.randint(3, 50000, (batch, 128)), "mask": mask}
-    # timm starts each residual branch of a ResNet at zero, which would hide its errors.
-    options = {"zero_init_last": False} if name.startswith("resnet") else {}
-    return timm.create_model(name, **options).eval(), {"image": torch.randn(batch, 3, 224, 224)}
 
 
 def export(row: str, folder: Path) -> None:
@@ -68,10 +43,10 @@ def compiled(row: str) -> Callable[[], Any]:
     torch._inductor.config.freezing = True
     model, inputs = make(row)
     model = model.cuda().half()
-    values = [value.cuda() for value in inputs.values()]
+    values = [value.cuda().half() if value.is_floating_point() else value.cuda() for value in inputs.values()]
     if "image" in inputs:
         model = model.to(memory_format=torch.channels_last)
-        values = [values[0].half().to(memory_format=torch.channels_last)]
+        values = [values[0].to(memory_format=torch.channels_last)]
     fast = torch.compile(model, dynamic=False)
     return lambda: fast(*values)
 
@@ -163,7 +138,7 @@ def serve(program: str, row: str, folder: Path, pipe: Connection) -> None:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--program", default="halfwise")
-    parser.add_argument("--rows", nargs="+", default=ROWS, metavar="MODEL:BATCH", help="roberta, or a name of timm's")
+    parser.add_argument("--rows", nargs="+", default=ROWS, metavar="MODEL:BATCH", help="see gpu_models.py")
     args = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         pipes = []

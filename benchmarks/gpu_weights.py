@@ -98,7 +98,9 @@ class Llama:
     def layer(self, x: str, index: int, waves: list[str]) -> str:
         y = self.normalized(x)
         q, k, v = (self.linear(y, f"{name}{index}") for name in "qkv")
-        q, k = (self.node("RotaryEmbedding", z, *waves, "positions", num_heads=n) for z, n in ((q, HEADS), (k, KEY_HEADS)))
+        q, k = (
+            self.node("RotaryEmbedding", z, *waves, "positions", num_heads=n) for z, n in ((q, HEADS), (k, KEY_HEADS))
+        )
         past = f"past_key{index}", f"past_value{index}"
         seen = self.node("Attention", q, k, v, "mask", *past, q_num_heads=HEADS, kv_num_heads=KEY_HEADS)
         self.nodes[-1].output.extend([f"present_key{index}", f"present_value{index}"])

@@ -70,7 +70,12 @@ def ap50(objects: list[dict[str, Any]], found: list[dict[str, Any]], images: int
     with contextlib.redirect_stdout(io.StringIO()):
         truth = coco.COCO()
         notes = [each | {"id": index + 1, "area": 1, "iscrowd": 0} for index, each in enumerate(objects)]
-        truth.dataset = {"info": {}, "images": [{"id": at} for at in range(images)], "categories": [{"id": 1}], "annotations": notes}
+        truth.dataset = {
+            "info": {},
+            "images": [{"id": at} for at in range(images)],
+            "categories": [{"id": 1}],
+            "annotations": notes,
+        }
         truth.createIndex()
         judge = cocoeval.COCOeval(truth, truth.loadRes(found), "bbox")
         judge.evaluate()

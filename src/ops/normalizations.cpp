@@ -20,8 +20,8 @@ Standardized standardize(Value x, const Dims& axes, float epsilon) {
   return {centered * inverse, average, inverse};
 }
 
-/// An engine reads a large 16-bit image once for both moments. About one of its elements they do not cancel by more than
-/// FP32 can spare.
+/// An engine reads a large 16-bit image once for both moments. About one of its elements they do not cancel by more
+/// than FP32 can spare.
 Value standardize_image(const Call& call, Value x, const Dims& axes) {
   constexpr int64_t kFewest = 1 << 14;
   if (call.lowering().numerics().exact || !is_half(call.output_type()) ||
@@ -62,8 +62,7 @@ Value rms_normalization(const Call& call) {
 }
 
 Value instance_normalization(const Call& call) {
-  return standardize_image(call, call[0], sequence(2, call[0].rank())) * per_channel(call, 1) +
-         per_channel(call, 2);
+  return standardize_image(call, call[0], sequence(2, call[0].rank())) * per_channel(call, 1) + per_channel(call, 2);
 }
 
 Value group_normalization(const Call& call) {

@@ -174,9 +174,16 @@ Program Builder::extract(const std::vector<ValueId>& roots, const std::unordered
   return program;
 }
 
-void Builder::fold(const std::vector<ValueId>& values) {
+void Builder::fold(const std::vector<ValueId>& values, bool skips_roundings) {
   if (values.empty()) return;
-  const std::vector<Tensor> results = host_(extract(values, {}), {});
+  Program program = extract(values, {});
+  for (Instruction& step : program.instructions) {
+    if (!skips_roundings || !step.is_cast() || !is_half(step.dtype)) continue;
+    const Instruction& result = program[step.args[0]];
+    const bool ends_node = result.origin == step.origin && result.dtype == DType::kF32 && !result.args.empty();
+    if (ends_node) step.primitive = prim::Reshape{};  // the host holds 16-bit values as FP32
+  }
+  const std::vector<Tensor> results = host_(program, {});
   for (size_t index = 0; index < values.size(); ++index) {
     instructions_[values[index]].primitive = prim::Constant{results[index]};
     instructions_[values[index]].args.clear();
@@ -232,7 +239,7 @@ Trace Builder::finish(const std::vector<Value>& outputs) {
       for (const ValueId arg : instruction.args) needed[arg] = true;
     }
   }
-  fold(to_fold);
+  fold(to_fold, skips_roundings_);
 
   Trace trace{extract(roots, {}), {}, assumptions_.size(), deciders_};
   for (const ValueId guard : guards_) trace.guards.push_back(computed_.at(guard));

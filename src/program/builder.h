@@ -88,6 +88,10 @@ class Builder {
   /// What may take the place of `weights`, [depth, filters] in FP16, in a MatMul. Nothing unless they were so noted.
   Value coded(Value weights);
 
+  /// Says that `finish` is to fold as a fused kernel computes: it rounds what it keeps, and no node's result before
+  /// that.
+  void skip_static_roundings(bool skips) { skips_roundings_ = skips; }
+
   /// Says that what `packed` marks is to be computed on each run. Otherwise it is folded, as all that is static is.
   void keep_weights_packed(bool keeps) { keeps_packed_ = keeps; }
   /// Marks a large static value, and all that follows from it, as not worth the memory of a copy for each program.
@@ -123,7 +127,7 @@ class Builder {
   /// The instructions that `roots` need. Those in `given` become constants.
   [[nodiscard]] Program extract(const std::vector<ValueId>& roots,
                                 const std::unordered_map<ValueId, Tensor>& given) const;
-  void fold(const std::vector<ValueId>& values);
+  void fold(const std::vector<ValueId>& values, bool skips_roundings = false);
 
   std::deque<Instruction> instructions_;  // a deque, so that references to shapes stay valid
   std::vector<bool> static_;
@@ -143,6 +147,7 @@ class Builder {
   std::vector<Value> parameters_;
   bool flexible_matmuls_ = false;
   bool block_codes_ = false;
+  bool skips_roundings_ = false;
   bool keeps_packed_ = false;
   bool has_data_ = true;
 };

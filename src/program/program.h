@@ -118,9 +118,10 @@ struct Host {
 
 }  // namespace prim
 
-using Primitive = std::variant<prim::Input, prim::Constant, prim::CodedWeights, prim::Elementwise, prim::Reduce, prim::Scan, prim::Sort,
-                               prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window, prim::Concat,
-                               prim::Gather, prim::Scatter, prim::MatMul, prim::Conv, prim::ConvTranspose, prim::Host>;
+using Primitive =
+    std::variant<prim::Input, prim::Constant, prim::CodedWeights, prim::Elementwise, prim::Reduce, prim::Scan,
+                 prim::Sort, prim::Reshape, prim::Broadcast, prim::Transpose, prim::Slice, prim::Window, prim::Concat,
+                 prim::Gather, prim::Scatter, prim::MatMul, prim::Conv, prim::ConvTranspose, prim::Host>;
 
 /// A 16-bit `dtype` says that every element is a value of that format. How it is stored is up to the back end.
 struct Instruction {

@@ -43,6 +43,7 @@ std::unique_ptr<Builder> Devices::builder(std::span<const Tensor> inputs, Backen
   builder->allow_flexible_matmuls(backend.kind() == "cpu");
   builder->keep_weights_packed(numerics.exact);  // an engine expands once what its kernels cannot read
   if (!numerics.exact) {
+    builder->skip_static_roundings(true);
     builder->allow_quantized_operands(backend.quantized_types());
     builder->allow_block_codes(!backend.quantized_types().empty());  // the same tensor cores have both
   }

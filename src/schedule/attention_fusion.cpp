@@ -71,8 +71,7 @@ bool is_lone_matmul(const Operation& operation) {
 bool is_loadable(const View& view, const Dims& shape) {
   const std::optional<std::vector<View>> runs = view.factored(shape);
   const bool is_too_long = shape[2] * static_cast<int64_t>(size_of(view.dtype)) > kMostFeatureBytes;
-  if (!runs || is_too_long || shape[2] % kFeatureUnit != 0 || view.offset % kFeatureUnit != 0)
-    return false;
+  if (!runs || is_too_long || shape[2] % kFeatureUnit != 0 || view.offset % kFeatureUnit != 0) return false;
   const Dims strides = chained({(*runs)[0], (*runs)[1]}).strides;
   return (*runs)[2].strides == Dims{1} && (*runs)[1].strides.size() <= 1 &&
          std::ranges::all_of(strides, [](int64_t stride) { return stride % kFeatureUnit == 0; });

@@ -21,13 +21,15 @@ std::tuple<int, int64_t, bool, int> coding_of(const Step& gemm, const Schedule& 
 bool meets_data_alike(const Step& left, const Step& right, const Schedule& schedule) {
   const View& data = left.inputs[0];
   if (left.kernel.index() != right.kernel.index() || data.shape != right.inputs[0].shape ||
-      !same_elements(data, right.inputs[0]) || left.inputs[1].dtype != right.inputs[1].dtype || coding_of(left, schedule) != coding_of(right, schedule)) {
+      !same_elements(data, right.inputs[0]) || left.inputs[1].dtype != right.inputs[1].dtype ||
+      coding_of(left, schedule) != coding_of(right, schedule)) {
     return false;
   }
   const auto* conv = std::get_if<kernel::Conv>(&left.kernel);
   const Dims& filters = left.inputs[1].shape;
-  return conv == nullptr || (*conv == std::get<kernel::Conv>(right.kernel) && !conv->transposed && conv->geometry.groups == 1 &&
-                             std::equal(filters.begin() + 1, filters.end(), right.inputs[1].shape.begin() + 1));
+  return conv == nullptr ||
+         (*conv == std::get<kernel::Conv>(right.kernel) && !conv->transposed && conv->geometry.groups == 1 &&
+          std::equal(filters.begin() + 1, filters.end(), right.inputs[1].shape.begin() + 1));
 }
 
 /// One half of the columns of a GEMM that has one store. That goes to `result` instead.

@@ -89,8 +89,8 @@ int64_t multiply_adds(const Step& step);
 struct Buffer {
   DType dtype = DType::kUndefined;  // as stored
   int64_t elements = 0;
-  Tensor constant = {};  // the contents, possibly in a narrower type, if this is a constant
-  size_t offset = 0;     // otherwise its place in the arena, in bytes
+  Tensor constant = {};                          // the contents, possibly in a narrower type, if this is a constant
+  size_t offset = 0;                             // otherwise its place in the arena, in bytes
   std::shared_ptr<const BlockCodes> codes = {};  // the contents of a prim::CodedWeights
 
   [[nodiscard]] bool is_constant() const { return constant.dtype() != DType::kUndefined || codes; }

@@ -39,8 +39,8 @@ Program with_summed_matmuls_joined(const Program& program) {
     for (ValueId& arg : instruction.args) arg = places[arg];
     const auto factor = [&](size_t term, size_t index) { return result[instruction.args[term]].args[index]; };
     if (joins && result[factor(0, 0)].dtype == result[factor(1, 0)].dtype) {
-      const Tensor weights = stacked(result[factor(0, 1)].as<prim::Constant>()->tensor,
-                                     result[factor(1, 1)].as<prim::Constant>()->tensor);
+      const Tensor weights =
+          stacked(result[factor(0, 1)].as<prim::Constant>()->tensor, result[factor(1, 1)].as<prim::Constant>()->tensor);
       Dims shape = instruction.shape;
       shape.back() = weights.shape()[0];
       const int origin = result[instruction.args[0]].origin;

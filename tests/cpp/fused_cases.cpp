@@ -223,8 +223,16 @@ Value by_blocks(Value x, int64_t columns, DType type, int64_t block, bool has_ze
     return random_tensor({rows, columns}, builder.size() + rows, low, high + 1).converted(type);
   };
   const auto step = static_cast<float>(4 / (high - low) / std::sqrt(depth));
-  BlockCodes matrix{columns, depth, block, bits_of(type), {draw(depth), 1, columns}, {}, low < 0 ? 1 << (bits_of(type) - 1) : 0,
-                    random_tensor({depth / block, columns}, builder.size(), -step, step).converted(kF16), 1, columns};
+  BlockCodes matrix{columns,
+                    depth,
+                    block,
+                    bits_of(type),
+                    {draw(depth), 1, columns},
+                    {},
+                    low < 0 ? 1 << (bits_of(type) - 1) : 0,
+                    random_tensor({depth / block, columns}, builder.size(), -step, step).converted(kF16),
+                    1,
+                    columns};
   if (has_zeros) matrix.zeros = {draw(depth / block), 1, columns};
   const auto in_blocks = [&](const Tensor& table) {
     return cast(builder.constant(table.reshaped({depth / block, table.shape()[0] * block / depth, columns})), kF32);

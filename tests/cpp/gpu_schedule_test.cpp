@@ -200,7 +200,27 @@ TEST(Merging, SumsMatmulsInOne) {
     };
     return term(1, 2) + term(2, 3) + term(3, 4);
   });
-  EXPECT_EQ(std::ranges::count_if(operations, [](const Operation& each) { return each.parts[0].is_matmul_or_conv(); }), 1);
+  EXPECT_EQ(std::ranges::count_if(operations, [](const Operation& each) { return each.parts[0].is_matmul_or_conv(); }),
+            1);
+}
+
+TEST(Merging, FoldsConstantsWithoutANodesRoundingButWithACast) {
+  const auto folded = [](Numerics numerics, bool has_cast) {
+    const std::unique_ptr<Builder> builder = cpu_devices().builder({}, cpu_devices().cpu(), numerics);
+    const Value large = builder->constant(Tensor::of_floats({2048, 4}, {2}).converted(DType::kF16));
+    builder->set_origin("Add");
+    const Value total = large + 1.0;
+    if (has_cast) builder->set_origin("Cast");
+    const Value rounded = cast(total, DType::kF16);
+    builder->set_origin("Sub");
+    const Program program = builder->finish({cast(rounded - large, DType::kF16), rounded}).program;
+    const std::vector<Tensor> results = cpu_devices().cpu().compile(program, {})->run({});
+    EXPECT_EQ(results[1].to_doubles(), (std::vector<double>{2048, 5}));
+    return results[0].to_doubles()[0];
+  };
+  EXPECT_EQ(folded({.exact = false}, false), 1);
+  EXPECT_EQ(folded({.exact = false}, true), 0);
+  EXPECT_EQ(folded({}, false), 0);
 }
 
 TEST(Merging, GatesTheHalvesOfAMatmul) {

@@ -28,7 +28,9 @@ def dequantize_linear(kind, block, has_zeros, transposed):
     body = f"w = DequantizeLinear<{axes}>(codes, scales{', zeros' * has_zeros}) y = {product}(x, w)"
     model = make_model(f"{SIGNATURE} {{ {body} }}", 21, scales=by_block(scales))
     for name, values in {"codes": laid_out(codes), "zeros": by_block(zeros)}.items():
-        model.graph.initializer.append(helper.make_tensor(name, getattr(TensorProto, kind), values.shape, values.ravel()))
+        model.graph.initializer.append(
+            helper.make_tensor(name, getattr(TensorProto, kind), values.shape, values.ravel())
+        )
     return model, weights
 
 
@@ -41,7 +43,9 @@ def matmul_n_bits(bits, block, has_zeros):
     sizes = f"K={DEPTH}, N={FILTERS}, bits={bits}, block_size={block}"
     body = f"y = com.microsoft.MatMulNBits<{sizes}>(x, codes, scales{', zeros' * has_zeros})"
     codes = packed(codes).reshape(FILTERS, DEPTH // block, -1)
-    return with_contrib(make_model(f"{SIGNATURE} {{ {body} }}", codes=codes, scales=scales, zeros=packed(zeros))), weights
+    return with_contrib(
+        make_model(f"{SIGNATURE} {{ {body} }}", codes=codes, scales=scales, zeros=packed(zeros))
+    ), weights
 
 
 @pytest.mark.parametrize(
@@ -65,7 +69,9 @@ def test_few_rows_and_many_give_the_product(work, device, form, options):
     for sample, outputs in zip(samples, work.outputs(device=device), strict=True):
         assert_agree(outputs, {"y": (sample["x"] @ weights.T).astype(np.float16)}, 2e-3)
     if device == "cuda":
-        assert [each["kernel"] for each in work.job("bench", "--profile", device=device).report["kernels"]] == ["coded tiles"]
+        assert [each["kernel"] for each in work.job("bench", "--profile", device=device).report["kernels"]] == [
+            "coded tiles"
+        ]
 
 
 def test_an_engine_for_a_range_has_the_kernel_for_few_rows(work, device):

@@ -37,7 +37,8 @@ int64_t count_tiles(const GemmWriter& writer, const WarpTile& tile) {
 double forecast_cycles(const GemmWriter& writer, const WarpTile& tile) {
   const double area = tile.rows() * tile.columns();
   const double fragments = tile.down * tile.across * (tile.blocks + 2 * tile.runs) * 16;
-  const double step = std::max({area / (writer.splits_factors() ? 4 : 16), fragments + 200, (tile.rows() + tile.columns()) * 4.0});
+  const double step =
+      std::max({area / (writer.splits_factors() ? 4 : 16), fragments + 200, (tile.rows() + tile.columns()) * 4.0});
   const double epilogue =
       500 + area * (6 + 1.5 * static_cast<double>(writer.operation().parts[0].body.exprs.size())) / 128;
   return static_cast<double>(ceil_div(count_tiles(writer, tile), writer.gpu().processors)) *
@@ -46,8 +47,8 @@ double forecast_cycles(const GemmWriter& writer, const WarpTile& tile) {
 
 LaunchSequence ampere_launches(const GemmWriter& writer, const WarpTile& tile, Specialization level) {
   SourceWriter out = writer.start(level, tile.columns(), 48);
-  out.line("constexpr int kDown = {}, kAcross = {}, kBlocks = {}, kRuns = {}, kStages = {};", tile.down,
-           tile.across, tile.blocks, tile.runs, tile.stages);
+  out.line("constexpr int kDown = {}, kAcross = {}, kBlocks = {}, kRuns = {}, kStages = {};", tile.down, tile.across,
+           tile.blocks, tile.runs, tile.stages);
   describe_image(out, writer.layout().tiling.data);
   out.launch().blocks = count_tiles(writer, tile);
   out.launch().threads = 32 * tile.down * tile.across;

@@ -77,7 +77,8 @@ class AttentionWriter {
 
   /// The copy engine takes two axes of heads, besides those along which heads are shared.
   [[nodiscard]] bool suits_hopper() const {
-    return options_.gpu.architecture == 90 && is_half(type()) && type() == value_type() && std::ranges::all_of(operands_, [](const Operand& each) {
+    return options_.gpu.architecture == 90 && is_half(type()) && type() == value_type() &&
+           std::ranges::all_of(operands_, [](const Operand& each) {
              return moving_axes(each.heads).size() <= 2 && each.stride > 0 &&
                     std::ranges::all_of(each.heads.strides, [](int64_t stride) { return stride >= 0; });
            });
@@ -97,7 +98,10 @@ class AttentionWriter {
     SourceWriter out = start(level, 2, groups * 64);
     out.line("{}\n{}\n{}", wgmma_function("score", type(), 64, false), wgmma_function("score", type(), 16, false),
              wgmma_function("weigh", type(), 64, true));
-    out.line("constexpr int kSharers = {}, kMostThreads = {};", shape.sharers, groups == 4 ? 640 : most_groups() == 4 ? 512 : 384);
+    out.line("constexpr int kSharers = {}, kMostThreads = {};", shape.sharers,
+             groups == 4          ? 640
+             : most_groups() == 4 ? 512
+                                  : 384);
     for (const Operand& each : operands_) describe_tiles(out, each);
     KernelLaunch& launch = out.launch();
     const int64_t items = launch.blocks;
@@ -115,10 +119,10 @@ class AttentionWriter {
     out.field("slots", slots(stages));
     launch.threads = static_cast<int>(groups) * shape.sharers * 128 + (groups == 4 ? 128 : 32);
     launch.shared_bytes = static_cast<int>(bytes(stages));
-    return after_mask_tiles(level, groups * 64,
-                            out.finish(fmt::format("{}{}{}{}{}", kernels::hopper, kernels::running_softmax,
-                                                   kernels::attention_result, kernels::key_tiles,
-                                                   kernels::hopper_attention)));
+    return after_mask_tiles(
+        level, groups * 64,
+        out.finish(fmt::format("{}{}{}{}{}", kernels::hopper, kernels::running_softmax, kernels::attention_result,
+                               kernels::key_tiles, kernels::hopper_attention)));
   }
 
   [[nodiscard]] LaunchSequence by_warps(Specialization level, int64_t warps) const {
@@ -130,8 +134,8 @@ class AttentionWriter {
     out.launch().threads = static_cast<int>(warps) * 32;
     out.launch().shared_bytes = static_cast<int>(std::min(stages, key_tiles()) * kTileKeys * bytes_per_key());
     return after_mask_tiles(level, warps * 16,
-                            out.finish(fmt::format("{}{}{}{}{}", kernels::running_softmax, kernels::attention_result, kernels::key_tiles,
-                                                   kernels::mma_attention, kernels::attention)));
+                            out.finish(fmt::format("{}{}{}{}{}", kernels::running_softmax, kernels::attention_result,
+                                                   kernels::key_tiles, kernels::mma_attention, kernels::attention)));
   }
 
   /// The blocks that can share the keys of 16 queries, while the GPU has processors for them.
@@ -151,8 +155,8 @@ class AttentionWriter {
     out.field("partials", out.pointer(View{kScratch, DType::kU8, 0, {}, {}}), "u8*");
     const int64_t steps = ceil_div(keys_, kSplitKeys * splits);
     const int64_t warps = ceil_div(steps, ceil_div(steps, most_split_warps()));
-    KernelLaunch launch =
-        out.finish(fmt::format("{}{}{}{}", kernels::running_softmax, kernels::attention_result, kernels::mma_attention, kernels::split_attention));
+    KernelLaunch launch = out.finish(fmt::format("{}{}{}{}", kernels::running_softmax, kernels::attention_result,
+                                                 kernels::mma_attention, kernels::split_attention));
     KernelLaunch merging = launch;
     launch.blocks_y = splits;
     launch.threads = static_cast<int>(warps) * 32;
@@ -197,7 +201,8 @@ class AttentionWriter {
 
   void define_multiplies(SourceWriter& out) const {
     for (const auto& [name, dtype] : {std::pair("of_keys", type()), {"of_values", value_type()}}) {
-      out.line("namespace {} {{\n{}\ntypedef {} Sum;\n}}", name, mma_function(dtype), sum_type(dtype, options_.numerics));
+      out.line("namespace {} {{\n{}\ntypedef {} Sum;\n}}", name, mma_function(dtype),
+               sum_type(dtype, options_.numerics));
     }
   }
 
@@ -258,8 +263,8 @@ class AttentionWriter {
   void describe_rows(SourceWriter& out) const {
     for (const Operand& each : operands_) {
       const std::string first = out.pointer(each.heads);
-      out.line("FN const {}* {}_start(const Words& w, Index head) {{ return {} + Offset({}); }}", type_name(each.heads.dtype), each.name, first,
-               out.offset(each.heads, "head"));
+      out.line("FN const {}* {}_start(const Words& w, Index head) {{ return {} + Offset({}); }}",
+               type_name(each.heads.dtype), each.name, first, out.offset(each.heads, "head"));
       out.field(each.name + "_stride", each.stride, "Offset");
     }
   }
@@ -321,12 +326,14 @@ std::vector<Tactic> attention_tactics(const Operation& operation, const CodegenO
   const bool fills_gpu = !writer->skips() && writer->queries() > 64 &&
                          writer->heads() * ceil_div(writer->queries(), 128) >= options.gpu.processors;
   const int64_t runs = writer->heads() * ceil_div(writer->queries(), 64);
-  for (const GroupShape shape : {GroupShape{1, 3, 1}, {1, 2, 1}, {2, 1, 1}, {3, 1, 1}, {4, 1, 1}, {1, 1, 2}, {1, 1, 3}}) {
+  for (const GroupShape shape :
+       {GroupShape{1, 3, 1}, {1, 2, 1}, {2, 1, 1}, {3, 1, 1}, {4, 1, 1}, {1, 1, 2}, {1, 1, 3}}) {
     if (!writer->suits_hopper() || shape.groups * shape.resident * shape.sharers > writer->most_groups() ||
         shape.groups > ceil_div(writer->queries(), 64) || shape.sharers > writer->key_tiles())
       continue;
-    const std::string name = shape.sharers > 1 ? fmt::format("attention 1x64, split {}", shape.sharers)
-                                               : fmt::format("attention {}x64, {} at once", shape.groups, shape.resident);
+    const std::string name = shape.sharers > 1
+                                 ? fmt::format("attention 1x64, split {}", shape.sharers)
+                                 : fmt::format("attention {}x64, {} at once", shape.groups, shape.resident);
     tactics.push_back({name, [writer, shape](Specialization level) { return writer->by_groups(level, shape); },
                        shape.groups < 4 && shape.sharers == 1 ? "groups" : name,
                        shape.sharers == 1 || writer->skips() || runs <= 3 * int64_t{options.gpu.processors}});

@@ -40,7 +40,8 @@ KernelTime description_of(const Operation& operation, const std::string& name, c
 
 /// What was written last is still in the GPU's cache. So each operation starts at the end at which the writer of its
 /// largest input stopped.
-void alternate_directions(const Schedule& schedule, const std::vector<Operation>& operations, std::span<LaunchSequence> launches) {
+void alternate_directions(const Schedule& schedule, const std::vector<Operation>& operations,
+                          std::span<LaunchSequence> launches) {
   std::vector<bool> ends_at_last(schedule.buffers.size(), false);
   for (size_t index = 0; index < operations.size(); ++index) {
     const std::vector<View> reads = operations[index].reads();
@@ -103,7 +104,7 @@ void Autotuner::time_tactics(const std::vector<Problem>& problems, const Codegen
     choices_.emplace(problem->id, tactic->name);
     near.tactics.push_back(tactic - problem->tactics.data());
   }
-  time_in_place(problems, rivals, options);
+  if (!rivals.empty()) time_in_place(problems, rivals, options);
   static_cast<void>(memory_.take_fault(device_.stream()));  // noise is no valid index
 }
 
@@ -199,7 +200,8 @@ LaunchList Autotuner::compile(const Program& program, Numerics numerics) {
   std::vector<Problem> problems;
   for (const Operation& operation : operations) {
     Problem& problem = problems.emplace_back(Problem{"", enumerate_tactics(operation, options)});
-    if (problem.tactics.size() > 1) problem.id = problem_id(operation, options);
+    if (problem.tactics.size() > 1)
+      problem.id = fmt::format("{}/{}", problem_id(operation, options), problem.tactics.size());
   }
   if (policy_.autotune && !numerics.exact) time_tactics(problems, options);
 

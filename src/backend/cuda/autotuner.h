@@ -19,7 +19,7 @@ class Autotuner {
 
  private:
   struct Problem {
-    std::string id;  // empty if there is nothing to choose
+    std::string id;  // the same only if the tactics are; empty if there is nothing to choose
     std::vector<Tactic> tactics;
   };
   struct Pick {

@@ -1,6 +1,6 @@
 // How weights of a few bits lie on a GPU: in tiles of 16 filters, each a run of steps of 64 terms. A lane has 4
-// neighbouring terms in each 16, of two filters that are 8 apart. After a step's codes come its scales, as [block, lane / 4, filter],
-// and likewise any zero points. The filters are numbered as in gemm_layout.h.
+// neighbouring terms in each 16, of two filters that are 8 apart. After a step's codes come its scales, as [block, lane
+// / 4, filter], and likewise any zero points. The filters are numbered as in gemm_layout.h.
 #pragma once
 
 #include "backend/cuda/gemm_layout.h"

@@ -40,11 +40,13 @@ LaunchSequence coded_launches(const GemmWriter& writer, bool with_prologue, Spec
   const bool has_room = bytes_before_data(writer, 16, 2) + most_rows(writer) * row_bytes <= writer.gpu().shared_bytes;
   const int warps = !with_prologue && has_room && steps >= 64 && blocks(across) <= writer.gpu().processors ? 16 : 8;
   const int64_t rounds = ceil_div(ceil_div(steps, warps / across), 16 / stored_bits(*writer.codes()));
-  const int64_t stages = std::min(level == Specialization::kThisShape ? rounds : kCodedStages, warps == 8 ? kCodedStages : 2);
+  const int64_t stages =
+      std::min(level == Specialization::kThisShape ? rounds : kCodedStages, warps == 8 ? kCodedStages : 2);
   const int64_t first_data_byte = bytes_before_data(writer, warps, stages);
 
   SourceWriter out = writer.start(level, 16 * across, 0);
-  out.line("constexpr int kWarps = {}, kAcross = {}, kStages = {};\nconstexpr bool kHasPrologue = {};", warps, across, stages, with_prologue);
+  out.line("constexpr int kWarps = {}, kAcross = {}, kStages = {};\nconstexpr bool kHasPrologue = {};", warps, across,
+           stages, with_prologue);
   out.divisor_field("row_of", steps * 8);
   describe_codes(out, writer.panels());
   out.field("block_rows", rows);

@@ -56,7 +56,8 @@ KernelLaunch elementwise_kernel(std::span<const Part> parts, const CodegenOption
     const int runs = level == Specialization::kThisShape && count >= (1 << 20) ? 16 / std::max(widths[index], 4) : 1;
     launch.blocks += ceil_div(count, int64_t{runs} * launch.threads);
     if (index + 1 < bodies.size()) out.line("if (w.block() < {})", out.index(launch.blocks));
-    out.line("return run_body<Body{}, {}, {}>(w, w.block() - {}, {});", index, widths[index], runs, first, out.index(count));
+    out.line("return run_body<Body{}, {}, {}>(w, w.block() - {}, {});", index, widths[index], runs, first,
+             out.index(count));
   }
   return out.finish();
 }

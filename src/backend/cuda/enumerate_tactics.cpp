@@ -67,8 +67,10 @@ LaunchSequence library_launches(const Operation& operation, const CodegenOptions
 std::optional<Body> as_reduction(const Part& part) {
   const Step& core = *part.core;
   const int64_t terms = core.inputs[0].shape[2];
-  Step sums{kernel::Map{{}, Scalar::kAdd, {part.body.split.outer, terms, part.body.split.inner}}, core.inputs,
-            {kScratch, DType::kF32, 0, {core.output.size()}, {1}}, core.origin};
+  Step sums{kernel::Map{{}, Scalar::kAdd, {part.body.split.outer, terms, part.body.split.inner}},
+            core.inputs,
+            {kScratch, DType::kF32, 0, {core.output.size()}, {1}},
+            core.origin};
   for (const int factor : {0, 1}) {
     View& view = sums.inputs[factor];
     view.shape = {core.output.shape[0], core.output.shape[1], terms, core.output.shape[2]};
@@ -98,7 +100,8 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
   }
   constexpr int64_t kFewChannels = 16;
   const std::vector<Tactic> patches = patch_convolution_tactics(operation, options);
-  tactics.insert(is_conv && data.shape[1] <= kFewChannels ? tactics.begin() : tactics.end(), patches.begin(), patches.end());
+  tactics.insert(is_conv && data.shape[1] <= kFewChannels ? tactics.begin() : tactics.end(), patches.begin(),
+                 patches.end());
   const bool tiled = !tactics.empty();
   std::ranges::move(depthwise_tactics(operation, options), std::back_inserter(tactics));
   if (size_of(core.inputs[1].dtype) == 1 || options.codes_of(core) != nullptr) return tactics;
@@ -120,7 +123,8 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
   if (!is_conv && !tiled && !options.numerics.exact && operation.parts.size() == 1 && terms > 1 &&
       multiply_adds(core) <= kSmallJob / 10) {
     if (const std::optional<Body> body = as_reduction(operation.parts[0]))
-      tactics.push_back({"sums", [&, body](Specialization level) { return reduce_kernels(*body, options, level); }, "sums"});
+      tactics.push_back(
+          {"sums", [&, body](Specialization level) { return reduce_kernels(*body, options, level); }, "sums"});
   }
   if (!is_conv || (data.dtype == core.inputs[1].dtype && data.is_dense(channels_last(rank_of(data.shape))))) {
     const bool promising =
@@ -132,7 +136,8 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
     }
   }
   if (is_conv && !direct_first) tactics.push_back(direct);
-  // Many GPUs are no faster in TF32 than in FP32, and so lose by three products where the arithmetic is what takes time.
+  // Many GPUs are no faster in TF32 than in FP32, and so lose by three products where the arithmetic is what takes
+  // time.
   if (data.dtype == DType::kF32 && multiply_adds(core) > 50 * kSmallJob)
     std::ranges::stable_partition(tactics, [](const Tactic& tactic) { return tactic.family == "library"; });
   return tactics;
@@ -192,7 +197,8 @@ std::string problem_id(const Operation& operation, const CodegenOptions& options
       text += fmt::format(" {}{}{}{}{}", to_string(strides), to_string(dilations), to_string(before), to_string(after),
                           conv->transposed);
     }
-    if (const BlockCodes* codes = part.is_matmul_or_conv() && !operation.is_attention() ? options.codes_of(*part.core) : nullptr)
+    if (const BlockCodes* codes =
+            part.is_matmul_or_conv() && !operation.is_attention() ? options.codes_of(*part.core) : nullptr)
       text += fmt::format(" {} bits", codes->bits);
     for (const Expression& expr : part.body.exprs)
       text += fmt::format(" {}.{}.{}", static_cast<int>(expr.kind), static_cast<int>(expr.op),

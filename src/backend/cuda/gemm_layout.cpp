@@ -10,8 +10,8 @@ namespace halfwise::cuda {
 namespace {
 
 constexpr int64_t kStepBytes = 128;
-constexpr int64_t kWordTerms = 8;       // 16 bytes of 16-bit data, or two words of FP32. Codes come in whole words already
-constexpr int64_t kFilterRun = 32;      // that four threads share
+constexpr int64_t kWordTerms = 8;   // 16 bytes of 16-bit data, or two words of FP32. Codes come in whole words already
+constexpr int64_t kFilterRun = 32;  // that four threads share
 constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
 
 View as_matrix(View view, int64_t rows, int64_t terms, int64_t stride) {
@@ -140,8 +140,7 @@ std::optional<GemmLayout> GemmLayout::of(const Operation& operation, const Codeg
     return std::nullopt;
   for (const Part& part : operation.parts) {
     const View& weights = part.core->inputs[1];
-    if (!options.is_constant(weights) || std::ranges::min(weights.strides) < 0)
-      return std::nullopt;
+    if (!options.is_constant(weights) || std::ranges::min(weights.strides) < 0) return std::nullopt;
   }
   const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
   if (conv == nullptr) return matrix_layout(core.inputs[0]);

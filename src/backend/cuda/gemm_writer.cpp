@@ -47,7 +47,7 @@ SourceWriter GemmWriter::start(Specialization level, int columns, int spare_regi
   out.field("step_bytes", starts.back() * 128, "i64");
   out.field("weights",
             codes() != nullptr ? "(char*)" + out.pointer(View{kScratch, DType::kU8, 0, {}, {}})
-                       : out.pointer(packed_weights(panels_, layout_, options_), "char"),
+                               : out.pointer(packed_weights(panels_, layout_, options_), "char"),
             "const char*");
   write_window(out);
   return out;

@@ -23,8 +23,8 @@ class GemmWriter {
   /// How many tiles of `columns` lie side by side, over all panels.
   [[nodiscard]] int64_t tile_columns(int columns) const;
 
-  /// Defines Ampere's multiply, Sum, kColumns, kTerms, with_part, a struct for each panel's epilogue, and the problem's fields of Words.
-  /// The epilogue may fill `spare_registers` with what it loads ahead.
+  /// Defines Ampere's multiply, Sum, kColumns, kTerms, with_part, a struct for each panel's epilogue, and the problem's
+  /// fields of Words. The epilogue may fill `spare_registers` with what it loads ahead.
   [[nodiscard]] SourceWriter start(Specialization level, int columns, int spare_registers) const;
   /// `GEMM`, after whatever prepares its data or its weights.
   [[nodiscard]] LaunchSequence finish(Specialization level, KernelLaunch gemm) const;

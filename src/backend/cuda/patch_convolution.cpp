@@ -24,7 +24,8 @@ class PatchConvolution {
         blocks_(blocks) {
     std::pair<int64_t, int> best = {std::numeric_limits<int64_t>::max(), 0};
     for (; tile_size(0) > 0; ++width_shift_)
-      best = std::min(best, {tiles(0) * tiles(1) * (patch_size(0) * patch_size(1) + int64_t{256} * blocks), width_shift_});
+      best =
+          std::min(best, {tiles(0) * tiles(1) * (patch_size(0) * patch_size(1) + int64_t{256} * blocks), width_shift_});
     width_shift_ = best.second;
   }
 
@@ -96,10 +97,13 @@ class PatchConvolution {
   }
 
   /// Along y, or along x.
-  [[nodiscard]] int64_t tile_size(int axis) const { return axis == 0 ? 64 * blocks_ >> width_shift_ : 1 << width_shift_; }
+  [[nodiscard]] int64_t tile_size(int axis) const {
+    return axis == 0 ? 64 * blocks_ >> width_shift_ : 1 << width_shift_;
+  }
   [[nodiscard]] int64_t tiles(int axis) const { return ceil_div(part_.core->output.shape[axis + 2], tile_size(axis)); }
   [[nodiscard]] int64_t patch_size(int axis) const {
-    return (tile_size(axis) - 1) * geometry_.strides[axis] + (weights_.shape[axis + 2] - 1) * geometry_.dilations[axis] + 1;
+    return (tile_size(axis) - 1) * geometry_.strides[axis] +
+           (weights_.shape[axis + 2] - 1) * geometry_.dilations[axis] + 1;
   }
 
   /// Where each word of a sum is, in bytes from the corner of its window.
@@ -107,7 +111,8 @@ class PatchConvolution {
     Dims offsets(4 * steps(), -1);
     for (int64_t word = 0; word < taps() * words(); ++word) {
       const Dims at = unravel(word, {weights_.shape[2], weights_.shape[3], words()});
-      offsets[word] = (at[0] * geometry_.dilations[0] * patch_size(1) + at[1] * geometry_.dilations[1]) * pitch() + 8 * at[2];
+      offsets[word] =
+          (at[0] * geometry_.dilations[0] * patch_size(1) + at[1] * geometry_.dilations[1]) * pitch() + 8 * at[2];
     }
     const Tensor table = Tensor::of_ints(offsets, {4 * steps()}).converted(DType::kI32);
     return {{table}, "", [table] { return table; }};

@@ -247,8 +247,9 @@ class ReduceWriter {
     out_.line("reduce_lanes(r{0}, lanes, apart, []({1} a, {1} b) {{ return {2}; }});", reduction, type_of(reduction),
               merged(reduction, "a", "b"));
     if (divisible_) {
-      out_.line("if (gridDim.y > 1 && live && lane == 0) EACH(e, {0}) partial[blockIdx.y * groups * {0} + e] = {1};\n}}",
-                width, total);
+      out_.line(
+          "if (gridDim.y > 1 && live && lane == 0) EACH(e, {0}) partial[blockIdx.y * groups * {0} + e] = {1};\n}}",
+          width, total);
     }
   }
 

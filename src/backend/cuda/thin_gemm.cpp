@@ -46,7 +46,8 @@ LaunchSequence thin_launches(const GemmWriter& writer, bool with_prologue, Speci
 }  // namespace
 
 std::optional<Tactic> thin_gemm_tactic(const Operation& operation, const CodegenOptions& options, bool with_prologue) {
-  if (options.codes_of(*operation.parts[0].core) != nullptr) return coded_gemm_tactic(operation, options, with_prologue);
+  if (options.codes_of(*operation.parts[0].core) != nullptr)
+    return coded_gemm_tactic(operation, options, with_prologue);
   constexpr size_t kMostPrologueBytes = size_t{64} << 10;  // every GPU from Ampere on has room for these and the sums
   std::optional<GemmLayout> layout = GemmLayout::of(operation, options);
   if (!layout || (with_prologue && layout->tiling.data.byte_size() > kMostPrologueBytes)) return std::nullopt;

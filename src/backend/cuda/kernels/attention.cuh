@@ -24,7 +24,8 @@ extern "C" __global__ void __launch_bounds__(256, kResident) run(const __grid_co
     const int first = tiles.first_key(step);
     if constexpr (kIsWide) {  // which has no registers for more keys at once
 #pragma unroll 1
-      for (int run = 0; run < 2 && first + run * 32 < w.keys(); ++run) attend<1, true>(w, q, stage_of(step), first, run);
+      for (int run = 0; run < 2 && first + run * 32 < w.keys(); ++run)
+        attend<1, true>(w, q, stage_of(step), first, run);
     } else if (first + kKeys <= w.keys() && tiles.is_uniform(step)) {
       attend<2, false, true>(w, q, stage_of(step), first);
     } else if (first + kKeys <= w.keys()) {

@@ -1,5 +1,5 @@
-// Weights of a few bits, as block_codes_layout.h lays them out. The generator defines kBits, kHasZeros, and kBlocks, the
-// number of scales that a filter has in one step.
+// Weights of a few bits, as block_codes_layout.h lays them out. The generator defines kBits, kHasZeros, and kBlocks,
+// the number of scales that a filter has in one step.
 
 constexpr int kCodeWords = kBits / 4;
 constexpr int kStepWords = 32 * kCodeWords + (kHasZeros ? 4 : 2) * kBlocks;

@@ -28,7 +28,8 @@ FN void fetch_rows(const Words& w, int first_row, int rows) {
 
 template <class Body>
 FN void multiply_rows(const Words& w, int first_row, int first_column, int first_filter) {
-  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32, rows = min(w.block_rows(), w.rows() - first_row);
+  const int warp = __shfl_sync(~0u, threadIdx.x / 32, 0), lane = threadIdx.x % 32,
+            rows = min(w.block_rows(), w.rows() - first_row);
   const int tile = first_filter / 16 + warp / kSharers;
   const int first = w.steps() * (warp % kSharers) / kSharers;
   const int end =

@@ -1,9 +1,10 @@
 // What attention.cuh computes, on Hopper: the copy engine brings Q, K and V, and each group of four warps has 64
-// queries. One more warp starts the copies. A block goes on to further runs of queries, whose tiles are by then on their way. Or else it has one run, and kSharers groups take its tiles of keys in turn.
+// queries. One more warp starts the copies. A block goes on to further runs of queries, whose tiles are by then on
+// their way. Or else it has one run, and kSharers groups take its tiles of keys in turn.
 //
 // The generator defines Words, Value, the body Scores for two neighbours, score (for 64 keys and for 16), weigh, and
-// the constants kMostThreads, kKeyFeatures, kValueFeatures, kSafe and kSkips. NAME_head gives the two coordinates of a head of Q, K
-// or V.
+// the constants kMostThreads, kKeyFeatures, kValueFeatures, kSafe and kSkips. NAME_head gives the two coordinates of a
+// head of Q, K or V.
 
 constexpr int kKeys = 64, kTileBytes = 64 * 128;
 constexpr int kKeyChunks = (kKeyFeatures + 63) / 64, kValueChunks = (kValueFeatures + 63) / 64;
@@ -22,9 +23,9 @@ FN void copy_tiles(unsigned to, const TensorMap& map, unsigned barrier, int posi
 }
 
 struct Queries {
-  u64 features;  // as `swizzled` describes them
-  unsigned rows[2];   // among those of all heads
-  bool exist;         // any of this warp's
+  u64 features;      // as `swizzled` describes them
+  unsigned rows[2];  // among those of all heads
+  bool exist;        // any of this warp's
   SoftmaxPair softmax;
   float sums[kValueChunks][32];
 };

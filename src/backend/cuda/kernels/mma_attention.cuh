@@ -30,8 +30,8 @@ FN void fetch(const Element* from, i64 stride, int rows, int threads, Place plac
 
 FN void fetch_stage(const Words& w, unsigned head, int first, const char* memory, int threads) {
   const unsigned stage = __cvta_generic_to_shared(memory);
-  fetch<kKeyFeatures, kKeyRuns * 64>(key_start(w, head) + first * w.key_stride(), w.key_stride(), w.keys() - first, threads,
-                      [&](int row) { return stage + row * kKeyBytes; });
+  fetch<kKeyFeatures, kKeyRuns * 64>(key_start(w, head) + first * w.key_stride(), w.key_stride(), w.keys() - first,
+                                     threads, [&](int row) { return stage + row * kKeyBytes; });
   fetch<kValueFeatures, kValueBytes - 16>(
       value_start(w, head) + first * w.value_stride(), w.value_stride(), w.keys() - first, threads, [&](int row) {
         return stage + kKeys * kKeyBytes + ((row & 33) | (row & 6) << 2 | (row & 24) >> 2) * kValueBytes;
@@ -80,7 +80,8 @@ FN void add_weighted(Queries& q, const Type* values, const unsigned (&weights)[2
         const auto value = [&](int e) {
           return ((const unsigned*)values)[(step * 8 + lane % 4 * 2 + e) * (kValueBytes / 4) + column * 8 + lane / 4];
         };
-        of_values::multiply(sums, weights[0][2 * step], weights[1][2 * step], weights[0][2 * step + 1], weights[1][2 * step + 1], value(0), value(1));
+        of_values::multiply(sums, weights[0][2 * step], weights[1][2 * step], weights[0][2 * step + 1],
+                            weights[1][2 * step + 1], value(0), value(1));
       }
       EACH(e, 4) q.sums[column][e] += sums[e];
     }
@@ -92,15 +93,16 @@ FN void add_weighted(Queries& q, const Type* values, const unsigned (&weights)[2
                    : "=r"(v[0]), "=r"(v[1]), "=r"(v[2]), "=r"(v[3])
                    : "r"(first + step * 16 * kValueBytes + pair * 32));
       EACH(side, 2) {
-        of_values::multiply(q.sums[2 * pair + side], weights[0][2 * step], weights[1][2 * step], weights[0][2 * step + 1], weights[1][2 * step + 1],
-                            v[2 * side], v[2 * side + 1]);
+        of_values::multiply(q.sums[2 * pair + side], weights[0][2 * step], weights[1][2 * step],
+                            weights[0][2 * step + 1], weights[1][2 * step + 1], v[2 * side], v[2 * side + 1]);
       }
     }
   }
 }
 
-/// Takes in kRuns runs of 32 keys, after `skipped` runs of a stage that starts at the key `first`. With kEnds, some of them may not exist. With kUniform, Scores loads
-/// the same for all. With kWaits, the warp's own copy into the stage may still be under way.
+/// Takes in kRuns runs of 32 keys, after `skipped` runs of a stage that starts at the key `first`. With kEnds, some of
+/// them may not exist. With kUniform, Scores loads the same for all. With kWaits, the warp's own copy into the stage
+/// may still be under way.
 template <int kRuns, bool kEnds, bool kUniform = false, bool kWaits = false>
 FN void attend(const Words& w, Queries& q, const char* stage, int first, int skipped = 0) {
   const int lane = threadIdx.x % 32;
@@ -134,7 +136,11 @@ FN void attend(const Words& w, Queries& q, const char* stage, int first, int ski
   }
   unsigned weights[2][kRuns * 2 * sizeof(Value)];
   q.softmax.take(
-      finished, [&](int half, int pair, float first, float second) { put_pair<Value>(weights[half], pair, first, second); },
-      [&](int half, float decay) { EACH(column, kValueRuns * 4) EACH(e, 2) q.sums[column][half * 2 + e] *= decay; });
+      finished,
+      [&](int half, int pair, float first, float second) { put_pair<Value>(weights[half], pair, first, second); },
+      [&](int half, float decay) {
+        EACH(column, kValueRuns * 4)
+        EACH(e, 2) q.sums[column][half * 2 + e] *= decay;
+      });
   add_weighted<kRuns>(q, (const Value*)(stage + kKeys * kKeyBytes + skipped * 32 * kValueBytes), weights);
 }

@@ -17,9 +17,10 @@ FN void fetch_patch(const Words& w, int image, int top, int left) {
     const auto* from = w.data() + (inside ? image * w.per_image() + y * w.per_y() + x * w.per_x() : 0);
     char* to = shared_memory() + pixel * w.pitch();
     if constexpr (kCopies) {
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(unsigned(__cvta_generic_to_shared(to)) + word * 16),
-                   "l"((const uint4*)from + word), "r"(inside ? 16 : 0)
-                   : "memory");
+      asm volatile(
+          "cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(unsigned(__cvta_generic_to_shared(to)) + word * 16),
+          "l"((const uint4*)from + word), "r"(inside ? 16 : 0)
+          : "memory");
     } else {
       float values[kWordTerms];
       EACH(e, kWordTerms) {
@@ -39,7 +40,9 @@ extern "C" __global__ void __launch_bounds__(128) run(const __grid_constant__ Wo
   const int first_x = (w.block() - line * w.tiles_x()) << w.width_shift();
   const int first_y = (line - image * w.tiles_y()) * (64 * kBlocks >> w.width_shift());
   const auto down = [&](int block) { return (warp * kBlocks + block) * 16 >> w.width_shift(); };
-  const auto right = [&](int block) { return ((warp * kBlocks + block) * 16 & ((1 << w.width_shift()) - 1)) + lane / 4; };
+  const auto right = [&](int block) {
+    return ((warp * kBlocks + block) * 16 & ((1 << w.width_shift()) - 1)) + lane / 4;
+  };
   await_inputs();
   fetch_patch(w, image, first_y * w.stride_y() - w.pad_y(), first_x * w.stride_x() - w.pad_x());
 
@@ -54,7 +57,8 @@ extern "C" __global__ void __launch_bounds__(128) run(const __grid_constant__ Wo
     const int offset = __ldg(w.offsets() + step * 4 + lane % 4);  // negative for a word that only fills the step
     uint2 data[kBlocks][2] = {};
     EACH(block, kBlocks) EACH(half, 2) {
-      if (offset >= 0) data[block][half] = *(const uint2*)(corners[block] + offset + half * 8 * w.stride_x() * w.pitch());
+      if (offset >= 0)
+        data[block][half] = *(const uint2*)(corners[block] + offset + half * 8 * w.stride_x() * w.pitch());
     }
     EACH(tile, kTiles) {
       const uint2 by = __ldg(w.weights() + (step * kTiles + tile) * 32 + lane);

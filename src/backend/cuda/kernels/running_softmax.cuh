@@ -52,7 +52,8 @@ struct SoftmaxPair {
       EACH(row, 2) {
         const float before = rows[row].reference;
         float largest[2] = {before, before};
-        EACH(index, kCount) largest[index % 2] = fmaxf(largest[index % 2], scores[row][index]);  // a NaN shows in the total
+        EACH(index, kCount)
+        largest[index % 2] = fmaxf(largest[index % 2], scores[row][index]);  // a NaN shows in the total
         rows[row].reference = across_row(fmaxf(largest[0], largest[1]), true);
         const float decay = rows[row].power(before);
         rows[row].total *= decay;

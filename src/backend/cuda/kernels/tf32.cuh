@@ -1,7 +1,8 @@
 // `multiply` for FP32 factors: 16 rows by 8 terms by 8 columns.
 //
-// Into floats, the factors are rounded to TF32. Into SplitSums the result is as good as FP32's: each factor is its TF32 rounding plus a remainder, and the product of the two
-// remainders is left out. The main products are added up here, since the tensor cores would cut each sum off.
+// Into floats, the factors are rounded to TF32. Into SplitSums the result is as good as FP32's: each factor is its TF32
+// rounding plus a remainder, and the product of the two remainders is left out. The main products are added up here,
+// since the tensor cores would cut each sum off.
 
 struct SplitSum {
   float main, rest;
