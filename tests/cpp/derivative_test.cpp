@@ -127,7 +127,8 @@ TEST(Derivative, CasesCoverEveryPrimitive) {
     example.function(builder->inputs());
     for (ValueId id = 0; id < builder->size(); ++id) covered.insert((*builder)[id].primitive.index());
   }
-  EXPECT_EQ(covered.size(), std::variant_size_v<Primitive> - 1);  // a host function has the next test
+  // A host function has the next test. CodedWeights have no operands, and only an engine's programs have them.
+  EXPECT_EQ(covered.size(), std::variant_size_v<Primitive> - 2);
 }
 
 TEST(Derivative, OfAHostFunctionHasTheRightSize) {

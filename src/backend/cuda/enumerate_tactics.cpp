@@ -136,10 +136,10 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
     }
   }
   if (is_conv && !direct_first) tactics.push_back(direct);
-  // Many GPUs are no faster in TF32 than in FP32, and so lose by three products where the arithmetic is what takes
-  // time.
+  // Many GPUs are no faster in TF32 than in FP32, and so lose by three products where arithmetic sets the pace.
   if (data.dtype == DType::kF32 && multiply_adds(core) > 50 * kSmallJob)
-    std::ranges::stable_partition(tactics, [](const Tactic& tactic) { return tactic.family == "library"; });
+    std::stable_partition(tactics.begin(), tactics.end(),
+                          [](const Tactic& tactic) { return tactic.family == "library"; });
   return tactics;
 }
 

@@ -114,7 +114,7 @@ class PatchConvolution {
       offsets[word] =
           (at[0] * geometry_.dilations[0] * patch_size(1) + at[1] * geometry_.dilations[1]) * pitch() + 8 * at[2];
     }
-    const Tensor table = Tensor::of_ints(offsets, {4 * steps()}).converted(DType::kI32);
+    Tensor table = Tensor::of_ints(offsets, {4 * steps()}).converted(DType::kI32);
     return {{table}, "", [table] { return table; }};
   }
 
