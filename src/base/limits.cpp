@@ -91,6 +91,13 @@ void require_memory(uint64_t count, size_t size, std::string_view what) {
                    size_text(static_cast<double>(limit)), is_own ? "raise it" : "a larger machine");
 }
 
+size_t memory_limit() { return ledger().limit; }
+
+size_t free_memory() {
+  const size_t limit = memory_limit();
+  return limit - std::min<size_t>(held_bytes, limit);
+}
+
 void hold_memory(size_t bytes) {
   require_memory(bytes, 1, "a buffer");
   held_bytes += bytes;

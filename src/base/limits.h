@@ -35,6 +35,10 @@ class MemoryLimit {
 /// Throws InputError unless `count` items of `size` bytes fit beside what is held.
 void require_memory(uint64_t count, size_t size, std::string_view what);
 
+/// What may be held in all, and how much of that is not.
+size_t memory_limit();
+size_t free_memory();
+
 /// Counts bytes as held, if they fit, and as no longer held.
 void hold_memory(size_t bytes);
 void release_memory(size_t bytes);

@@ -1,6 +1,7 @@
 #include "cli/cli.h"
 
 #include <fmt/format.h>
+#include <malloc.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -72,6 +73,8 @@ Status complain(Status status, const std::string& message) {
 
 int run_cli(const std::vector<std::string>& arguments) {
   std::signal(SIGXFSZ, SIG_IGN);  // a limit on file sizes is then an error like a full disk
+  // A large graph's programs are millions of small blocks, and tidying glibc's fast bins took a quarter of the time.
+  mallopt(M_MXFAST, 0);
   try {
     return respond(arguments);
   } catch (const Cancelled&) {

@@ -7,21 +7,14 @@
 
 namespace halfwise {
 
-void Readback::take(Total total, Value reading) {
-  pending_.readings.push_back(reshape(reading, {1}));
-  pending_.reading_totals.push_back(std::ssize(totals_));
-  totals_.push_back(total);
-}
-
-void Readback::take(Total total, double count) {
-  pending_.counts.push_back(count);
-  pending_.count_totals.push_back(std::ssize(totals_));
-  totals_.push_back(total);
+size_t Readback::slot_of(Value reading) {
+  const auto [slot, added] = pending_.slots.emplace(reading.id(), pending_.readings.size());
+  if (added) pending_.readings.push_back(reshape(reading, {1}));
+  return slot->second;
 }
 
 void Readback::show(Value value, std::function<void(const Tensor&)> receiver) {
   pending_.tensors.push_back(value);
-  pending_.tensor_receivers.push_back(std::ssize(receivers_));
   receivers_.push_back(std::move(receiver));
 }
 
@@ -32,12 +25,9 @@ void Readback::reset() {
 void Readback::append_outputs(Builder& builder, std::vector<Value>& outputs) {
   const Pending asked = std::exchange(pending_, {});
   outputs.insert(outputs.end(), asked.tensors.begin(), asked.tensors.end());
-  outputs.insert(outputs.end(),
-                 {int_vector(builder, asked.tensor_receivers),
-                  builder.constant(Tensor::of_doubles(asked.counts, {std::ssize(asked.counts)})),
-                  int_vector(builder, asked.count_totals),
-                  asked.readings.empty() ? filled(builder, 0, DType::kF32, {0}) : concat(asked.readings, 0),
-                  int_vector(builder, asked.reading_totals)});
+  outputs.push_back(asked.readings.empty() ? filled(builder, 0, DType::kF32, {0}) : concat(asked.readings, 0));
+  outputs.push_back(
+      int_vector(builder, {asked.first_total, std::ssize(totals_), asked.first_receiver, std::ssize(receivers_)}));
 }
 
 void Readback::gather(std::vector<Tensor>& results) {
@@ -46,22 +36,21 @@ void Readback::gather(std::vector<Tensor>& results) {
     results.pop_back();
     return last;
   };
-  for (int list = 0; list < 2; ++list) {
-    const Dims places = pop().to_ints();
-    const std::vector<double> readings = pop().to_doubles();
-    for (size_t at = 0; at < readings.size(); ++at) {
-      const auto [total, keeps_largest] = totals_[places[at]];
-      const double reading = std::isnan(readings[at]) ? std::numeric_limits<double>::infinity() : readings[at];
-      *total = keeps_largest ? std::max(*total, reading) : *total + reading;
-    }
+  const Dims bounds = pop().to_ints();
+  const std::vector<double> readings = pop().to_doubles();
+  for (int64_t place = bounds[0]; place < bounds[1]; ++place) {
+    const auto& [total, keeps_largest, amount, slot] = totals_[place];
+    const double exact = slot ? amount * readings[*slot] : amount;
+    const double reading = std::isnan(exact) ? std::numeric_limits<double>::infinity() : exact;
+    *total = keeps_largest ? std::max(*total, reading) : *total + reading;
   }
-  for (Dims receivers = pop().to_ints(); !receivers.empty(); receivers.pop_back()) receivers_[receivers.back()](pop());
+  for (int64_t place = bounds[3]; place-- > bounds[2];) receivers_[place](pop());
 }
 
 InstrumentedRunner::InstrumentedRunner(Model model, const Devices& devices, Instrument instrument)
     : runner_(std::move(model), devices, devices.chosen(), {},
               [this, instrument = std::move(instrument)](Lowering& lowering) {
-                readback_.pending_ = {};  // of a lowering that failed
+                readback_.begin_program();
                 std::vector<Value> outputs = instrument(lowering, readback_);
                 readback_.append_outputs(lowering.builder(), outputs);
                 return outputs;

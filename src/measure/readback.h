@@ -7,15 +7,17 @@
 
 namespace halfwise {
 
-/// The program returns, beside its readings, which receiver each is for. So it does not matter which of the programs
+/// The program returns, beside its readings, which receivers are its own. So it does not matter which of the programs
 /// that a Runner has cached is the one that ran.
 class Readback {
  public:
   /// Each `total` must outlive this. A reading of NaN counts as infinity.
-  void add(double& total, Value reading) { take({&total, false}, reading); }
-  void add(double& total, double count) { take({&total, false}, count); }
-  void keep_largest(double& total, Value reading) { take({&total, true}, reading); }
-  void keep_largest(double& total, double count) { take({&total, true}, count); }
+  void add(double& total, Value reading, double weight = 1) {
+    totals_.push_back({&total, false, weight, slot_of(reading)});
+  }
+  void add(double& total, double count) { totals_.push_back({&total, false, count}); }
+  void keep_largest(double& total, Value reading) { totals_.push_back({&total, true, 1, slot_of(reading)}); }
+  void keep_largest(double& total, double count) { totals_.push_back({&total, true, count}); }
   /// For a whole tensor.
   void show(Value value, std::function<void(const Tensor&)> receiver);
 
@@ -25,23 +27,25 @@ class Readback {
  private:
   friend class InstrumentedRunner;
 
+  /// Takes `amount` on each run, times a reading if it has one.
   struct Total {
     double* value;
     bool keeps_largest;
+    double amount;
+    std::optional<size_t> slot = {};
   };
 
   /// What has been asked of the program under construction.
   struct Pending {
-    std::vector<Value> readings;
-    Dims reading_totals;
-    std::vector<double> counts;
-    Dims count_totals;
-    std::vector<Value> tensors;
-    Dims tensor_receivers;
+    int64_t first_total = 0;
+    int64_t first_receiver = 0;
+    std::vector<Value> readings = {};
+    std::unordered_map<ValueId, size_t> slots = {};  // of those
+    std::vector<Value> tensors = {};
   };
 
-  void take(Total total, Value reading);
-  void take(Total total, double count);
+  size_t slot_of(Value reading);
+  void begin_program() { pending_ = {std::ssize(totals_), std::ssize(receivers_)}; }
   void append_outputs(Builder& builder, std::vector<Value>& outputs);
   /// Takes those outputs' values off the end of `results`.
   void gather(std::vector<Tensor>& results);

@@ -1,7 +1,5 @@
 #include "measure/sensitivity.h"
 
-#include <cmath>
-
 #include "measure/ranges.h"
 #include "measure/recompute_node.h"
 #include "ops/node_style.h"
@@ -28,14 +26,14 @@ Dims shared_axes(const Visit& visit, Value output, const std::string& main_weigh
   return axes;
 }
 
-/// The mean over the passes of the squared effect of an error whose elements all add up.
+/// The sum over the passes of the squared effect of an error whose elements all add up.
 Value total_effect(Value error, const Adjoints& adjoints) {
   Value total;
   for (const Value& adjoint : adjoints) {
     const Value moved = square(effect_of(error, adjoint, sequence(0, error.rank())));
     total = total ? total + moved : moved;
   }
-  return total / static_cast<double>(adjoints.size());
+  return total;
 }
 
 /// Asks one backward pass for all the sensitivities. It must live until that has been appended.
@@ -60,6 +58,11 @@ class RoundingProbes {
   }
 
  private:
+  /// Adds a part of a sum over the passes to the mean over them.
+  void add_mean(double& total, Value part, const Adjoints& adjoints) {
+    readback_.add(total, part, 1 / static_cast<double>(adjoints.size()));
+  }
+
   void probe(const Visit& visit) {
     const Node& node = *visit.node;
     NodeSensitivity& work = sensitivities_.nodes[node.id()];
@@ -123,10 +126,9 @@ class RoundingProbes {
             difference(in_result ? recompute_node(pass_.lowering, visit, inputs, {})[0] : inputs[factor], changed);
         const Dims axes = in_result ? shared_axes(visit, changed, visit.node->inputs[factor]) : Dims();
         total.seen = true;
-        readback_.add(total.measured, total_effect(error, adjoints));
+        add_mean(total.measured, total_effect(error, adjoints), adjoints);
         for (const Value& adjoint : adjoints)
-          readback_.add(total.independent, reduce_all(Scalar::kAdd, square(effect_of(error, adjoint, axes))) /
-                                               static_cast<double>(adjoints.size()));
+          add_mean(total.independent, reduce_all(Scalar::kAdd, square(effect_of(error, adjoint, axes))), adjoints);
       });
     }
   }
@@ -162,11 +164,8 @@ class RoundingProbes {
       const Value moved = square(effect_of(error, adjoint, {}));
       squares = squares ? squares + moved : moved;
     }
-    const auto mean_total = [&](Value terms) {
-      return reduce_all(Scalar::kAdd, terms) / static_cast<double>(adjoints.size());
-    };
-    return {total_effect(error, adjoints), mean_total(squares),
-            mean_total(select(abs(value) < format_of(half).smallest_normal, squares, 0.0))};
+    return {total_effect(error, adjoints), reduce_all(Scalar::kAdd, squares),
+            reduce_all(Scalar::kAdd, select(abs(value) < format_of(half).smallest_normal, squares, 0.0))};
   }
 
   void probe(Value value, DType half, Sensitivity& total, double* underflow = nullptr) {
@@ -175,9 +174,9 @@ class RoundingProbes {
       Readings& readings = readings_[{unviewed(value).id(), unviewed(adjoints[0]).id(), half}];
       if (!readings.measured) readings = read(value, half, adjoints);
       total.seen = true;
-      readback_.add(total.measured, readings.measured);
-      readback_.add(total.independent, readings.independent);
-      if (underflow != nullptr) readback_.add(*underflow, readings.underflow);
+      add_mean(total.measured, readings.measured, adjoints);
+      add_mean(total.independent, readings.independent, adjoints);
+      if (underflow != nullptr) add_mean(*underflow, readings.underflow, adjoints);
     });
   }
 
@@ -213,14 +212,15 @@ class RoundingProbes {
       const Value error = difference(weights[output], visit.outputs[output]);
       const Dims axes = shared_axes(visit, visit.outputs[output], work.main_weight);
       for (const Value& adjoint : adjoints) {
-        const Value by_channel = effect_of(error, adjoint, axes) / std::sqrt(static_cast<double>(adjoints.size()));
-        readback_.add(work.weight_measured, square(reduce_all(Scalar::kAdd, by_channel)));
-        readback_.add(work.weight_forecast, reduce_all(Scalar::kAdd, square(by_channel)));
+        const Value by_channel = effect_of(error, adjoint, axes);
+        add_mean(work.weight_measured, square(reduce_all(Scalar::kAdd, by_channel)), adjoints);
+        add_mean(work.weight_forecast, reduce_all(Scalar::kAdd, square(by_channel)), adjoints);
       }
       readback_.add(work.weight_squares, reduce_all(Scalar::kAdd, square(error)));
     }
     if (!arithmetic.empty())
-      readback_.add(work.arithmetic, total_effect(difference(arithmetic[output], visit.outputs[output]), adjoints));
+      add_mean(work.arithmetic, total_effect(difference(arithmetic[output], visit.outputs[output]), adjoints),
+               adjoints);
   }
 
   BackwardPass& pass_;

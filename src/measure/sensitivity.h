@@ -54,7 +54,6 @@ struct Sensitivities {
 };
 
 /// Measures the retyper's model, for its nodes' 16-bit types. Each run of a sample has `passes` backward passes.
-
 class SensitivityMeter {
  public:
   SensitivityMeter(const Session& session, Retyper& retyper, Numerics numerics, size_t passes);

@@ -44,6 +44,7 @@ std::vector<Value> Lowering::lower_model() {
           name);
     outputs[index] = cast(outputs[index], types_.at(name));
   }
+  builder_.end_model();
   return outputs;
 }
 

@@ -9,6 +9,7 @@
 #include "base/limits.h"
 #include "base/lists.h"
 #include "base/text.h"
+#include "program/measurement_order.h"
 
 namespace halfwise {
 namespace {
@@ -241,7 +242,11 @@ Trace Builder::finish(const std::vector<Value>& outputs) {
   }
   fold(to_fold, skips_roundings_);
 
-  Trace trace{extract(roots, {}), {}, assumptions_.size(), deciders_};
+  const auto in_model = std::count(needed.begin(), needed.begin() + std::min(model_end_, size()), true);
+  Trace trace{with_measurements_interleaved(extract(roots, {}), static_cast<ValueId>(in_model)),
+              {},
+              assumptions_.size(),
+              deciders_};
   for (const ValueId guard : guards_) trace.guards.push_back(computed_.at(guard));
   for (const auto& [id, expected] : assumptions_) trace.guards.push_back(expected);
   return trace;

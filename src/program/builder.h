@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <deque>
 #include <functional>
+#include <limits>
 #include <span>
 #include <string>
 #include <unordered_map>
@@ -118,6 +119,9 @@ class Builder {
   /// Makes it a guard that `value` is `expected`.
   void assume(Value value, Tensor expected);
 
+  /// Says that all further instructions only measure those so far; see measurement_order.h.
+  void end_model() { model_end_ = size(); }
+
   /// Computes what is static, and drops what `outputs` and the guards do not need.
   Trace finish(const std::vector<Value>& outputs);
 
@@ -145,6 +149,7 @@ class Builder {
   std::unordered_map<ValueId, std::pair<prim::CodedWeights, int64_t>> noted_codes_;  // with the depth's axis
   KernelStyle style_;
   std::vector<Value> parameters_;
+  ValueId model_end_ = std::numeric_limits<ValueId>::max();
   bool flexible_matmuls_ = false;
   bool block_codes_ = false;
   bool skips_roundings_ = false;

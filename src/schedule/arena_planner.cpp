@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 
 namespace halfwise {
 namespace {
@@ -10,39 +11,50 @@ namespace {
 class Offsets {
  public:
   size_t take(size_t bytes) {
-    auto best = free_.end();
-    for (auto gap = free_.begin(); gap != free_.end(); ++gap) {
-      if (gap->second >= bytes && (best == free_.end() || gap->second < best->second)) best = gap;
-    }
-    if (best == free_.end()) {
-      const bool gap_at_end = !free_.empty() && free_.rbegin()->first + free_.rbegin()->second == end_;
-      const size_t offset = gap_at_end ? free_.rbegin()->first : end_;
-      free_.erase(offset);
+    const auto best = by_size_.lower_bound({bytes, 0});
+    if (best == by_size_.end()) {
+      const bool gap_at_end = !gaps_.empty() && gaps_.rbegin()->first + gaps_.rbegin()->second == end_;
+      const size_t offset = gap_at_end ? gaps_.rbegin()->first : end_;
+      close(offset);
       end_ = offset + bytes;
       return offset;
     }
-    const auto [offset, size] = *best;
-    free_.erase(best);
-    if (size > bytes) free_.emplace(offset + bytes, size - bytes);
+    const auto [size, offset] = *best;
+    close(offset);
+    open(offset + bytes, size - bytes);
     return offset;
   }
 
   void give_back(size_t offset, size_t bytes) {
-    if (const auto next = free_.find(offset + bytes); next != free_.end()) {
-      bytes += next->second;
-      free_.erase(next);
+    if (bytes == 0) return;
+    bytes += close(offset + bytes);
+    const auto next = gaps_.lower_bound(offset);
+    if (next != gaps_.begin() && std::prev(next)->first + std::prev(next)->second == offset) {
+      offset = std::prev(next)->first;
+      bytes += close(offset);
     }
-    const auto gap = free_.emplace(offset, bytes).first;
-    if (gap != free_.begin() && std::prev(gap)->first + std::prev(gap)->second == offset) {
-      std::prev(gap)->second += bytes;
-      free_.erase(gap);
-    }
+    open(offset, bytes);
   }
 
   [[nodiscard]] size_t end() const { return end_; }
 
  private:
-  std::map<size_t, size_t> free_;  // offset to size
+  void open(size_t offset, size_t bytes) {
+    if (bytes == 0) return;
+    gaps_.emplace(offset, bytes);
+    by_size_.emplace(bytes, offset);
+  }
+
+  /// Returns the size of the gap that started there, if any did.
+  size_t close(size_t offset) {
+    const auto gap = gaps_.extract(offset);
+    if (gap.empty()) return 0;
+    by_size_.erase({gap.mapped(), offset});
+    return gap.mapped();
+  }
+
+  std::map<size_t, size_t> gaps_;                // offset to size
+  std::set<std::pair<size_t, size_t>> by_size_;  // the same, as size and offset
   size_t end_ = 0;
 };
 

@@ -77,6 +77,7 @@ class Scratch {
  public:
   /// At least `bytes`, valid until the next call.
   std::byte* get(size_t bytes);
+  [[nodiscard]] size_t size() const { return bytes_; }
 
  private:
   std::shared_ptr<std::byte> memory_;

@@ -10,9 +10,10 @@
 #include "backend/cpu/gemm_microkernel.h"
 #include "backend/cpu/gemm_task.h"
 #include "backend/cpu/transposed_convolution.h"
+#include "base/limits.h"
 #include "base/lists.h"
 #include "program/tf32.h"
-#include "schedule/arena_planner.h"
+#include "schedule/recomputation.h"
 #include "tensor/derived_cache.h"
 
 namespace halfwise {
@@ -69,6 +70,12 @@ class CpuBackend final : public Backend {
   }
 
   std::byte* arena(size_t bytes) { return arena_.get(bytes); }
+  /// It leaves some memory for the results of a run, and for what the caller comes to hold before a later one.
+  [[nodiscard]] size_t room_for_arena() const { return (free_memory() + arena_.size()) / 4 * 3; }
+  /// The arena is kept for the next run, unless memory is short.
+  void end_run() {
+    if (arena_.size() > memory_limit() / 8) arena_ = {};
+  }
 
  private:
   /// What nothing runs on may serve the program after the next, but is not worth a second model's memory.
@@ -92,7 +99,10 @@ class CpuBackend final : public Backend {
 };
 
 /// Weights beyond this are packed anew on each run, so that memory holds no second copy of them.
-constexpr int64_t kMostPackedElements = 96 << 20;
+int64_t most_packed_elements() {
+  constexpr size_t kMostBytes = size_t{384} << 20;
+  return static_cast<int64_t>(std::min(kMostBytes, memory_limit() / 8) / sizeof(float));
+}
 
 class CpuExecutable final : public Executable {
  public:
@@ -114,14 +124,7 @@ class CpuExecutable final : public Executable {
         ++index;
       }
     }
-    std::vector<std::vector<int>> touched;
-    for (const Stage& stage : stages_) {
-      touched.push_back({stage.output.buffer});
-      for (const View& input : stage.inputs) {
-        if (input.buffer >= 0) touched.back().push_back(input.buffer);
-      }
-    }
-    plan_arena(schedule_, touched);
+    plan_memory();
   }
 
   std::vector<Tensor> run(std::span<const Tensor> inputs) override {
@@ -131,6 +134,7 @@ class CpuExecutable final : public Executable {
     for (const auto& [view, dtype, index] : schedule_.outputs) {
       convert_elements(address(view), view.dtype, outputs.emplace_back(dtype, view.shape).bytes(), dtype, view.size());
     }
+    backend_.end_run();
     return outputs;
   }
 
@@ -171,6 +175,7 @@ class CpuExecutable final : public Executable {
     std::string_view kind;
     std::vector<int> origins;
     int64_t multiply_adds = 0;
+    bool is_repeatable = true;
 
     void take_origins(const std::vector<Expression>& exprs) {
       for (const Expression& expr : exprs) {
@@ -198,6 +203,7 @@ class CpuExecutable final : public Executable {
   void add_step(Step step) {
     if (std::holds_alternative<kernel::Gather>(step.kernel)) read_in_own_type(step.inputs[0]);
     Stage stage = stage_of(step);
+    stage.is_repeatable = !std::holds_alternative<kernel::Host>(step.kernel);  // it may draw random numbers
     std::visit(
         [&](const auto& kernel) {
           if constexpr (requires { cpu::make_task(kernel, step); }) stage.task = cpu::make_task(kernel, step);
@@ -224,7 +230,7 @@ class CpuExecutable final : public Executable {
     stage.take_origins(epilogue.exprs);
     for (const View& load : epilogue.loads) stage.inputs.push_back(load.buffer == own ? View() : load);
     Tensor packed;
-    if (const Buffer weights = buffer_of(step.inputs[1]); weights.is_constant() && weights_ <= kMostPackedElements) {
+    if (const Buffer weights = buffer_of(step.inputs[1]); weights.is_constant() && weights_ <= most_packed_elements()) {
       packed = backend_.packed(weights.constant, step.inputs[1], shape);
       stage.inputs[1] = {};
     } else {
@@ -235,6 +241,26 @@ class CpuExecutable final : public Executable {
     stage.task = cpu::make_gemm_task(step, std::move(shape), epilogue, std::move(packed));
     stages_.push_back(std::move(stage));
     return fused.has_value();
+  }
+
+  void plan_memory() {
+    std::vector<StepRun> runs;
+    runs.reserve(stages_.size());
+    for (const Stage& stage : stages_) {
+      runs.push_back({runs.size(), {stage.output.buffer}, stage.is_repeatable});
+      for (const View& input : stage.inputs) {
+        if (input.buffer >= 0) runs.back().buffers.push_back(input.buffer);
+      }
+    }
+    runs = plan_arena_within(backend_.room_for_arena(), schedule_, std::move(runs));
+    if (runs.size() == stages_.size()) return;
+    const std::vector<Stage> originals = std::exchange(stages_, {});
+    for (const StepRun& run : runs) {
+      Stage& stage = stages_.emplace_back(originals[run.step]);
+      auto buffer = run.buffers.begin();
+      stage.output.buffer = *buffer++;
+      for (View& input : stage.inputs) input.buffer = input.buffer >= 0 ? *buffer++ : input.buffer;
+    }
   }
 
   [[nodiscard]] const Buffer& buffer_of(const View& view) const { return schedule_.buffers[view.buffer]; }
