@@ -2,6 +2,7 @@
 #pragma once
 
 #include <array>
+#include <random>
 #include <vector>
 
 #include "halfwise/criteria.h"
@@ -28,6 +29,11 @@ struct DetectorOutputs {
 /// or more axes are a batch of images. Throws InputError if the outputs do not fit the format.
 std::vector<Detection> decode_detections(const DetectorOutputs& outputs, const DetectionFormat& format,
                                          std::optional<int64_t> axis, double least);
+
+/// A random direction in each output, along which errors move what average precision depends on: the log-odds of the
+/// likely candidates' scores, and their boxes beside their sizes. An output without one has no type.
+DetectorOutputs probe_detections(const DetectorOutputs& outputs, const DetectionFormat& format,
+                                 std::optional<int64_t> axis, std::mt19937_64& random);
 
 /// The objects of one image, from [N, 4] boxes and N classes.
 std::vector<Detection> labelled_objects(const Tensor& boxes, const Tensor& classes, DetectionFormat::Box format);

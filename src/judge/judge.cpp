@@ -135,6 +135,12 @@ void Judge::add_derived(std::string name, std::vector<Tensor> reference) {
   reference_.push_back(std::move(reference));
 }
 
+std::optional<Tensor> Judge::probe(size_t sample, size_t output, double size, std::mt19937_64& random) const {
+  // Beside a tolerance on every element of some output, a few likely candidates would count for nothing.
+  if (metrics_.matches_rows(output) && std::ranges::any_of(tolerances_, &Tolerance::binding)) return std::nullopt;
+  return metrics_.probe(reference_[sample], output, size, random);
+}
+
 bool Judge::is_elementwise() const {
   return metrics_.empty() && std::ranges::all_of(tolerances_, [](const Tolerance& tolerance) {
            return tolerance.statistic == Statistic::kElementwise || tolerance.statistic == Statistic::kMax;

@@ -21,6 +21,8 @@ class Judge {
   [[nodiscard]] const Tolerance& tolerance(size_t output) const { return tolerances_[output]; }
   [[nodiscard]] bool has_metrics() const { return !metrics_.empty(); }
   [[nodiscard]] bool takes_logits(size_t output) const { return metrics_.takes_logits(output); }
+  /// See Metrics::probe.
+  [[nodiscard]] std::optional<Tensor> probe(size_t sample, size_t output, double size, std::mt19937_64& random) const;
   /// Whether single elements decide a verdict, and no mean or metric has a say.
   [[nodiscard]] bool is_elementwise() const;
   /// Throws InputError if the reference has NaN, against which nothing can pass.

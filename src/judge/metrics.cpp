@@ -147,12 +147,32 @@ Tensor Metrics::label(size_t sample, const std::string& name) const {
                    criteria_.labels.name(), name);
 }
 
+DetectorOutputs Metrics::detector_outputs(const std::vector<Tensor>& outputs) const {
+  const DetectionFormat& format = criteria_.detections;
+  const auto part = [&](const Columns& of) { return of.output.empty() ? Tensor() : outputs[place_of(of.output)]; };
+  return {part(format.boxes), part(format.scores), part(format.classes), part(format.objectness)};
+}
+
+std::optional<Tensor> Metrics::probe(const std::vector<Tensor>& reference, size_t output, double size,
+                                     std::mt19937_64& random) const {
+  if (takes_logits(output)) return probe_logits(reference[output], size, random);
+  if (!matches_rows(output)) return std::nullopt;
+  const DetectionFormat& format = criteria_.detections;
+  const DetectorOutputs parts = probe_detections(detector_outputs(reference), format, criteria_.class_axis, random);
+  std::vector<double> total(reference[output].size());
+  for (const auto& [columns, part] : {std::pair(&format.boxes, parts.boxes), std::pair(&format.scores, parts.scores),
+                                      std::pair(&format.objectness, parts.objectness)}) {
+    if (columns->output == names_[output] && part.size() > 0)
+      std::ranges::transform(total, part.to_doubles(), total.begin(),
+                             [size](double sum, double more) { return sum + size * more; });
+  }
+  return Tensor::of_doubles(total, reference[output].shape()).converted(DType::kF32);
+}
+
 Metrics::Score Metrics::score_detections(const Metric& metric, const Outputs& outputs) const {
   const DetectionFormat& format = criteria_.detections;
   const auto decode = [&](const std::vector<Tensor>& tensors, double least) {
-    const auto part = [&](const Columns& of) { return of.output.empty() ? Tensor() : tensors[place_of(of.output)]; };
-    return decode_detections({part(format.boxes), part(format.scores), part(format.classes), part(format.objectness)},
-                             format, criteria_.class_axis, least);
+    return decode_detections(detector_outputs(tensors), format, criteria_.class_axis, least);
   };
   const auto is_confident = [&](const Detection& detection) { return detection.score >= format.threshold; };
   int64_t surplus = 0;  // confident boxes beyond FP32's number

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "halfwise/criteria.h"
+#include "judge/detections.h"
 #include "samples/samples.h"
 #include "tensor/tensor.h"
 
@@ -51,6 +52,10 @@ class Metrics {
   [[nodiscard]] bool takes_logits(size_t output) const;
   /// Whether the output may have other rows than FP32's, as detections may.
   [[nodiscard]] bool matches_rows(size_t output) const;
+  /// A random direction of some `size` in one of a sample's outputs, along which errors move its metric. Nothing if all
+  /// elements count alike.
+  [[nodiscard]] std::optional<Tensor> probe(const std::vector<Tensor>& reference, size_t output, double size,
+                                            std::mt19937_64& random) const;
   [[nodiscard]] std::vector<MetricScore> judge(const Outputs& outputs) const;
   /// The same metrics on some of the samples.
   [[nodiscard]] Metrics subset(const std::vector<size_t>& samples) const;
@@ -69,6 +74,7 @@ class Metrics {
 
   [[nodiscard]] size_t place_of(const std::string& output) const;
   [[nodiscard]] Tensor label(size_t sample, const std::string& name) const;
+  [[nodiscard]] DetectorOutputs detector_outputs(const std::vector<Tensor>& outputs) const;
   [[nodiscard]] Score score(const Use& use, const Outputs& outputs) const;
   [[nodiscard]] Score score_detections(const Metric& metric, const Outputs& outputs) const;
   [[nodiscard]] MetricScore judge_divergence(const Use& use, const Outputs& outputs) const;

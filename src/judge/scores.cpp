@@ -97,6 +97,28 @@ std::vector<double> divergences(const Tensor& logits, const Tensor& truth, std::
   return rows;
 }
 
+Tensor probe_logits(const Tensor& reference, double size, std::mt19937_64& random) {
+  const Tensor logits = reference.converted(DType::kF32);
+  Tensor result(DType::kF32, logits.shape());
+  const size_t classes = logits.shape().back();
+  std::vector<float> roots(classes);
+  for (size_t start = 0; start < result.elements<float>().size(); start += classes) {
+    const std::span<float> row = logits.elements<float>().subspan(start, classes);
+    const std::span<float> probe = result.elements<float>().subspan(start, classes);
+    const float peak = std::ranges::max(row);
+    double total = 0;
+    double sum = 0;
+    for (size_t at = 0; at < classes; ++at) {
+      roots[at] = std::exp((row[at] - peak) / 2);
+      total += roots[at] * roots[at];
+      sum += probe[at] = (random() & 1U) != 0 ? roots[at] : -roots[at];
+    }
+    for (size_t at = 0; at < classes; ++at)
+      probe[at] = static_cast<float>((probe[at] - roots[at] * roots[at] * sum / total) * size / std::sqrt(total));
+  }
+  return result;
+}
+
 void MaskOverlap::add(const Dims& classes, const Dims& truth) {
   for (size_t at = 0; at < classes.size(); ++at) {
     Count& wanted = counts_[truth[at]];

@@ -3,6 +3,7 @@
 
 #include <map>
 #include <optional>
+#include <random>
 
 #include "tensor/tensor.h"
 
@@ -19,6 +20,10 @@ std::vector<Dims> best_classes(const Tensor& scores, int64_t k, std::optional<in
 
 /// For each such row, the Kullback-Leibler divergence in nats of the softmax of `logits` from that of `truth`.
 std::vector<double> divergences(const Tensor& logits, const Tensor& truth, std::optional<int64_t> axis);
+
+/// For small errors e in a row of logits, the divergence is half the variance of e under the row's probabilities p. So
+/// is the mean of (probe . e)^2, up to a factor, with probe = u - p sum(u) and u = sqrt(p) times random signs.
+Tensor probe_logits(const Tensor& reference, double size, std::mt19937_64& random);
 
 /// Intersection over union of maps of classes, as a mean over the classes that either has.
 class MaskOverlap {

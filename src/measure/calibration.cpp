@@ -50,23 +50,20 @@ Quantization calibrate(const Session& session, const Model& model, const Calibra
                     [&](const Node& node, const Filters& filters) { return options.allows(node, &filters); });
   const std::vector<ChannelStatistics> channels = measure_channels(session, model, fans);
   Quantization result{options.type, options.around, {}, {}};
-  std::vector<std::vector<double>> factors(fans.size());
   for (size_t index = 0; index < fans.size(); ++index) {
     const FanOut& fan = fans[index];
     Quantization::Activation& activation = result.activations[fan.tensor] = {.calibrator = options.calibrator};
     if (channels[index].count == 0) continue;
     std::vector<GraphIndex::Read> residuals =
         options.refines ? find_residuals(graph, fan) : std::vector<GraphIndex::Read>();
-    Smoothing smoothing =
+    const Smoothing smoothing =
         options.type == DType::kI8 && options.refines ? best_smoothing(channels[index], fan.filters) : Smoothing();
     // The Mul takes time, and a residual Add cannot share its result.
     if (!smoothing.factors.empty() &&
         options.repairs({Repair::Kind::kSmooth, fan.tensor}, smoothing.gain >= (residuals.empty() ? 2 : 4))) {
-      factors[index] = std::move(smoothing.factors);
-      activation.factors = as_factors(factors[index], fan, channels[index].rank);
+      activation.factors = as_factors(smoothing.factors, fan, channels[index].rank);
       continue;
     }
-    factors[index].assign(channels[index].largest.size(), 1);
     for (const auto& [add, input] : residuals) {
       const bool is_outermost =
           std::ranges::any_of(model.graph.nodes, [add = add](const Node& node) { return &node == add; });
@@ -88,8 +85,7 @@ Quantization calibrate(const Session& session, const Model& model, const Calibra
           scale_for(histograms[index].range(static_cast<Calibrator>(each), options.type), options.type, options.around);
     for (const Node* node : fans[index].nodes) {
       const bool corrects = options.repairs({Repair::Kind::kCorrectBias, node->id()}, true);
-      result.sites[node->id()] = quantize_weights(result, model.graph, graph, *node, factors[index],
-                                                  std::ranges::min(scales), corrects ? &channels[index] : nullptr);
+      quantize_weights(result, model.graph, graph, *node, corrects ? &channels[index] : nullptr);
     }
   }
   return result;

@@ -10,30 +10,6 @@ double limit_at(const Session& session, size_t sample, size_t output, size_t at,
   return std::max(1e-12, session.judge().tolerance(output).limit_at(shape, static_cast<int64_t>(at), reference));
 }
 
-/// For small errors e in a row of logits, the divergence is half the variance of e under the row's probabilities p. So
-/// is the mean of (probe . e)^2, up to a factor, with probe = u - p sum(u) and u = sqrt(p) times random signs.
-Tensor probe_of_logits(const Tensor& reference, double size, std::mt19937_64& random) {
-  const Tensor logits = reference.converted(DType::kF32);
-  Tensor result(DType::kF32, logits.shape());
-  const size_t classes = logits.shape().back();
-  std::vector<float> roots(classes);
-  for (size_t start = 0; start < result.elements<float>().size(); start += classes) {
-    const std::span<float> row = logits.elements<float>().subspan(start, classes);
-    const std::span<float> probe = result.elements<float>().subspan(start, classes);
-    const float peak = std::ranges::max(row);
-    double total = 0;
-    double sum = 0;
-    for (size_t at = 0; at < classes; ++at) {
-      roots[at] = std::exp((row[at] - peak) / 2);
-      total += roots[at] * roots[at];
-      sum += probe[at] = (random() & 1U) != 0 ? roots[at] : -roots[at];
-    }
-    for (size_t at = 0; at < classes; ++at)
-      probe[at] = static_cast<float>((probe[at] - roots[at] * roots[at] * sum / total) * size / std::sqrt(total));
-  }
-  return result;
-}
-
 }  // namespace
 
 OutputImportance::OutputImportance(const Session& session, const Outputs& outputs)
@@ -94,7 +70,7 @@ int OutputImportance::runs_of(size_t sample, size_t runs) const {
 Tensor OutputImportance::probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const {
   const Tensor& reference = session_.reference()[sample][output];
   const Judge& judge = session_.judge();
-  if (judge.takes_logits(output)) return probe_of_logits(reference, 1 / std::sqrt(runs), random);
+  if (auto own = judge.probe(sample, output, 1 / std::sqrt(runs), random)) return std::move(*own);
   // What a cache does to later tokens, the logits of a step of several have shown.
   const bool has_logits = std::ranges::any_of(sequence(0, std::ssize(session_.reference()[sample])),
                                               [&](size_t each) { return judge.takes_logits(each); });

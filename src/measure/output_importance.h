@@ -20,7 +20,7 @@ class OutputImportance {
   /// How many of about `runs` runs are a sample's.
   [[nodiscard]] int runs_of(size_t sample, size_t runs) const;
 
-  /// Random signs, times the root of each element's weight over `runs`, over its tolerance.
+  /// Random signs, times the root of each element's weight over `runs`, over its tolerance; or a metric's own.
   [[nodiscard]] Tensor probe(size_t sample, size_t output, int runs, std::mt19937_64& random) const;
 
  private:

@@ -4,6 +4,7 @@
 #include <set>
 #include <string>
 #include <unordered_map>
+#include <utility>
 
 #include "graph/graph.h"
 #include "rewrite/narrowable_ports.h"
@@ -81,7 +82,10 @@ class Retyper {
   [[nodiscard]] Plan plain_plan() const;
 
   [[nodiscard]] const Quantization& quantization() const { return quantization_; }
-  void set_quantization(Quantization quantization) { quantization_ = std::move(quantization); }
+  /// Returns the one that it had.
+  Quantization set_quantization(Quantization quantization) {
+    return std::exchange(quantization_, std::move(quantization));
+  }
   void set_calibrator(const std::string& tensor, Calibrator calibrator) {
     quantization_.activations.at(tensor).calibrator = calibrator;
   }
@@ -111,7 +115,8 @@ class Retyper {
   Tensor narrowed(const Tensor& weight, DType half);
   /// By their storage, the weights that have a 16-bit form other than the nearest values.
   using Roundings = std::map<const std::byte*, Tensor>;
-  void set_roundings(Roundings roundings) { roundings_ = std::move(roundings); }
+  /// Returns those that it had.
+  Roundings set_roundings(Roundings roundings) { return std::exchange(roundings_, std::move(roundings)); }
 
  private:
   Model wide_;

@@ -125,11 +125,10 @@ void FixPipeline::diagnose_and_prepare() {
 void FixPipeline::prepare_model() {
   prepared_.emplace(prepare(session_, request_, saves_digits_, needed_in_fp32(diagnosis_, {})));
   prepared_->unbounded = find_unbounded_values(given_, prepared_->retyper);
-  if (request_.round_weights) {
-    selection_.rounding = fit_rounding(given_, prepared_->retyper);
-    // Every second sample was left out of the fit, and only those speak for other inputs.
-    if (selection_.rounding->layers > 0) margin_.distinct_samples = count_distinct(given_.samples()) / 2;
-  }
+  selection_.rounding = prepared_->rounding;
+  // Every second sample was left out of the fit, and only those speak for other inputs.
+  if (selection_.rounding && selection_.rounding->layers > 0)
+    margin_.distinct_samples = count_distinct(given_.samples()) / 2;
 }
 
 void FixPipeline::search_in_emulation() {

@@ -2,7 +2,6 @@
 #pragma once
 
 #include "search/derived_checks.h"
-#include "search/fitted_rounding.h"
 #include "search/search.h"
 #include "search/trial_builds.h"
 #include "search/weight_search.h"

@@ -114,10 +114,8 @@ void equalize_fans(Session& session, Repaired& repaired, const RepairOptions& ho
 }
 
 void add_quantization(Session& session, const FixRequest& request, Prepared& prepared) {
-  constexpr size_t kRuns = 6;
   Retyper& retyper = prepared.retyper;
   const DType type = quantized_type_of(request.precision);
-  const std::optional<Calibrator> forced = request.calibrator;
   const auto allows = [&](const Node& node, const Filters* filters) {
     return retyper.narrowings().contains(node.id()) && has_quantized_kernel(request.target, node, filters);
   };
@@ -129,10 +127,9 @@ void add_quantization(Session& session, const FixRequest& request, Prepared& pre
     if (helps && request.repairs) prepared.repairs.push_back(repair);
     return helps && request.repairs;
   };
-  retyper.set_quantization(calibrate(session.given(), retyper.model(),
-                                     {type, DType::kF16, forced.value_or(Calibrator::kMax), allows, true, decide}));
-  prepared.quantization = forced ? measure_quantization(session, retyper, OutputImportance(session), kRuns)
-                                 : choose_ranges(session, retyper, kRuns);
+  retyper.set_quantization(
+      calibrate(session.given(), retyper.model(),
+                {type, DType::kF16, request.calibrator.value_or(Calibrator::kMax), allows, true, decide}));
 }
 
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,
@@ -233,6 +230,13 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
                     {}};
   prepared.forced = request.overrides.forced_in(prepared.retyper);
   if (is_quantized(precision)) add_quantization(session, request, prepared);
+  if (request.round_weights) prepared.rounding = fit_rounding(session.given(), prepared.retyper);
+  if (is_quantized(precision)) {
+    constexpr size_t kRuns = 6;
+    prepared.quantization = request.calibrator
+                                ? measure_quantization(session, prepared.retyper, OutputImportance(session), kRuns)
+                                : choose_ranges(session, prepared.retyper, kRuns);
+  }
   if (!saved) return prepared;
   prepared.given = plan_from(entries, prepared.retyper, request.overrides);
   if (saved->raises_epsilons) {

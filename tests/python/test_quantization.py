@@ -302,3 +302,47 @@ def test_the_speed_of_the_written_pairs_is_what_the_search_counted_on(work, targ
     searched = report["trade_offs"][-1]["estimated_speedup"]
     assert report["plan"]["estimated_speedup"] == pytest.approx(searched, rel=0.1)
     assert report["plan"]["estimated_speedup"] > 1.2 * in_fp16["plan"]["estimated_speedup"]
+
+
+@pytest.mark.parametrize("repairs", [(), ("--no-repair",)])
+@pytest.mark.parametrize("node", ["Conv<pads=[1,1,1,1]>(x, w, b)", "Conv<group=2,pads=[1,1,1,1]>(x, half)"])
+def test_codes_that_are_fitted_to_the_data_help_on_other_data(work, node, repairs):
+    def image(seed):  # on the codes' own values, with a mean, and with channels that are alike
+        pixels = np.clip(np.round(50 + 20 * normal(2, 1, 16, 16, seed=seed) + normal(2, 32, 16, 16, seed=seed)), 0, 127)
+        pixels[0, :, 0, 0] = 127
+        return {"x": pixels}
+
+    weights = {"w": normal(32, 32, 3, 3) / 100, "b": normal(32), "half": normal(32, 16, 3, 3) / 100}
+    model = make_model(
+        f"g (float[2,32,16,16] x) => (float[2,32,16,16] y) {{ y = {node} }}",
+        **{name: value for name, value in weights.items() if f", {name}" in node},
+    )
+    work.put(model, [image(seed) for seed in range(4)])
+    errors = []
+    for words in ((), ("--round-weights",)):
+        report = fix(work, *COSINE, "--force-low", "Conv", "--calibrator", "max", *repairs, *words).report
+        errors.append(relative_error(model, work.mixed(), image(9)))
+    assert report["rounded_weights"]["layers"] == 1
+    assert errors[1] < errors[0] / 2
+
+
+@pytest.mark.parametrize("score", ["probability", "sigmoid", "softmax"])
+def test_a_detector_is_quantized_where_it_finds_nothing(work, score):
+    """One head finds small objects. The other has errors ten times as large, in large boxes of the background."""
+
+    def head(seed, spread, side, logit):
+        columns = np.tile(np.float32([spread, spread, 0, 0, 0.1, 0]), 64)
+        return normal(256, 384, seed=seed) / 16 * columns, np.tile(np.float32([0, 0, side, side, logit, 0]), 64)
+
+    ending = "scores = Sigmoid(logits)" if score == "probability" else "scores = Identity(logits)"
+    text = f"""g (float[64,256] x) => (float[8192,4] boxes, float[8192,2] scores) {{
+        near = Gemm(x, w1, b1) far = Gemm(x, w2, b2) both = Concat<axis=0>(near, far) rows = Reshape(both, shape)
+        boxes, logits = Split<axis=1>(rows, widths) {ending} }}"""
+    (w1, b1), (w2, b2) = head(1, 1, 0.02, 3), head(2, 10, 50, -8)
+    model = make_model(text, w1=w1, b1=b1, w2=w2, b2=b2, shape=[-1, 6], widths=[4, 2])
+    work.put(model, [{"x": normal(64, 256, seed=seed)} for seed in range(2)])
+    words = f"--boxes boxes --box-format xywh --scores scores --score-format {score} --background last"
+    fix(work, "--metric", "map50=0.99", *words.split(), "--target", "halfwise", "--samples-only", *MODELLED)
+    writers = {output: node.op_type for node in work.mixed().graph.node for output in node.output}
+    gemms = [node for node in work.mixed().graph.node if node.op_type == "Gemm"]
+    assert [writers.get(node.input[1]) == "DequantizeLinear" for node in gemms] == [False, True]

@@ -75,19 +75,21 @@ float scale_for(double range, DType type, DType around) {
   return static_cast<float>(half);
 }
 
-Quantization::Site quantize_weights(const Quantization& quantization, const Graph& scope, const GraphIndex& graph,
-                                    const Node& node, const std::vector<double>& factors, double input_scale,
-                                    const ChannelStatistics* channels) {
+void quantize_weights(Quantization& quantization, const Graph& scope, const GraphIndex& graph, const Node& node,
+                      const ChannelStatistics* channels) {
   constexpr double kMostBiasCode = 1 << 30;  // runtimes add an INT8 product's bias in 32 bits
+  const Quantization::Activation& activation = quantization.activations.at(node.inputs[0]);
+  const std::span<const float> factors = activation.factors.elements<float>();
   const Filters filters = *Filters::of(node, graph.weight(node.inputs[1])->tensor);
   const std::span<const float> exact = filters.weights().elements<float>();
   const Bias bias = find_bias(graph, scope, node, filters.channels());
-  std::vector<double> biases =
+  const std::vector<double> biases =
       bias.node != nullptr ? bias.values.to_doubles() : std::vector<double>(filters.channels());
   std::vector<double> ranges(biases.size());
   filters.each([&](int64_t at, int64_t output, int64_t input) {
-    ranges[output] = std::max(ranges[output], std::abs(exact[at] / factors[input]));
+    ranges[output] = std::max(ranges[output], std::abs(exact[at] / (factors.empty() ? 1.0 : factors[input])));
   });
+  const double input_scale = std::ranges::min(activation.scales);
   std::vector<float> scales(ranges.size());
   for (size_t output = 0; output < ranges.size(); ++output) {
     const double floor = quantization.type == DType::kI8
@@ -96,26 +98,50 @@ Quantization::Site quantize_weights(const Quantization& quantization, const Grap
     scales[output] = scale_for(std::max(ranges[output], floor), quantization.type, quantization.around);
   }
 
-  const Tensor snapped(DType::kF32, filters.weights().shape());
-  std::vector<double> shift(ranges.size());
-  filters.each([&](int64_t at, int64_t output, int64_t input) {
-    const auto steps = static_cast<float>(exact[at] / (factors[input] * scales[output]));
-    const float value = snapped.elements<float>()[at] = nearest_code(quantization.type, steps) * scales[output];
-    if (channels != nullptr) shift[output] += (exact[at] - value * factors[input]) * channels->sums[input];
-  });
-  Quantization::Site site{0, snapped.converted(quantization.around), Tensor::of_floats(scales, {filters.channels()}),
-                          filters.weight_axis()};
+  Quantization::Site& site = quantization.sites[node.id()];
+  site.scales = Tensor::of_floats(scales, {filters.channels()});
+  site.axis = filters.weight_axis();
   // Each result of a ConvTranspose takes only some of the taps.
-  if (channels == nullptr || bias.node == nullptr || node.is("ConvTranspose")) return site;
-  for (size_t output = 0; output < shift.size(); ++output) {
-    shift[output] *= node.get("alpha", 1.0F) / channels->count;
-    biases[output] += shift[output];
+  if (channels != nullptr && bias.node != nullptr && !node.is("ConvTranspose")) {
+    site.shift = Tensor::zeros(DType::kF32, {filters.channels()});
+    site.bias = bias.values;
+    site.bias_node = bias.node->id();
+    site.bias_input = bias.input;
+    for (size_t input = 0; input < channels->sums.size(); ++input) site.input_means.push_back(channels->mean(input));
   }
-  site.shift = Tensor::of_doubles(shift, {filters.channels()}).converted(DType::kF32);
-  site.bias = Tensor::of_doubles(biases, {filters.channels()}).converted(DType::kF32);
-  site.bias_node = bias.node->id();
-  site.bias_input = bias.input;
-  return site;
+  set_codes(quantization, node, filters.weights(), filters.weights());
+}
+
+std::vector<float> code_steps(const Quantization& quantization, const Node& node, const Tensor& weights) {
+  const std::span<const float> scales = quantization.sites.at(node.id()).scales.elements<float>();
+  const std::span<const float> factors = quantization.activations.at(node.inputs[0]).factors.elements<float>();
+  std::vector<float> steps(weights.size());
+  Filters::of(node, weights)->each([&](int64_t at, int64_t output, int64_t input) {
+    steps[at] = scales[output] * (factors.empty() ? 1 : factors[input]);
+  });
+  return steps;
+}
+
+void set_codes(Quantization& quantization, const Node& node, const Tensor& weights, const Tensor& fitted) {
+  Quantization::Site& site = quantization.sites.at(node.id());
+  const std::vector<float> steps = code_steps(quantization, node, weights);
+  const Tensor snapped(DType::kF32, weights.shape());
+  std::vector<double> shift(site.scales.size());
+  Filters::of(node, weights)->each([&](int64_t at, int64_t output, int64_t input) {
+    const float code = nearest_code(quantization.type, fitted.elements<float>()[at] / steps[at]);
+    snapped.elements<float>()[at] = code * site.scales.elements<float>()[output];
+    if (!site.input_means.empty())
+      shift[output] += (weights.elements<float>()[at] - code * steps[at]) * site.input_means[input];
+  });
+  site.weights = snapped.converted(quantization.around);
+  if (site.bias_node.empty()) return;
+  std::vector<double> biases = site.bias.to_doubles();
+  for (size_t output = 0; output < shift.size(); ++output) {
+    shift[output] *= node.get("alpha", 1.0F);
+    biases[output] += shift[output] - site.shift.elements<float>()[output];
+  }
+  site.shift = Tensor::of_doubles(shift, site.scales.shape()).converted(DType::kF32);
+  site.bias = Tensor::of_doubles(biases, site.scales.shape()).converted(DType::kF32);
 }
 
 std::string QdqWriter::add_weight(const std::string& hint, const Tensor& tensor, DType type, Graph& graph) {

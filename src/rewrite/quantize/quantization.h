@@ -36,6 +36,7 @@ struct Quantization {
     Tensor bias = {};
     std::string bias_node = {};
     size_t bias_input = 0;
+    std::vector<double> input_means = {};  // by channel, that the shift is for
 
     [[nodiscard]] bool is_matmul_or_conv() const { return weights.size() > 0; }
   };
@@ -65,11 +66,16 @@ std::vector<GraphIndex::Read> find_residuals(const GraphIndex& graph, const FanO
 /// The scale, as a value of `around`, whose codes cover `range`.
 float scale_for(double range, DType type, DType around);
 
-/// Quantizes the weights of `node`, whose input is scaled by `factors` and has the least scale `input_scale`.
-/// With `channels`, which are the unscaled input's, it corrects the bias.
-Quantization::Site quantize_weights(const Quantization& quantization, const Graph& scope, const GraphIndex& graph,
-                                    const Node& node, const std::vector<double>& factors, double input_scale,
-                                    const ChannelStatistics* channels);
+/// Adds the site of `node`, whose input must be among the activations, with the nearest codes. With `channels`, which
+/// are that input's before any factors, it corrects the bias.
+void quantize_weights(Quantization& quantization, const Graph& scope, const GraphIndex& graph, const Node& node,
+                      const ChannelStatistics* channels);
+
+/// For each of the FP32 `weights` of a site's node, how much one step of its code is.
+std::vector<float> code_steps(const Quantization& quantization, const Node& node, const Tensor& weights);
+
+/// Gives that site the codes of `fitted`, and the bias that goes with them.
+void set_codes(Quantization& quantization, const Node& node, const Tensor& weights, const Tensor& fitted);
 
 /// Gives the nodes of one typed graph their QuantizeLinear and DequantizeLinear.
 class QdqWriter {
