@@ -12,7 +12,7 @@ enum class Precision : std::uint8_t { kFp16, kBf16, kTf32, kInt8, kFp8, kInt4, k
 enum class Accumulate : std::uint8_t { kFp32, kFp16 };
 
 /// The ways to choose the largest magnitude that a quantized tensor's codes cover.
-enum class Calibrator : std::uint8_t { kMax, kPercentile, kEntropy, kMse };
+enum class Calibrator : std::uint8_t { kMax, kPercentile, kEntropy, kMse, kExtended };
 
 }  // namespace v1
 }  // namespace halfwise

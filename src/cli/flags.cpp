@@ -246,7 +246,7 @@ std::vector<Flag> command_flags(Command command, Options& options) {
                "NAME",
                "fp16, bf16, tf32, int8 or fp8; int8,fp16 or fp8,fp16; for fix also fp16,bf16, int4 or int8-weights");
   all.add("--calibrator", choice_of<Calibrator>(options.calibrator, {kCalibratorNames.begin(), kCalibratorNames.end()}),
-          "NAME", "For 8 bits, choose every range by max, percentile, entropy or mse");
+          "NAME", "For 8 bits, choose every range by max, percentile, entropy, mse or extended");
   all.add("--accumulate", choice_of<Accumulate>(options.accumulate, {"fp32", "fp16"}), "NAME",
           "What FP16 nodes sum in: fp32 or fp16. By default fp32, but fix plans for both on TensorRT");
   all.add("--exact", &options.exact, "",

@@ -100,7 +100,6 @@ void describe_quantization(const Retyper& retyper, FixResult& result) {
 
   result.quantizable_nodes = quantization.sites.size();
   result.saved.bytes = quantized_type_of(result.request.precision);
-  result.saved.calibrator = result.request.calibrator;
   std::erase_if(result.saved.repairs, [&](const Repair& repair) {
     return (repair.kind == Repair::Kind::kSmooth && !result.calibrators.contains(repair.tensor)) ||
            (repair.kind == Repair::Kind::kCorrectBias && !corrected.contains(repair.tensor));
@@ -115,6 +114,7 @@ void describe(const Prepared& prepared, FixResult& result) {
     result.saved.weight_bits = result.request.weight_bits;
     result.saved.weights = result.weights->bits;
   }
+  result.saved.calibrator = prepared.calibrator;
   result.rejected_repairs = prepared.rejected;
   result.nodes = retyper.narrowings().size();
   if (is_quantized(result.request.precision)) describe_quantization(retyper, result);

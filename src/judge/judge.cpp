@@ -36,6 +36,10 @@ bool names_output(const Criteria& criteria, const std::string& output) {
   return criteria.atol.contains(output) || criteria.rtol.contains(output);
 }
 
+bool takes_worst(const Tolerance& tolerance) {
+  return tolerance.statistic == Statistic::kElementwise || tolerance.statistic == Statistic::kMax;
+}
+
 }  // namespace
 
 Judge::Judge(const Criteria& given, std::vector<Port> ports, std::vector<std::string> names, Outputs reference,
@@ -141,10 +145,13 @@ std::optional<Tensor> Judge::probe(size_t sample, size_t output, double size, st
   return metrics_.probe(reference_[sample], output, size, random);
 }
 
-bool Judge::is_elementwise() const {
-  return metrics_.empty() && std::ranges::all_of(tolerances_, [](const Tolerance& tolerance) {
-           return tolerance.statistic == Statistic::kElementwise || tolerance.statistic == Statistic::kMax;
-         });
+bool Judge::is_elementwise() const { return metrics_.empty() && std::ranges::all_of(tolerances_, takes_worst); }
+
+bool Judge::heeds_outliers() const {
+  for (size_t output = 0; output < ports_.size(); ++output) {
+    if (metrics_.matches_rows(output) || (tolerances_[output].binding && takes_worst(tolerances_[output]))) return true;
+  }
+  return false;
 }
 
 void Judge::require_no_nan() const {

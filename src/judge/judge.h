@@ -25,6 +25,8 @@ class Judge {
   [[nodiscard]] std::optional<Tensor> probe(size_t sample, size_t output, double size, std::mt19937_64& random) const;
   /// Whether single elements decide a verdict, and no mean or metric has a say.
   [[nodiscard]] bool is_elementwise() const;
+  /// Whether a few elements can fail a verdict however good the rest are, as the worst one or a detection can.
+  [[nodiscard]] bool heeds_outliers() const;
   /// Throws InputError if the reference has NaN, against which nothing can pass.
   void require_no_nan() const;
   /// Throws NotChecked if the tolerance is so wide that no verdict can be a pass.

@@ -116,6 +116,10 @@ void equalize_fans(Session& session, Repaired& repaired, const RepairOptions& ho
 void add_quantization(Session& session, const FixRequest& request, Prepared& prepared) {
   Retyper& retyper = prepared.retyper;
   const DType type = quantized_type_of(request.precision);
+  prepared.calibrator = request.calibrator;
+  // Sensitivities are sums of squares. By those it pays to clip a few large values, which are the ones that then fail.
+  if (!request.calibrator && !request.saved && session.judge().heeds_outliers())
+    prepared.calibrator = Calibrator::kExtended;
   const auto allows = [&](const Node& node, const Filters* filters) {
     return retyper.narrowings().contains(node.id()) && has_quantized_kernel(request.target, node, filters);
   };
@@ -129,7 +133,7 @@ void add_quantization(Session& session, const FixRequest& request, Prepared& pre
   };
   retyper.set_quantization(
       calibrate(session.given(), retyper.model(),
-                {type, DType::kF16, request.calibrator.value_or(Calibrator::kMax), allows, true, decide}));
+                {type, DType::kF16, prepared.calibrator.value_or(Calibrator::kMax), allows, true, decide}));
 }
 
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,
@@ -233,7 +237,7 @@ Prepared prepare(Session& session, const FixRequest& request, bool digits, const
   if (request.round_weights) prepared.rounding = fit_rounding(session.given(), prepared.retyper);
   if (is_quantized(precision)) {
     constexpr size_t kRuns = 6;
-    prepared.quantization = request.calibrator
+    prepared.quantization = prepared.calibrator
                                 ? measure_quantization(session, prepared.retyper, OutputImportance(session), kRuns)
                                 : choose_ranges(session, prepared.retyper, kRuns);
   }

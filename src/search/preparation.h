@@ -18,6 +18,7 @@ struct Prepared {
   /// The saved plan, if one was given, with the user's overrides.
   std::optional<Plan> given;
   QuantizationSensitivities quantization = {};
+  std::optional<Calibrator> calibrator = {};  // if all tensors have the same
   std::optional<FittedRounding> rounding = {};
   UnboundedValues unbounded = {};
 };

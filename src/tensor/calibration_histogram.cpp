@@ -103,6 +103,8 @@ double Histogram::least_squares_range(DType type) const {
 
 double Histogram::range(Calibrator calibrator, DType type) const {
   constexpr double kPercentile = 0.9999;
+  constexpr double kExtension = 1.2;
+  if (calibrator == Calibrator::kExtended) return kExtension * largest_;
   if (largest_ == 0 || calibrator == Calibrator::kMax) return largest_;
   if (calibrator == Calibrator::kPercentile) return quantile(kPercentile);
   return calibrator == Calibrator::kEntropy ? least_entropy_range() : least_squares_range(type);

@@ -10,7 +10,7 @@
 namespace halfwise {
 
 /// By Calibrator.
-constexpr std::array<std::string_view, 4> kCalibratorNames = {"max", "percentile", "entropy", "mse"};
+constexpr std::array<std::string_view, 5> kCalibratorNames = {"max", "percentile", "entropy", "mse", "extended"};
 
 /// Counts finite magnitudes above 0. Each power of two has its own bins, so one pass needs no range in advance, and
 /// an outlier costs the other values no resolution.

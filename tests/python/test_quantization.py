@@ -258,7 +258,7 @@ def test_observed_outputs_of_a_quantized_file_are_explained_by_its_pairs(work):
     [
         (("--precision", "fp8", "--gpu", "a100"), "has no FP8"),
         (("--precision", "int8", "--opset", "17"), "need opset 19"),
-        (("--precision", "int8", "--calibrator", "best"), "best not in {max,percentile,entropy,mse}"),
+        (("--precision", "int8", "--calibrator", "best"), "best not in {max,percentile,entropy,mse,extended}"),
         (("--calibrator", "max"), "add --precision int8"),
         (("--precision", "int8", "--accumulate", "fp16"), "sum in 32 bits"),
     ],
@@ -346,3 +346,21 @@ def test_a_detector_is_quantized_where_it_finds_nothing(work, score):
     writers = {output: node.op_type for node in work.mixed().graph.node for output in node.output}
     gemms = [node for node in work.mixed().graph.node if node.op_type == "Gemm"]
     assert [writers.get(node.input[1]) == "DequantizeLinear" for node in gemms] == [False, True]
+
+
+def test_no_range_clips_under_a_tolerance_on_every_element(work):
+    """Clipping the few spikes would give the least squared error. Another input's are a little higher."""
+
+    def sample(seed, spike):
+        x = normal(2048, 256, seed=seed)
+        x[seed] = spike
+        return {"x": x}
+
+    model = make_model("g (float[N,256] x) => (float[N,256] y) { y = MatMul(x, w) }", w=normal(256, 256) / 16)
+    work.put(model, [sample(seed, 20) for seed in range(3)])
+    assert fix(work, "--atol", 1.5, "--samples-only", "--force-low", "MatMul").report["byte_macs"] == 1
+    assert np.abs(difference(model, work.mixed(), sample(9, 23))).max() < 1.5
+    first = (work / "mixed.onnx").read_bytes()
+    (work / "mixed.onnx").unlink()
+    work.job("fix", "--plan", "plan.json", *COSINE, "--samples-only", "-o", "mixed.onnx")
+    assert (work / "mixed.onnx").read_bytes() == first

@@ -74,7 +74,7 @@ class SessionOptions(TypedDict, total=False):
 
 class CallOptions(TypedDict, total=False):
     precision: Names
-    calibrator: Literal["max", "percentile", "entropy", "mse"]
+    calibrator: Literal["max", "percentile", "entropy", "mse", "extended"]
     accumulate: Literal["fp32", "fp16"]
     exact: bool
     target: str
