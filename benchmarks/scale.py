@@ -1,16 +1,18 @@
 """Shows how the time and the memory of `fix` grow with weights, samples and nodes, on generated models.
 
-    python benchmarks/scale.py [weights] [samples] [nodes] [--program build/halfwise] [--scratch DIR]
+    python benchmarks/scale.py [weights] [samples] [nodes] [--program build/halfwise] [--scratch DIR] [--atol X]
 
 Memory is the peak resident set, mapped weights included. The first needs 5 GB of disk.
 """
 
 import argparse
+import json
 import os
 import subprocess
 import tempfile
 import time
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 import onnx
@@ -45,21 +47,32 @@ def write_model(folder: Path, blocks: int, width: int) -> int:
     return size
 
 
-def measure(args: argparse.Namespace, blocks: int, width: int, samples: int, rows: int) -> tuple[float, float, int]:
-    """The seconds and bytes of a `fix` that plain FP16 would miss, and the bytes of the weights."""
+class Cost(NamedTuple):
+    seconds: float
+    peak: float
+    weights: int  # bytes, as the peak is
+    trials: int
+
+
+def measure(args: argparse.Namespace, blocks: int, width: int, samples: int, rows: int) -> Cost:
+    """Of a `fix` that plain FP16 would miss."""
     with tempfile.TemporaryDirectory(dir=args.scratch) as scratch:
         folder = Path(scratch)
         size = write_model(folder, blocks, width)
         for index in range(samples):
             np.savez(folder / f"{index}.npz", x=RANDOM.standard_normal((rows, width), np.float32))
-        words = [args.program, "fix", folder / "model.onnx", "--inputs", folder, "--device", "cpu", "--atol", "0.004"]
+        words = [args.program, "fix", folder / "model.onnx", "--inputs", folder, "--device", "cpu"]
+        words += ["--atol", args.atol, "--json", folder / "report"]
         start = time.perf_counter()
         with (folder / "log").open("w") as log:
             process = subprocess.Popen([*map(str, words), "-o", folder / "mixed.onnx"], stdout=log, stderr=log)
         _, status, usage = os.wait4(process.pid, 0)
         if status != 0:
             raise SystemExit((folder / "log").read_text())
-        return time.perf_counter() - start, usage.ru_maxrss * 1024.0, size
+        seconds = time.perf_counter() - start
+        return Cost(
+            seconds, usage.ru_maxrss * 1024.0, size, json.loads((folder / "report").read_text())["plan"]["trials"]
+        )
 
 
 def main() -> None:
@@ -67,16 +80,21 @@ def main() -> None:
     parser.add_argument("parts", nargs="*", default=["weights", "samples", "nodes"])
     parser.add_argument("--program", default="halfwise")
     parser.add_argument("--scratch", type=Path)
+    parser.add_argument("--atol", default="0.004")
     args = parser.parse_args()
     if "weights" in args.parts:
-        seconds, peak, size = measure(args, 45, 4096, 5, 16)
+        seconds, peak, size, _ = measure(args, 45, 4096, 5, 16)
         print(f"{size / 1e9:.1f} GB of weights: {seconds:.0f} s, a peak of {peak / size:.2f} times that", flush=True)
     pairs = {"samples": ((24, 1024, 5, 64), (24, 1024, 50, 64)), "nodes": ((1000, 32, 5, 16), (10000, 32, 5, 16))}
     for name, pair in pairs.items():
         if name in args.parts:
-            (few_seconds, few_bytes, _), (seconds, peak, _) = (measure(args, *sizes) for sizes in pair)
-            print(f"Ten times the {name}: {seconds / few_seconds:.1f} times the time ({seconds:.0f} s), ", end="")
-            print(f"{peak / few_bytes:.2f} times the memory ({peak / 1e6:.0f} MB)", flush=True)
+            few, many = (measure(args, *sizes) for sizes in pair)
+            print(
+                f"Ten times the {name}: {many.seconds / few.seconds:.1f} times the time ({many.seconds:.0f} s), "
+                f"{many.peak / few.peak:.2f} times the memory ({many.peak / 1e6:.0f} MB), "
+                f"{many.trials} trials against {few.trials}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":
