@@ -131,7 +131,7 @@ def main(name: str, model: str, folder: str, *flags: str) -> None:
     onnx.save(detector.model, work / "model.onnx")
     for index, sample in enumerate(detector.samples):
         np.savez(work / f"samples/{index:02}.npz", **sample)
-    words = f"fix model.onnx --inputs samples --precision int8 --target halfwise {detector.flags}"
+    words = f"fix model.onnx --inputs samples --precision int8 {detector.flags}"
     words += " -o int8.onnx --json report.json"
     subprocess.run(["halfwise", *words.split(), *flags], cwd=work, check=True, stdout=subprocess.DEVNULL)
     objects = [each for each in detections(detector, work / "model.onnx") if each["score"] >= 0.5]

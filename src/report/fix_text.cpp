@@ -174,9 +174,8 @@ std::string plan_rows(const FixResult& result) {
     row("Weights",
         rounding->layers == 0
             ? "rounded to nearest, since fitting them to the data measured no better"
-            : fmt::format("fitted to the data in {} of {}, which leaves {} of {} error on held-out samples",
-                          rounding->layers, count(rounding->eligible, "layer"), percent(rounding->error_left),
-                          is_quantized(result.request.precision) ? "the" : "their"));
+            : fmt::format("fitted to the data in {} of {}, which leaves {} of their error on held-out samples",
+                          rounding->layers, count(rounding->eligible, "layer"), percent(rounding->error_left)));
   }
   if (result.weights) row("Weights", weight_bits_text(*result.weights));
   const auto in_bf16 = std::ranges::count(result.saved.nodes, DType::kBF16, &SavedPlan::Entry::type);

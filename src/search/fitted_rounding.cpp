@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "measure/input_moments.h"
+#include "rewrite/quantize/qdq_pairs.h"
 #include "tensor/quantization_grid.h"
 
 namespace halfwise {
@@ -130,6 +131,11 @@ bool fit_codes(FilterBank& layer, Quantization& quantization) {
   return fit.has_value();
 }
 
+/// The weights are on their codes' values already, so theirs is the only error that is left.
+Model without_activation_rounding(const Model& quantized) {
+  return without_qdq_pairs(quantized, find_qdq_pairs(quantized, nullptr));
+}
+
 /// `swap` puts the fitted weights in the place of the nearest ones, or back. They stay if `model` measures better.
 FittedRounding keep_if_better(const Session& session, FittedRounding fitted, const std::function<Model()>& model,
                               const std::function<void()>& swap) {
@@ -174,7 +180,9 @@ FittedRounding fit_rounding(const Session& session, Retyper& retyper) {
       plan[layer.node->id()] = has_codes ? Width::kQuantized : Width::kHalf;
     layer.moments = {};
   }
-  const auto model = [&] { return has_codes ? retyper.apply(plan) : retyper.with_weights_of(plan); };
+  const auto model = [&] {
+    return has_codes ? without_activation_rounding(retyper.apply(plan)) : retyper.with_weights_of(plan);
+  };
   return keep_if_better(session, {plan.size(), layers.size()}, model, [&] {
     other_codes = retyper.set_quantization(std::move(other_codes));
     other_halves = retyper.set_roundings(std::move(other_halves));

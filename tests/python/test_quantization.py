@@ -323,6 +323,7 @@ def test_codes_that_are_fitted_to_the_data_help_on_other_data(work, node, repair
         report = fix(work, *COSINE, "--force-low", "Conv", "--calibrator", "max", *repairs, *words).report
         errors.append(relative_error(model, work.mixed(), image(9)))
     assert report["rounded_weights"]["layers"] == 1
+    assert report["rounded_weights"]["error_left"] == pytest.approx(errors[1] / errors[0], rel=0.3)
     assert errors[1] < errors[0] / 2
 
 
