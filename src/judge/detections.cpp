@@ -158,7 +158,7 @@ struct Candidates {
 /// The slopes, by each of `scores`, of the log-odds of the one at `best`.
 std::vector<double> log_odds_slopes(std::span<const double> scores, size_t best, DetectionFormat::Score format) {
   using enum DetectionFormat::Score;
-  constexpr double kLeastVariance = 1e-6;
+  constexpr double kLeastVariance = 1e-3;  // nearer to 0 or 1, the last digits of a probability decide nothing
   std::vector<double> slopes(scores.size());
   if (format == kSoftmax && scores.size() > 1) {
     std::vector<double> others(scores.begin(), scores.end());
@@ -177,7 +177,8 @@ std::vector<double> log_odds_slopes(std::span<const double> scores, size_t best,
 std::vector<double> relevances(const std::vector<Detection>& candidates, double threshold) {
   constexpr double kForTheRest = 0.1;
   std::vector<double> weights;
-  for (const Detection& each : candidates) weights.push_back(std::pow(std::clamp(each.score / threshold, 0.0, 1.0), 2));
+  for (const Detection& each : candidates)
+    weights.push_back(each.score >= threshold ? 1 : std::pow(std::max(each.score, 0.0) / threshold, 2));
   const double floor =
       kForTheRest * std::max(std::reduce(weights.begin(), weights.end()), 1.0) / static_cast<double>(weights.size());
   for (double& weight : weights) weight = std::sqrt(weight + floor);

@@ -164,7 +164,7 @@ std::optional<Tensor> Metrics::probe(const std::vector<Tensor>& reference, size_
                                       std::pair(&format.objectness, parts.objectness)}) {
     if (columns->output == names_[output] && part.size() > 0)
       std::ranges::transform(total, part.to_doubles(), total.begin(),
-                             [size](double sum, double more) { return sum + size * more; });
+                             [size](double sum, double more) { return std::isfinite(more) ? sum + size * more : sum; });
   }
   return Tensor::of_doubles(total, reference[output].shape()).converted(DType::kF32);
 }
