@@ -130,7 +130,7 @@ def main(name: str, model: str, folder: str, *flags: str) -> None:
     (work / "samples").mkdir(parents=True, exist_ok=True)
     onnx.save(detector.model, work / "model.onnx")
     for index, sample in enumerate(detector.samples):
-        np.savez(work / f"samples/{index:02}.npz", **sample)
+        np.savez(work / f"samples/{index:02}.npz", allow_pickle=False, **sample)
     words = f"fix model.onnx --inputs samples --precision int8 {detector.flags}"
     words += " -o int8.onnx --json report.json"
     subprocess.run(["halfwise", *words.split(), *flags], cwd=work, check=True, stdout=subprocess.DEVNULL)
