@@ -177,6 +177,7 @@ std::vector<double> log_odds_slopes(std::span<const double> scores, size_t best,
 std::vector<double> relevances(const std::vector<Detection>& candidates, double threshold) {
   constexpr double kForTheRest = 0.1;
   std::vector<double> weights;
+  weights.reserve(candidates.size());
   for (const Detection& each : candidates)
     weights.push_back(each.score >= threshold ? 1 : std::pow(std::max(each.score, 0.0) / threshold, 2));
   const double floor =

@@ -44,8 +44,7 @@ class Checkpointing {
     }
     for (const Buffer& buffer : schedule.buffers) bytes_.push_back(bytes_of(buffer));
     turn_ = find_turn();
-    for (size_t buffer = 0; buffer < writers_.size(); ++buffer) {
-      const std::vector<size_t>& writers = writers_[buffer];
+    for (const std::vector<size_t>& writers : writers_) {
       may_drop_.push_back(!writers.empty() && writers.back() <= turn_ &&
                           std::ranges::all_of(writers, [&](size_t time) { return is_worth_repeating(runs[time]); }));
     }
