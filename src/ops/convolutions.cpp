@@ -131,9 +131,20 @@ class Pool {
 
  private:
   [[nodiscard]] Value fold(Scalar op, Value x, double filler, const ConvGeometry& geometry) const {
-    const Value windows = patches(x, kernel_, geometry, filled(x.builder(), filler, x.dtype()));
-    return reshape(reduce(op, windows, sequence(x.rank(), windows.rank())),
-                   {windows.shape().begin(), windows.shape().begin() + x.rank()});
+    const Value padding = filled(x.builder(), filler, x.dtype());
+    const auto folded = [&](Value windows) {
+      return reshape(reduce(op, windows, sequence(x.rank(), windows.rank())),
+                     {windows.shape().begin(), windows.shape().begin() + x.rank()});
+    };
+    // A maximum is the same one axis at a time, which pays where each element is in many windows.
+    constexpr int64_t kManyWindows = 25;
+    if (op != Scalar::kMax || element_count(kernel_) <= kManyWindows * element_count(geometry.strides))
+      return folded(patches(x, kernel_, geometry, padding));
+    for (int64_t axis = 0; axis < rank_of(kernel_); ++axis)
+      x = pad(x, axis + 2, geometry.pads_begin[axis], geometry.pads_end[axis], padding);
+    for (int64_t axis = 0; axis < rank_of(kernel_); ++axis)
+      x = folded(window(x, axis + 2, kernel_[axis], geometry.strides[axis], geometry.dilations[axis]));
+    return x;
   }
 
   Dims kernel_;

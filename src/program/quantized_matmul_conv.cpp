@@ -66,15 +66,19 @@ Value gemm_of_codes(Primitive primitive, Value data, Value weights, const Dims& 
 
 }  // namespace
 
+bool has_kernel_for_codes(int64_t channels, bool is_dense_window) {
+  return channels % (is_dense_window && channels > kCodeWord ? kCodeWord / 2 : kCodeWord) == 0;
+}
+
 Value matmul_of_codes(Value a, Value b) {
-  if (b.rank() != 2 || b.size(0) % kCodeWord != 0) return {};
+  if (b.rank() != 2 || !has_kernel_for_codes(b.size(0), false)) return {};
   Dims shape = a.shape();
   shape.back() = b.size(1);
   return gemm_of_codes(prim::MatMul{}, a, b, shape, 1, a.rank() - 1);
 }
 
 Value conv_of_codes(Value x, Value weights, const ConvGeometry& geometry, const Dims& shape) {
-  if (x.rank() != 4 || geometry.groups > 1 || x.size(1) % kCodeWord != 0 ||
+  if (x.rank() != 4 || geometry.groups > 1 || !has_kernel_for_codes(x.size(1), geometry.dilations == Dims{1, 1}) ||
       !geometry.is_compact({weights.size(2), weights.size(3)}))
     return {};
   return gemm_of_codes(prim::Conv{geometry}, x, weights, shape, 0, 1);

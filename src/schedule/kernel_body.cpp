@@ -72,6 +72,30 @@ void find_saturating_casts(std::vector<Expression>& exprs) {
   }
 }
 
+/// Finds the SiLUs that are only scaled and added to on their way to a saturating cast.
+void find_coarse_silus(Body& body) {
+  std::vector<Expression>& exprs = body.exprs;
+  const auto unrounded = [&](int index) {
+    while (exprs[index].applies(Scalar::kCast) && exprs[index].dtype == DType::kF32) index = exprs[index].args[0];
+    return index;
+  };
+  std::vector<bool> fine(exprs.size(), false);
+  for (const Store& store : body.stores) fine[store.expr] = true;
+  for (size_t index = exprs.size(); index-- > 0;) {
+    Expression& expr = exprs[index];
+    const bool is_linear = expr.applies(Scalar::kCast) || expr.applies(Scalar::kMul) || expr.applies(Scalar::kAdd);
+    for (const int arg : expr.operands()) fine[arg] = fine[arg] || (!expr.saturates && (fine[index] || !is_linear));
+    if (fine[index] || !expr.applies(Scalar::kMul) || !expr.approximate || expr.dtype != DType::kF32) continue;
+    for (const int side : {0, 1}) {
+      const Expression& gate = exprs[unrounded(expr.args[1 - side])];
+      if (expr.coarse || !gate.applies(Scalar::kSigmoid) || unrounded(gate.args[0]) != unrounded(expr.args[side]))
+        continue;
+      std::swap(expr.args[0], expr.args[side]);
+      expr.coarse = true;
+    }
+  }
+}
+
 Body gather_body(const Step& step, const AxisSplit& split) {
   View data = step.inputs[0];
   View indices = step.inputs[1];
@@ -259,6 +283,9 @@ void skip_inner_roundings(Body& body) {
   }
   for (Expression& expr : exprs) expr.approximate = is_half(expr.dtype) || narrow_nodes.contains(expr.origin);
   multiply_by_reciprocals(body);
+  if (std::ranges::none_of(exprs, &Expression::saturates)) return;
+  drop_unused(body);
+  find_coarse_silus(body);
 }
 
 }  // namespace halfwise

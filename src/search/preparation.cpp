@@ -98,7 +98,8 @@ bool has_quantized_kernel(const Target& target, const Node& node, const Filters*
   if (filters == nullptr || target.runtime().name != "halfwise") return true;
   const Dims& shape = filters->weights().shape();
   return !node.is("ConvTranspose") && node.get<int64_t>("group", 1) == 1 && (!node.is("Conv") || shape.size() == 4) &&
-         shape[1 - filters->weight_axis()] % kCodeWord == 0;
+         has_kernel_for_codes(shape[1 - filters->weight_axis()],
+                              node.is("Conv") && node.get<Dims>("dilations", {1, 1}) == Dims{1, 1});
 }
 
 void equalize_fans(Session& session, Repaired& repaired, const RepairOptions& how, std::vector<Repair>& rejected) {

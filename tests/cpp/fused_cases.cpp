@@ -214,6 +214,16 @@ Values coded_convolutions(const Values& in, DType type) {
   return {strided, quantized(node(maximum(node(pointwise + x), 0.0)), type)};
 }
 
+/// Channels that end in half a word, and a SiLU that only a quantizer reads.
+Values narrow_coded_convolutions(const Values& in, DType type) {
+  const Value x = quantized(in[0], type, 0x1p-7);
+  const Values all = {coded_weights(x, {48, 24, 3, 3}, 0, type), weights(x, {48}),
+                      coded_weights(x, {24, 24, 1, 1}, 0, type), weights(x, {24})};
+  const Value strided = node(conv(x, all[0], all[1], {{2, 2}, {1, 1}, {1, 1}, {1, 1}}));
+  const Value pointwise = node(node(conv(x, all[2], all[3], {{1, 1}, {1, 1}, {0, 0}, {0, 0}})) * 2.0);
+  return {strided, quantized(node(node(sigmoid(pointwise)) * pointwise), type)};
+}
+
 /// A matmul by weights that are codes in blocks, each in a byte as [depth, columns].
 Value by_blocks(Value x, int64_t columns, DType type, int64_t block, bool has_zeros) {
   Builder& builder = x.builder();
@@ -459,8 +469,18 @@ const std::vector<FusedCase>& fused_cases() {
       {"Int8Convolutions",
        {halves({3, 48, 23, 17}, 30)},
        [](const Values& in) { return coded_convolutions(in, kI8); },
-       {"elementwise", "tiles", "tiles"},
+       {"elementwise", "patches", "tiles"},
        0x1p-5},
+      {"NarrowInt8Convolutions",
+       {halves({3, 24, 23, 19}, 73)},
+       [](const Values& in) { return narrow_coded_convolutions(in, kI8); },
+       {"elementwise", "patches", "patches"},
+       0x1p-5},
+      {"NarrowFp8Convolutions",
+       {halves({2, 24, 13, 17}, 74)},
+       [](const Values& in) { return narrow_coded_convolutions(in, kF8E4M3); },
+       {"elementwise", "patches", "patches"},
+       0x1p-1},
       {"Fp8Convolutions",
        {halves({2, 144, 13, 17}, 31)},
        [](const Values& in) { return coded_convolutions(in, kF8E4M3); },

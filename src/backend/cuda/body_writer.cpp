@@ -49,6 +49,11 @@ BodyWriter::Mode BodyWriter::mode_of(const Expression& load) const {
   return shares_index && (mode == Mode::kOne || load.lookup->stride % width_ == 0) ? mode : Mode::kEach;
 }
 
+bool BodyWriter::is_per_column(const Expression& load) const {
+  if (out_.level() == Specialization::kAnyLayout || load.lookup || !out_.options().is_constant(load.view)) return false;
+  return std::ranges::all_of(runs_of(load.view, load.per_row)[kOuter].strides, std::logical_not{});
+}
+
 int BodyWriter::scattered_accesses() const {
   return static_cast<int>(std::ranges::count_if(body_.exprs,
                                                 [&](const Expression& expr) {
@@ -135,7 +140,8 @@ std::string BodyWriter::shortened_sum(const Expression& sum) const {
   for (const int side : {0, 1}) {
     const Expression& term = unrounded(sum.args[side]);
     const Expression& other = unrounded(sum.args[1 - side]);
-    if (term.kind != ExprKind::kApply || term.dtype != DType::kF32 || term.per_row != sum.per_row) continue;
+    if (term.kind != ExprKind::kApply || term.dtype != DType::kF32 || term.coarse || term.per_row != sum.per_row)
+      continue;
     const Expression& first = body_.exprs[term.args[0]];
     const bool scales_own_sum = first.kind == ExprKind::kAccumulator && first.origin == term.origin;
     if (term.op == Scalar::kMul && (term.approximate || scales_own_sum))
@@ -155,6 +161,8 @@ std::string BodyWriter::text_of(int index, const std::string& holder) const {
   } else if (expr.applies(Scalar::kCast) && expr.dtype == DType::kF32 &&
              body_.exprs[expr.args[0]].dtype == DType::kI8) {
     value = fmt::format("float_of_int8({})", name_of(expr.args[0]));
+  } else if (expr.coarse) {
+    value = fmt::format("coarse_silu({})", name_of(expr.args[0]));
   } else if (std::string shorter = shortened_sum(expr); !shorter.empty()) {
     value = std::move(shorter);
   } else if (expr.kind == ExprKind::kApply) {
@@ -196,9 +204,14 @@ void BodyWriter::define_struct(std::string_view name, const std::string& members
   }
   const int64_t accumulators =
       std::max<int64_t>(std::ranges::count(body_.exprs, ExprKind::kAccumulator, &Expression::kind), 1);
-  out_.line("}};\nstatic FN void load(const Words& w, Loaded& in, Index o, Index n) {{\nn /= {};", accumulators);
+  out_.line(
+      "}};\nstatic FN void load(const Words& w, Loaded& in, Index o, Index n, const Loaded* above = nullptr) {{\n"
+      "n /= {};",
+      accumulators);
   for (int expr = 0; expr < count; ++expr) {
-    if (body_.exprs[expr].kind == ExprKind::kLoad) load(expr, fmt::format("in.v{}", expr));
+    if (body_.exprs[expr].kind != ExprKind::kLoad) continue;
+    if (is_per_column(body_.exprs[expr])) out_.line("if (above) in.v{0} = above->v{0}; else", expr);
+    load(expr, fmt::format("in.v{}", expr));
   }
   out_.line(
       "}}\nstatic FN void finish(const Words& w, const Loaded& in, float (&acc)[{}], Index o, Index n, bool live) "

@@ -37,6 +37,7 @@ class BodyWriter {
 
   /// Defines a struct `name` with a type Loaded, and with load(w, loaded, o, n) and finish(w, loaded, accumulator, o,
   /// n, live). A body without stores leaves its last expression in acc[]. `members` are added to the struct.
+  /// A further argument of load, what another o has loaded at the same n, saves loading and converting a bias again.
   /// With two accumulators, acc[] has the neighbours of one and then those of the other, and n counts both.
   void define_struct(std::string_view name, const std::string& members = "");
 
@@ -48,6 +49,7 @@ class BodyWriter {
   [[nodiscard]] std::vector<View> runs_of(const View& view, bool per_row) const;
   [[nodiscard]] Mode mode_of(const View& view, bool per_row) const;
   [[nodiscard]] Mode mode_of(const Expression& load) const;
+  [[nodiscard]] bool is_per_column(const Expression& load) const;
   /// The text for a sum in a 16-bit node together with the step before it, where that takes fewer instructions.
   [[nodiscard]] std::string shortened_sum(const Expression& sum) const;
   std::string address(const View& view, bool per_row, Mode mode);

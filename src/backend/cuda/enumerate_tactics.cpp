@@ -84,6 +84,16 @@ std::optional<Body> as_reduction(const Part& part) {
   return body;
 }
 
+/// Tiles copy a pixel once for each tap, which is slow for a narrow one. Channels that fill no word need a wider copy.
+bool suits_patches(const Step& conv) {
+  constexpr int64_t kFewChannels = 16;
+  constexpr int64_t kFewCodes = 48;
+  const Dims& shape = conv.inputs[1].shape;
+  const bool codes = size_of(conv.inputs[1].dtype) == 1;
+  return shape[1] <= (codes ? kFewCodes : kFewChannels) &&
+         (shape[2] * shape[3] > 1 || shape[1] % (codes ? 16 : 8) != 0);
+}
+
 std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOptions& options) {
   const Step& core = *operation.parts[0].core;
   const View& data = core.inputs[0];
@@ -98,10 +108,8 @@ std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOption
     const int64_t few_rows = options.codes_of(core) != nullptr ? 64 : 16;
     tactics.insert(operation.parts[0].body.split.outer <= few_rows ? tactics.begin() : tactics.end(), std::move(*thin));
   }
-  constexpr int64_t kFewChannels = 16;
-  const std::vector<Tactic> patches = patch_convolution_tactics(operation, options);
-  tactics.insert(is_conv && data.shape[1] <= kFewChannels ? tactics.begin() : tactics.end(), patches.begin(),
-                 patches.end());
+  if (const std::vector<Tactic> patches = patch_convolution_tactics(operation, options); !patches.empty())
+    tactics.insert(suits_patches(core) ? tactics.begin() : tactics.end(), patches.begin(), patches.end());
   const bool tiled = !tactics.empty();
   std::ranges::move(depthwise_tactics(operation, options), std::back_inserter(tactics));
   if (size_of(core.inputs[1].dtype) == 1 || options.codes_of(core) != nullptr) return tactics;

@@ -10,20 +10,23 @@ namespace halfwise::cuda {
 namespace {
 
 constexpr int64_t kStepBytes = 128;
-constexpr int64_t kWordTerms = 8;   // 16 bytes of 16-bit data, or two words of FP32. Codes come in whole words already
-constexpr int64_t kFilterRun = 32;  // that four threads share
+constexpr int64_t kFilterRun = 32;      // that four threads share
 constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
+
+/// Those of 16 bytes, or of two such words in FP32.
+int64_t word_terms(DType dtype) { return size_of(dtype) == 1 ? 16 : 8; }
 
 View as_matrix(View view, int64_t rows, int64_t terms, int64_t stride) {
   view.shape = {rows, terms};
-  view.strides = {rows == 1 ? round_up(terms, kWordTerms) : stride, 1};
+  view.strides = {rows == 1 ? round_up(terms, word_terms(view.dtype)) : stride, 1};
   return view;
 }
 
 std::optional<GemmLayout> matrix_layout(const View& data) {
-  if (data.shape[0] != 1 || data.strides[2] != 1 || data.offset % kWordTerms != 0 || data.shape[2] % kWordTerms != 0)
+  const int64_t word = word_terms(data.dtype);
+  if (data.shape[0] != 1 || data.strides[2] != 1 || data.offset % word != 0 || data.shape[2] % word != 0)
     return std::nullopt;
-  if (data.shape[1] > 1 && data.strides[1] % kWordTerms != 0) return std::nullopt;
+  if (data.shape[1] > 1 && data.strides[1] % word != 0) return std::nullopt;
   GemmLayout layout;
   layout.tiling.data = as_matrix(data, data.shape[1], data.shape[2], data.strides[1]);
   return layout;
@@ -37,11 +40,11 @@ std::optional<GemmLayout> image_layout(const Step& core, ConvGeometry geometry) 
                     .places = {core.output.shape[2], core.output.shape[3]},
                     .widened = {}};
   View image = core.inputs[0].transposed(channels_last(4));
-  if (image.shape[3] % kWordTerms != 0 || image.offset % kWordTerms != 0) {
+  if (const int64_t word = word_terms(weights.dtype); image.shape[3] % word != 0 || image.offset % word != 0) {
     if (geometry.dilations != Dims{1, 1}) return std::nullopt;
     const Dims taps = {ceil_div(layout.taps[0], geometry.strides[0]), ceil_div(layout.taps[1], geometry.strides[1])};
     layout.widened = {image.shape[0], layout.places[0] + taps[0] - 1, layout.places[1] + taps[1] - 1,
-                      round_up(image.shape[3] * element_count(geometry.strides), kWordTerms)};
+                      round_up(image.shape[3] * element_count(geometry.strides), word)};
     image = {kScratch, weights.dtype, 0, layout.widened, row_major_strides(layout.widened)};
     image.shape[2] = layout.places[1];
     image.shape[3] *= taps[1];
@@ -154,9 +157,9 @@ KernelLaunch widening_kernel(const Step& core, const GemmLayout& layout, const C
   const ConvGeometry& geometry = std::get<kernel::Conv>(core.kernel).geometry;
   const View copy{kScratch, core.inputs[1].dtype, 0, layout.widened, row_major_strides(layout.widened)};
   SourceWriter out(options, level, {image, copy});
-  out.open_kernel_for_each(copy.size() / kWordTerms);
+  out.open_kernel_for_each(copy.size() / 8);
   out.line("constexpr int kChannels = {}, kHigh = {}, kWide = {}, kWords = {};", image.shape[1], geometry.strides[0],
-           geometry.strides[1], copy.shape[3] / kWordTerms);
+           geometry.strides[1], copy.shape[3] / 8);
   out.line("const Index pixel = i / kWords, line = {};", out.quotient("pixel", copy.shape[2]));
   out.line("const Index batch = {};", out.quotient("line", copy.shape[1]));
   for (const auto& [name, value] : {std::pair("height", image.shape[2]),

@@ -3,6 +3,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "backend/cuda/body_writer.h"
 #include "backend/cuda/gemm_writer.h"
@@ -14,7 +15,7 @@ namespace {
 
 class PatchConvolution {
  public:
-  /// A warp has `blocks` runs of 16 pixels. The tile takes the shape that reads and computes the least.
+  /// A warp has `blocks` blocks of 16 pixels. The tile takes the shape that reads and computes the least.
   PatchConvolution(const Part& part, const CodegenOptions& options, int blocks)
       : part_(part),
         options_(options),
@@ -43,8 +44,7 @@ class PatchConvolution {
     SourceWriter out(options_, std::min(level, Specialization::kAnySize), views);
     out.line("{}\ntypedef {} Sum;\ntypedef {} Element;", mma_function(weights_.dtype),
              sum_type(weights_.dtype, options_.numerics), type_name(weights_.dtype));
-    out.line("constexpr int kBlocks = {}, kRuns = {}, kWidth = {};\nconstexpr bool kCopies = {};", blocks_, runs(),
-             width(), copies());
+    out.line("constexpr int kBlocks = {}, kRuns = {}, kWidth = {}, kCopied = {};", blocks_, runs(), width(), copied());
     BodyWriter(out, body, width()).define_struct("Body");
     describe_image(out, image_.transposed(channels_last(4)));
     out.field("per_channel", image_.strides[1], "Offset");
@@ -68,7 +68,7 @@ class PatchConvolution {
                                       {"steps", steps()}}) {
       out.field(name, value);
     }
-    out.divisor_field("pixel_of", copies() ? words() / 2 : words());
+    out.divisor_field("pixel_of", copied() == 2 ? words() / 2 : words());
     out.divisor_field("patch_line_of", patch_size(1));
     out.divisor_field("line_of", tiles(1));
     out.divisor_field("image_of", tiles(0));
@@ -81,19 +81,20 @@ class PatchConvolution {
 
  private:
   [[nodiscard]] int64_t filters() const { return weights_.shape[0]; }
-  [[nodiscard]] int width() const { return filters() <= 8 ? 2 : filters() <= 16 ? 4 : 8; }
+  /// The most neighbours for a thread that leave no more filters idle than 4 would.
+  [[nodiscard]] int width() const { return filters() <= 8 ? 2 : ceil_div(filters(), 16) % 2 == 1 ? 4 : 8; }
   [[nodiscard]] int64_t runs() const { return ceil_div(filters(), int64_t{4} * width()); }
-  [[nodiscard]] int64_t word_terms() const { return is_half(weights_.dtype) ? 4 : 2; }
+  [[nodiscard]] int64_t word_terms() const { return 8 / static_cast<int64_t>(size_of(weights_.dtype)); }
   /// Of one pixel.
   [[nodiscard]] int64_t words() const { return ceil_div(image_.shape[1], word_terms()); }
   [[nodiscard]] int64_t taps() const { return weights_.shape[2] * weights_.shape[3]; }
   [[nodiscard]] int64_t steps() const { return ceil_div(taps() * words(), 4); }
   /// An odd multiple of 32 bytes keeps the pixels that a warp reads at once in different banks.
   [[nodiscard]] int64_t pitch() const { return words() < 8 ? 8 * words() : (ceil_div(words(), 4) | 1) * 32; }
-  [[nodiscard]] bool copies() const {
-    const int64_t unit = 2 * word_terms();
-    return image_.dtype == weights_.dtype && image_.is_dense(channels_last(4)) && image_.shape[1] % unit == 0 &&
-           image_.offset % unit == 0;
+  [[nodiscard]] int copied() const {
+    if (image_.dtype != weights_.dtype || !image_.is_dense(channels_last(4))) return 0;
+    const int64_t aligned = std::gcd(image_.shape[1], image_.offset);
+    return aligned % (2 * word_terms()) == 0 ? 2 : aligned % word_terms() == 0 ? 1 : 0;
   }
 
   /// Along y, or along x.
@@ -145,7 +146,7 @@ class PatchConvolution {
   const View& weights_;
   const ConvGeometry& geometry_;
   int blocks_;
-  int width_shift_ = 4;
+  int width_shift_ = 3;
 };
 
 }  // namespace
@@ -153,15 +154,17 @@ class PatchConvolution {
 std::vector<Tactic> patch_convolution_tactics(const Operation& operation, const CodegenOptions& options) {
   constexpr int64_t kMostFilters = 96;
   constexpr int64_t kMostPatchBytes = 96 << 10;
+  constexpr size_t kMostPointwiseBytes = 192;  // of a pixel. Tiles read wider ones as well, if in whole words
   const Step& core = *operation.parts[0].core;
   const View& weights = core.inputs[1];
   const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
   if (conv == nullptr || conv->transposed || conv->geometry.groups > 1 || weights.shape.size() != 4 ||
       operation.parts.size() > 1 || options.gpu.architecture < 80 || options.numerics.exact ||
-      !options.is_constant(weights) || size_of(weights.dtype) == 1 || weights.shape[0] > kMostFilters)
+      !options.is_constant(weights) || weights.shape[0] > kMostFilters)
     return {};
-  // Any other reads each pixel once anyway, and in whole words.
-  if (weights.shape[2] * weights.shape[3] == 1 && weights.shape[1] % 8 == 0) return {};
+  if (weights.byte_size() > weights.shape[0] * kMostPointwiseBytes && weights.shape[2] * weights.shape[3] == 1 &&
+      weights.shape[1] % 8 == 0)
+    return {};
   std::vector<Tactic> tactics;
   for (const int blocks : {1, 2, 4}) {
     const PatchConvolution patches(operation.parts[0], options, blocks);

@@ -193,8 +193,9 @@ FN void finish_tile(const Words& w, Ring& ring, const Share& share, int group, i
   const auto load_after = [&](int finished) {
     const auto due = [](int count) { return count < 0 ? 0 : Body::kAhead + count * Body::kMore; };
     EACH(piece, kPieces) {
+      const auto* above = piece % (2 * kBlocks) > 0 ? &loaded[piece - 1] : nullptr;
       if (piece >= due(finished - 1) && piece < due(finished))
-        Body::load(w, loaded[piece], row_of(piece), column_of(piece));
+        Body::load(w, loaded[piece], row_of(piece), column_of(piece), above);
     }
   };
   load_after(0);

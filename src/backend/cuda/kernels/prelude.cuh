@@ -212,6 +212,13 @@ FN float approx_one_plus_erf(float x) {
   return x < 0 ? tail : 2 - tail;
 }
 
+/// For a result in 8 bits. It needs the special function unit once, which sets the pace of a narrow convolution.
+FN float coarse_silu(float x) {
+  float gate = x * 0.5f;
+  asm("tanh.approx.f32 %0, %0;" : "+f"(gate));
+  return fmaf(x * 0.5f, gate, x * 0.5f);
+}
+
 /// Lets the next kernel start while this one runs, so that its setting up is hidden.
 FN void admit_next_kernel() {
 #if ARCHITECTURE >= 90
