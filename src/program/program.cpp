@@ -24,21 +24,26 @@ bool ConvGeometry::is_compact(const Dims& taps) const {
   return true;
 }
 
+Program rebuilt(Program program, const std::function<ValueId(ValueId, Instruction, Program&)>& place) {
+  std::vector<Instruction> all = std::exchange(program.instructions, {});
+  std::vector<ValueId> places;
+  for (Instruction& instruction : all) {
+    for (ValueId& arg : instruction.args) arg = places[arg];
+    places.push_back(place(static_cast<ValueId>(places.size()), std::move(instruction), program));
+  }
+  for (ValueId& output : program.outputs) output = places[output];
+  return program;
+}
+
 Program pruned(Program program) {
   std::vector<bool> needed(program.size(), false);
   for (const ValueId output : program.outputs) needed[output] = true;
   for (ValueId id = program.size() - 1; id >= 0; --id) {
     for (const ValueId arg : program[id].args) needed[arg] = needed[arg] || needed[id];
   }
-  std::vector<Instruction> all = std::exchange(program.instructions, {});
-  std::vector<ValueId> places;
-  for (Instruction& instruction : all) {
-    for (ValueId& arg : instruction.args) arg = places[arg];
-    places.push_back(program.size());
-    if (needed[places.size() - 1]) program.instructions.push_back(std::move(instruction));
-  }
-  for (ValueId& output : program.outputs) output = places[output];
-  return program;
+  return rebuilt(std::move(program), [&](ValueId id, Instruction instruction, Program& result) {
+    return needed[id] ? result.add(std::move(instruction)) : -1;
+  });
 }
 
 bool Instruction::is_view() const {

@@ -149,7 +149,15 @@ struct Program {
 
   [[nodiscard]] const Instruction& operator[](ValueId value) const { return instructions[value]; }
   [[nodiscard]] ValueId size() const { return static_cast<ValueId>(instructions.size()); }
+  ValueId add(Instruction instruction) {
+    instructions.push_back(std::move(instruction));
+    return size() - 1;
+  }
 };
+
+/// A new program. `place` is given each instruction in turn, with its old id and with operands that are in the new
+/// program. It adds what it likes to that, and returns the value that stands for the instruction.
+Program rebuilt(Program program, const std::function<ValueId(ValueId, Instruction, Program&)>& place);
 
 /// Without the instructions that no output needs.
 Program pruned(Program program);

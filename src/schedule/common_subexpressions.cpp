@@ -45,24 +45,16 @@ ValueId restored_by(const Instruction& last, const Program& program) {
 }  // namespace
 
 Program without_common_subexpressions(const Program& program) {
-  Program result{{}, {}, program.origins};
   std::unordered_map<std::string, ValueId> seen;
-  std::vector<ValueId> places;
-  for (Instruction instruction : program.instructions) {
-    for (ValueId& arg : instruction.args) arg = places[arg];
-    ValueId place = result.size();
-    if (const ValueId restored = restored_by(instruction, result); restored >= 0) {
-      place = restored;
-    } else if (const std::optional<std::string> settings = settings_of(instruction)) {
+  return rebuilt(program, [&](ValueId, Instruction instruction, Program& result) {
+    if (const ValueId restored = restored_by(instruction, result); restored >= 0) return restored;
+    if (const std::optional<std::string> settings = settings_of(instruction)) {
       const std::string key = fmt::format("{} {} {} {} {}", instruction.primitive.index(), name_of(instruction.dtype),
                                           to_string(instruction.shape), fmt::join(instruction.args, ","), *settings);
-      place = seen.emplace(key, place).first->second;
+      if (const auto [known, added] = seen.emplace(key, result.size()); !added) return known->second;
     }
-    if (place == result.size()) result.instructions.push_back(std::move(instruction));
-    places.push_back(place);
-  }
-  for (const ValueId output : program.outputs) result.outputs.push_back(places[output]);
-  return result;
+    return result.add(std::move(instruction));
+  });
 }
 
 }  // namespace halfwise

@@ -10,6 +10,7 @@
 #include "schedule/common_subexpressions.h"
 #include "schedule/horizontal_fusion.h"
 #include "schedule/inlining.h"
+#include "schedule/space_to_depth.h"
 #include "schedule/summed_matmuls.h"
 
 namespace halfwise {
@@ -182,11 +183,15 @@ void take_prologues(std::vector<Operation>& operations, const Schedule& schedule
   }
 }
 
+Program simplified(const Program& program) {
+  return pruned(without_common_subexpressions(with_summed_matmuls_joined(with_space_to_depth_folded(program))));
+}
+
 }  // namespace
 
 GpuSchedule schedule_for_gpu(const Program& program, GpuFusion fusion) {
   Schedule schedule =
-      make_schedule(fusion.exact ? program : pruned(without_common_subexpressions(with_summed_matmuls_joined(program))),
+      make_schedule(fusion.exact ? program : simplified(program),
                     {.stores_halves = true, .weights_channels_last = true, .reads_through = !fusion.exact});
   std::vector<Operation> operations;
   std::ranges::transform(schedule.steps, std::back_inserter(operations), operation_of);

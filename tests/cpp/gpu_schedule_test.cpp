@@ -6,6 +6,7 @@
 #include <random>
 
 #include "program/matmul_conv.h"
+#include "schedule/space_to_depth.h"
 #include "support.h"
 
 namespace halfwise {
@@ -202,6 +203,36 @@ TEST(Merging, SumsMatmulsInOne) {
   });
   EXPECT_EQ(std::ranges::count_if(operations, [](const Operation& each) { return each.parts[0].is_matmul_or_conv(); }),
             1);
+}
+
+TEST(Merging, ConvolvesAnImageInPlaceOfItsStackedBlocks) {
+  for (unsigned seed = 0; seed < 60; ++seed) {
+    std::mt19937 random(seed);
+    const auto from = [&](int64_t least) { return least + static_cast<int64_t>(random() % 2); };
+    const Dims block = {from(1), from(2)};
+    const bool is_whole = seed % 3 > 0;  // otherwise a line is left over, or a place is taken twice
+    const std::vector<Tensor> inputs = {
+        whole_numbers({2, 3, 4 * block[0], 5 * block[1] + (seed % 6 == 0 ? 1 : 0)}, seed)};
+    const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
+    Values parts;
+    for (int64_t place = 0; place < element_count(block); ++place) {
+      const Value lines = slice(builder->inputs()[0], 2, place / block[1], 4, block[0]);
+      parts.push_back(slice(lines, 3, place % block[1], 5, block[1]));
+    }
+    std::ranges::shuffle(parts, random);
+    if (seed % 6 == 3) parts[0] = parts[1];
+    const Value image = cast(concat(parts, 1), seed % 2 == 0 ? DType::kF32 : DType::kF16);
+    const Tensor weights = whole_numbers({5, image.size(1), from(2), from(1)}, seed).converted(image.dtype());
+    const ConvGeometry geometry{{from(1), from(1)}, {1, 1}, {from(0), from(0)}, {from(0), from(0)}};
+    const Program program = builder->finish({conv(image, builder->constant(weights), {}, geometry)}).program;
+
+    const Program folded = pruned(with_space_to_depth_folded(program));
+    const auto values = [&](const Program& of) {
+      return cpu_devices().cpu().compile(of, {})->run(inputs)[0].to_doubles();
+    };
+    EXPECT_EQ(values(folded), values(program)) << "seed " << seed;
+    EXPECT_EQ(folded.size() < program.size(), is_whole) << "seed " << seed;
+  }
 }
 
 TEST(Merging, FoldsConstantsWithoutANodesRoundingButWithACast) {

@@ -44,15 +44,16 @@ class PatchConvolution {
     SourceWriter out(options_, std::min(level, Specialization::kAnySize), views);
     out.line("{}\ntypedef {} Sum;\ntypedef {} Element;", mma_function(weights_.dtype),
              sum_type(weights_.dtype, options_.numerics), type_name(weights_.dtype));
-    out.line("constexpr int kBlocks = {}, kRuns = {}, kWidth = {}, kCopied = {};", blocks_, runs(), width(), copied());
+    out.line("constexpr int kChannels = {}, kFilters = {}, kTaps = {};", image_.shape[1], filters(), taps());
+    out.line("constexpr int kBlocks = {}, kRuns = {}, kWidth = {}, kPitch = {}, kCopied = {};", blocks_, runs(),
+             width(), pitch(), copied());
     BodyWriter(out, body, width()).define_struct("Body");
     describe_image(out, image_.transposed(channels_last(4)));
     out.field("per_channel", image_.strides[1], "Offset");
-    out.field("weights", out.pointer(packed_weights(), "uint2"), "const uint2*");
+    out.field("weights", out.pointer(packed_weights(), "unsigned"), "const unsigned*");
     out.field("offsets", out.pointer(word_offsets(), "int"), "const int*");
     const Dims& result = part_.core->output.shape;
-    for (const auto& [name, value] : {std::pair("filters", result[1]),
-                                      {"height", result[2]},
+    for (const auto& [name, value] : {std::pair("height", result[2]),
                                       {"width", result[3]},
                                       {"tiles_y", tiles(0)},
                                       {"tiles_x", tiles(1)},
@@ -62,17 +63,14 @@ class PatchConvolution {
                                       {"pad_y", geometry_.pads_begin[0]},
                                       {"pad_x", geometry_.pads_begin[1]},
                                       {"patch_width", patch_size(1)},
-                                      {"patch_pixels", patch_size(0) * patch_size(1)},
-                                      {"pitch", pitch()},
-                                      {"words", words()},
-                                      {"steps", steps()}}) {
+                                      {"patch_height", patch_size(0)},
+                                      {"fetch_shift", fetch_shift()}}) {
       out.field(name, value);
     }
-    out.divisor_field("pixel_of", copied() == 2 ? words() / 2 : words());
-    out.divisor_field("patch_line_of", patch_size(1));
+    out.divisor_field("piece_of", patch_size(1));
     out.divisor_field("line_of", tiles(1));
     out.divisor_field("image_of", tiles(0));
-    out.launch().needs_cache = true;
+    out.launch().needs_cache = !getenv("NOCACHE");
     out.launch().threads = 128;
     out.launch().blocks = count();
     out.launch().shared_bytes = static_cast<int>(shared_bytes());
@@ -89,8 +87,8 @@ class PatchConvolution {
   [[nodiscard]] int64_t words() const { return ceil_div(image_.shape[1], word_terms()); }
   [[nodiscard]] int64_t taps() const { return weights_.shape[2] * weights_.shape[3]; }
   [[nodiscard]] int64_t steps() const { return ceil_div(taps() * words(), 4); }
-  /// An odd multiple of 32 bytes keeps the pixels that a warp reads at once in different banks.
-  [[nodiscard]] int64_t pitch() const { return words() < 8 ? 8 * words() : (ceil_div(words(), 4) | 1) * 32; }
+  /// An odd multiple of 16 bytes keeps the rows of a matrix in different banks.
+  [[nodiscard]] int64_t pitch() const { return words() % 2 == 1 ? 8 * words() : (words() / 2 | 1) * 16; }
   [[nodiscard]] int copied() const {
     if (image_.dtype != weights_.dtype || !image_.is_dense(channels_last(4))) return 0;
     const int64_t aligned = std::gcd(image_.shape[1], image_.offset);
@@ -107,9 +105,17 @@ class PatchConvolution {
            (weights_.shape[axis + 2] - 1) * geometry_.dilations[axis] + 1;
   }
 
+  /// Two to this power is how many threads fetch one line of the patch, in the fewest instructions.
+  [[nodiscard]] int64_t fetch_shift() const {
+    const int64_t pieces = patch_size(1) * words() / std::max(copied(), 1);
+    return std::ranges::min(sequence(3, 8), {}, [&](int64_t shift) {
+      return ceil_div(pieces, 1 << shift) * (1 + ceil_div(patch_size(0), 128 >> shift));
+    });
+  }
+
   /// Where each word of a sum is, in bytes from the corner of its window.
   [[nodiscard]] WeightPacking word_offsets() const {
-    Dims offsets(4 * steps(), -1);
+    Dims offsets(4 * steps(), 0);
     for (int64_t word = 0; word < taps() * words(); ++word) {
       const Dims at = unravel(word, {weights_.shape[2], weights_.shape[3], words()});
       offsets[word] =
@@ -119,18 +125,21 @@ class PatchConvolution {
     return {{table}, "", [table] { return table; }};
   }
 
-  /// As [step, tile of 8 filters, lane, term]. The tiles of a run take filters in turn, two at a time.
+  /// As [step, pair of tiles of 8 filters, lane, tile, register, term]. The tiles of a run take filters in turn, two at
+  /// a time.
   [[nodiscard]] WeightPacking packed_weights() const {
     const Tensor& stored = options_.schedule.buffers[weights_.buffer].constant;
     const auto pack = [stored, *this] {
-      const Dims shape = {steps(), runs(), width() / 2, 4, 2, 4, word_terms()};
+      const int64_t terms = word_terms() / 2;  // of a register
+      const Dims shape = {steps(), runs(), ceil_div(width(), 4), 4, 2, 2, 2, std::min(width() / 2, 2), 2, terms};
       const size_t size = size_of(stored.dtype());
       Tensor packed = Tensor::zeros(stored.dtype(), shape);
       for (int64_t index = 0; index < packed.size(); ++index) {
         const Dims at = unravel(index, shape);
-        const int64_t filter = (at[1] * 4 + at[3]) * width() + at[2] * 2 + at[4];
-        const int64_t tap = (at[0] * 4 + at[5]) / words();
-        const int64_t channel = (at[0] * 4 + at[5]) % words() * word_terms() + at[6];
+        const int64_t filter = (at[1] * 4 + at[3]) * width() + at[2] * 4 + at[7] * 2 + at[4];
+        const int64_t word = at[0] * 4 + at[8] * 2 + at[5];
+        const int64_t tap = word / words();
+        const int64_t channel = word % words() * word_terms() + at[6] * terms + at[9];
         if (filter >= filters() || tap >= taps() || channel >= image_.shape[1]) continue;
         const int64_t from = weights_.offset + (filter * taps() + tap) * image_.shape[1] + channel;
         std::memcpy(packed.bytes() + index * size, stored.bytes() + from * size, size);
@@ -149,31 +158,41 @@ class PatchConvolution {
   int width_shift_ = 3;
 };
 
+bool is_narrow(const Part& part, const CodegenOptions& options) {
+  constexpr int64_t kMostFilters = 96;
+  constexpr size_t kMostPointwiseBytes = 192;  // of a pixel. Tiles read wider ones as well, if in whole words
+  const View& weights = part.core->inputs[1];
+  const auto* conv = std::get_if<kernel::Conv>(&part.core->kernel);
+  if (conv == nullptr || conv->transposed || conv->geometry.groups > 1 || weights.shape.size() != 4 ||
+      !options.is_constant(weights) || weights.shape[0] > kMostFilters)
+    return false;
+  return weights.shape[2] * weights.shape[3] > 1 || weights.shape[1] % 8 != 0 ||
+         weights.shape[1] * size_of(weights.dtype) <= kMostPointwiseBytes;
+}
+
 }  // namespace
 
 std::vector<Tactic> patch_convolution_tactics(const Operation& operation, const CodegenOptions& options) {
-  constexpr int64_t kMostFilters = 96;
   constexpr int64_t kMostPatchBytes = 96 << 10;
-  constexpr size_t kMostPointwiseBytes = 192;  // of a pixel. Tiles read wider ones as well, if in whole words
-  const Step& core = *operation.parts[0].core;
-  const View& weights = core.inputs[1];
-  const auto* conv = std::get_if<kernel::Conv>(&core.kernel);
-  if (conv == nullptr || conv->transposed || conv->geometry.groups > 1 || weights.shape.size() != 4 ||
-      operation.parts.size() > 1 || options.gpu.architecture < 80 || options.numerics.exact ||
-      !options.is_constant(weights) || weights.shape[0] > kMostFilters)
-    return {};
-  if (weights.byte_size() > weights.shape[0] * kMostPointwiseBytes && weights.shape[2] * weights.shape[3] == 1 &&
-      weights.shape[1] % 8 == 0)
+  if (options.gpu.architecture < 80 || options.numerics.exact || operation.kind != Operation::Kind::kPlain ||
+      !std::ranges::all_of(operation.parts, [&](const Part& part) { return is_narrow(part, options); }))
     return {};
   std::vector<Tactic> tactics;
   for (const int blocks : {1, 2, 4}) {
-    const PatchConvolution patches(operation.parts[0], options, blocks);
-    if (patches.shared_bytes() > kMostPatchBytes || patches.sum_registers() > 128) break;
+    std::vector<PatchConvolution> parts;
+    for (const Part& part : operation.parts) {
+      const PatchConvolution& patches = parts.emplace_back(part, options, blocks);
+      if (patches.shared_bytes() > kMostPatchBytes || patches.sum_registers() > 128) return tactics;
+    }
+    const auto make = [parts](Specialization level) {
+      LaunchSequence launches;
+      for (const PatchConvolution& patches : parts) launches.list.emplace_back(patches.launch(level));
+      return launches;
+    };
     const std::string name = fmt::format("patches of {}", 64 * blocks);
-    const bool fills_gpu = patches.count() >= 2 * int64_t{options.gpu.processors};
-    tactics.insert(fills_gpu && blocks < 4 ? tactics.begin() : tactics.end(),
-                   {name, [patches](Specialization level) { return LaunchSequence{{patches.launch(level)}}; }, name,
-                    blocks == 1 || 2 * patches.count() >= options.gpu.processors});
+    const int64_t count = parts[0].count();
+    tactics.insert(count >= 2 * int64_t{options.gpu.processors} && blocks < 4 ? tactics.begin() : tactics.end(),
+                   {name, make, name, blocks == 1 || 2 * count >= options.gpu.processors});
   }
   return tactics;
 }

@@ -246,6 +246,14 @@ FN char* shared_memory() {
   return dynamic;
 }
 
+/// Four matrices of 8 rows of 16 bytes from shared memory. Each lane names a row.
+FN void load_matrices(unsigned (&to)[4], unsigned from) {
+  asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+               : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+               : "r"(from)
+               : "memory");
+}
+
 // Division by a number that the host has turned into a multiplier.
 FN unsigned quotient(unsigned n, i64 magic) { return (__umulhi(n, unsigned(magic)) + n) >> int(magic >> 32); }
 FN u64 quotient(u64 n, i64 magic) { return magic == 0 ? n : __umul64hi(n, magic); }
