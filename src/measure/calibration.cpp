@@ -1,6 +1,7 @@
 #include "measure/calibration.h"
 
 #include "measure/ranges.h"
+#include "rewrite/quantize/signs.h"
 #include "rewrite/quantize/smoothing.h"
 
 namespace halfwise {
@@ -49,10 +50,13 @@ Quantization calibrate(const Session& session, const Model& model, const Calibra
       find_fan_outs(model.graph, options.type,
                     [&](const Node& node, const Filters& filters) { return options.allows(node, &filters); });
   const std::vector<ChannelStatistics> channels = measure_channels(session, model, fans);
+  const auto never_negative = options.has_unsigned && options.type == DType::kI8 ? find_never_negative(model.graph)
+                                                                                 : std::unordered_set<std::string>();
   Quantization result{options.type, options.around, {}, {}};
   for (size_t index = 0; index < fans.size(); ++index) {
     const FanOut& fan = fans[index];
-    Quantization::Activation& activation = result.activations[fan.tensor] = {.calibrator = options.calibrator};
+    Quantization::Activation& activation = result.activations[fan.tensor] = {
+        .type = never_negative.contains(fan.tensor) ? DType::kU8 : options.type, .calibrator = options.calibrator};
     if (channels[index].count == 0) continue;
     std::vector<GraphIndex::Read> residuals =
         options.refines ? find_residuals(graph, fan) : std::vector<GraphIndex::Read>();
@@ -79,10 +83,11 @@ Quantization calibrate(const Session& session, const Model& model, const Calibra
   session.monitor.step("quantizing the weights");
   for (size_t index = 0; index < fans.size(); ++index) {
     if (channels[index].count == 0) continue;
-    auto& scales = result.activations.at(fans[index].tensor).scales;
-    for (size_t each = 0; each < scales.size(); ++each)
-      scales[each] =
-          scale_for(histograms[index].range(static_cast<Calibrator>(each), options.type), options.type, options.around);
+    Quantization::Activation& activation = result.activations.at(fans[index].tensor);
+    for (size_t each = 0; each < activation.scales.size(); ++each) {
+      const double range = histograms[index].range(static_cast<Calibrator>(each), activation.type);
+      activation.scales[each] = scale_for(range, activation.type, options.around);
+    }
     for (const Node* node : fans[index].nodes) {
       const bool corrects = options.repairs({Repair::Kind::kCorrectBias, node->id()}, true);
       quantize_weights(result, model.graph, graph, *node, corrects ? &channels[index] : nullptr);

@@ -21,6 +21,8 @@ struct CalibrationOptions {
   bool refines = false;
   /// Whether to make a repair, given whether it would help.
   std::function<bool(const Repair&, bool helps)> repairs = [](const Repair&, bool) { return false; };
+  /// Whether a tensor that cannot be negative takes UINT8 in place of INT8, and so has twice the codes.
+  bool has_unsigned = false;
 };
 
 /// `model` is FP32.

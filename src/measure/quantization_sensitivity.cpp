@@ -33,8 +33,8 @@ std::map<std::string, ByCalibrator> measure(const Session& session, const Retype
       perturbations.push_back({node.id(), site.input, [&, each](Value x) {
                                  const double scale = activation.scales[each];
                                  return activation.factors.size() == 0
-                                            ? through_codes(x, quantization.type, scale)
-                                            : through_codes(x, quantization.type,
+                                            ? through_codes(x, activation.type, scale)
+                                            : through_codes(x, activation.type,
                                                             scale / x.builder().constant(activation.factors));
                                }});
     }

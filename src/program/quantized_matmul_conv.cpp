@@ -55,7 +55,7 @@ Value gemm_of_codes(Primitive primitive, Value data, Value weights, const Dims& 
   const std::optional<Coded> left = as_coded(data);
   const std::optional<Coded> right = left ? as_coded(weights) : std::nullopt;
   if (!right || left->axis || right->axis.value_or(filter_axis) != filter_axis ||
-      left->codes.dtype() != right->codes.dtype())
+      right->codes.dtype() != (is_float(left->codes.dtype()) ? left->codes.dtype() : DType::kI8))
     return {};
   // The kernels pack weights whose strides are all positive.
   const Value filters = builder.constant(builder.known(right->codes));

@@ -1,7 +1,8 @@
 // Products of dequantized operands, done on their 8-bit codes and scaled afterwards.
 //
 // Each gives nothing unless the builder allows the type, the data has one scale, the weights are constant with at most
-// one scale for each channel of the result, and has_kernel_for_codes. The operands' shapes must fit each other.
+// one scale for each channel of the result, and has_kernel_for_codes. UINT8 is for data, beside INT8 weights. The
+// operands' shapes must fit each other.
 #pragma once
 
 #include "program/builder.h"

@@ -26,7 +26,7 @@ struct Expression {
   std::optional<Lookup> lookup = {};
   bool per_row = false;      // there is one value for each result of the reductions, and not one for each index
   bool approximate = false;  // its node rounds to 16 bits or fewer, so the last digits of FP32 do not matter
-  bool saturates = false;    // a cast to INT8 or FP8 that gives the nearest value of the type
+  bool saturates = false;    // a cast to INT8, UINT8 or FP8 that gives the nearest value of the type
   bool coarse = false;       // x * sigmoid(x), with x first, where only its value in 8 bits matters
   int origin = 0;
 

@@ -59,15 +59,16 @@ void find_saturating_casts(std::vector<Expression>& exprs) {
            exprs[expr.args[1]].literal.to_doubles()[0] == bound;
   };
   for (Expression& expr : exprs) {
-    if (!expr.applies(Scalar::kCast) || (expr.dtype != DType::kI8 && expr.dtype != DType::kF8E4M3)) continue;
+    const bool is_whole = expr.dtype == DType::kI8 || expr.dtype == DType::kU8;
+    if (!expr.applies(Scalar::kCast) || (!is_whole && expr.dtype != DType::kF8E4M3)) continue;
     const auto [low, high] = range_of(expr.dtype);
     const Expression& outer = exprs[expr.args[0]];
     if (outer.dtype != DType::kF32 || !is_bound(outer, Scalar::kMin, high)) continue;
     const Expression& inner = exprs[outer.args[0]];
     if (!is_bound(inner, Scalar::kMax, low)) continue;
     const Expression& steps = exprs[inner.args[0]];
-    if (expr.dtype == DType::kI8 && !steps.applies(Scalar::kRound)) continue;
-    expr.args[0] = expr.dtype == DType::kI8 ? steps.args[0] : inner.args[0];
+    if (is_whole && !steps.applies(Scalar::kRound)) continue;
+    expr.args[0] = is_whole ? steps.args[0] : inner.args[0];
     expr.saturates = true;
   }
 }

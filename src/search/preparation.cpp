@@ -132,9 +132,9 @@ void add_quantization(Session& session, const FixRequest& request, Prepared& pre
     if (helps && request.repairs) prepared.repairs.push_back(repair);
     return helps && request.repairs;
   };
-  retyper.set_quantization(
-      calibrate(session.given(), retyper.model(),
-                {type, DType::kF16, prepared.calibrator.value_or(Calibrator::kMax), allows, true, decide}));
+  retyper.set_quantization(calibrate(session.given(), retyper.model(),
+                                     {type, DType::kF16, prepared.calibrator.value_or(Calibrator::kMax), allows, true,
+                                      decide, request.target.has_unsigned_codes()}));
 }
 
 Plan plan_from(const std::map<std::string, SavedPlan::Entry>& entries, const Retyper& retyper,

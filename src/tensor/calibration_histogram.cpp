@@ -11,18 +11,17 @@ namespace {
 constexpr int kFractionBits = 23;
 constexpr int kBinBits = 10;
 
-/// What is lost when `counts` are clipped to the first `kept`, and those are merged into 128 levels: the
+/// What is lost when `counts` are clipped to the first `kept`, and those are merged into `levels`: the
 /// Kullback-Leibler divergence.
-double divergence(const std::vector<double>& counts, size_t kept) {
-  constexpr size_t kLevels = 128;
+double divergence(const std::vector<double>& counts, size_t kept, size_t levels) {
   const auto end = counts.begin() + static_cast<ptrdiff_t>(kept);
   const double inside = std::accumulate(counts.begin(), end, 0.0);
   const double clipped = std::accumulate(end, counts.end(), 0.0);
   const auto wanted = [&](size_t bin) { return counts[bin] + (bin + 1 == kept ? clipped : 0); };
   double total = 0;
-  for (size_t level = 0; level < kLevels; ++level) {
-    const size_t first = level * kept / kLevels;
-    const size_t last = (level + 1) * kept / kLevels;
+  for (size_t level = 0; level < levels; ++level) {
+    const size_t first = level * kept / levels;
+    const size_t last = (level + 1) * kept / levels;
     double sum = 0;
     double used = 0;
     for (size_t bin = first; bin < last; ++bin) {
@@ -75,13 +74,14 @@ double Histogram::quantile(double share) const {
   return largest_;
 }
 
-double Histogram::least_entropy_range() const {
+double Histogram::least_entropy_range(DType type) const {
   constexpr size_t kBins = 2048;
+  const size_t levels = type == DType::kU8 ? 256 : 128;
   std::vector<double> counts(kBins);
   for (const auto& [middle, count] : bins())
     counts[std::min(static_cast<size_t>(middle / largest_ * kBins), kBins - 1)] += count;
-  std::pair<double, size_t> best = {divergence(counts, kBins), kBins};
-  for (size_t kept = 128; kept < kBins; kept += 8) best = std::min(best, {divergence(counts, kept), kept});
+  std::pair<double, size_t> best = {divergence(counts, kBins, levels), kBins};
+  for (size_t kept = levels; kept < kBins; kept += 8) best = std::min(best, {divergence(counts, kept, levels), kept});
   return largest() * static_cast<double>(best.second) / kBins;
 }
 
@@ -107,7 +107,7 @@ double Histogram::range(Calibrator calibrator, DType type) const {
   if (calibrator == Calibrator::kExtended) return kExtension * largest_;
   if (largest_ == 0 || calibrator == Calibrator::kMax) return largest_;
   if (calibrator == Calibrator::kPercentile) return quantile(kPercentile);
-  return calibrator == Calibrator::kEntropy ? least_entropy_range() : least_squares_range(type);
+  return calibrator == Calibrator::kEntropy ? least_entropy_range(type) : least_squares_range(type);
 }
 
 }  // namespace halfwise

@@ -21,7 +21,7 @@ class Histogram {
   [[nodiscard]] double largest() const { return largest_; }
   /// The magnitude that this share of them do not exceed; 0 if there are none.
   [[nodiscard]] double quantile(double share) const;
-  /// For codes of `type`, which is INT8 or FP8.
+  /// For codes of `type`, which is INT8, UINT8 or FP8.
   [[nodiscard]] double range(Calibrator calibrator, DType type) const;
 
  private:
@@ -30,7 +30,7 @@ class Histogram {
     double count;
   };
   [[nodiscard]] std::vector<Bin> bins() const;
-  [[nodiscard]] double least_entropy_range() const;
+  [[nodiscard]] double least_entropy_range(DType type) const;
   [[nodiscard]] double least_squares_range(DType type) const;
 
   std::array<std::vector<int64_t>, 255> octaves_;

@@ -174,7 +174,7 @@ Values lookups(const Values& in) {
 Value through_codes(Value x, Value scale, DType type) {
   const auto [low, high] = range_of(type);
   const Value steps = cast(x / scale, x.dtype());
-  const Value codes = node(clamp(type == kI8 ? apply(Scalar::kRound, steps) : cast(steps, kF32), low, high), type);
+  const Value codes = node(clamp(is_float(type) ? cast(steps, kF32) : apply(Scalar::kRound, steps), low, high), type);
   return node(cast(codes, kF32) * scale, x.dtype());
 }
 
@@ -189,7 +189,7 @@ Value coded_weights(Value like, const Dims& shape, int64_t axis, DType type) {
     scales[channel] = std::ldexp(1.0F, -9 - static_cast<int>(channel % 3));
   const Value scale = like.builder().constant(Tensor::of_floats(scales, {shape[axis]}).converted(like.dtype()));
   return through_codes(weights(like, shape, element_count(shape) / shape[axis]), along(scale, axis, rank_of(shape)),
-                       type);
+                       type == kU8 ? kI8 : type);
 }
 
 /// Siblings, of which one has transposed weights and one a quantized result, and a norm that quantizes.
@@ -474,6 +474,16 @@ const std::vector<FusedCase>& fused_cases() {
       {"NarrowInt8Convolutions",
        {halves({3, 24, 23, 19}, 73)},
        [](const Values& in) { return narrow_coded_convolutions(in, kI8); },
+       {"elementwise", "patches", "patches"},
+       0x1p-5},
+      {"UnsignedLinears",
+       {random_tensor({3, 101, 400}, 75, -0.5, 2.5).converted(kF16)},
+       [](const Values& in) { return coded_linears(in, kU8); },
+       {"elementwise", "tiles", "rows"},
+       0x1p-5},
+      {"NarrowUnsignedConvolutions",
+       {random_tensor({2, 24, 21, 19}, 76, -0.5, 2.5).converted(kF16)},
+       [](const Values& in) { return narrow_coded_convolutions(in, kU8); },
        {"elementwise", "patches", "patches"},
        0x1p-5},
       {"NarrowFp8Convolutions",

@@ -64,7 +64,7 @@ std::vector<std::string> one_of_each_kind(const cuda::GpuTraits& gpu) {
     const std::string& source = kernel.source;
     const size_t header = source.find("\n// ");
     std::string kind = header == std::string::npos ? tactic.substr(0, 4) : source.substr(source.size() - 200);
-    for (const char* mark : {"s32.s8", "f32.e4m3"})
+    for (const char* mark : {"s32.s8", "s32.u8", "f32.e4m3"})
       kind += tactic.starts_with("warps") && source.find(mark) != std::string::npos ? mark : "";
     const auto cost = [](const cuda::KernelLaunch& of) { return std::pair(of.shared_bytes, of.source.size()); };
     if (const auto [known, added] = kinds.try_emplace(kind, kernel); cost(kernel) < cost(known->second))

@@ -179,6 +179,41 @@ def test_the_pairs_follow_tensorrts_rules(work, precision, device):
     assert report["outputs"][0]["rms_error"] == pytest.approx(np.sqrt(np.mean(np.square(errors))), rel=0.05)
 
 
+@pytest.mark.parametrize(
+    ("steps", "is_unsigned"),
+    [
+        ("t = Relu(h)", True),
+        ("r = Relu(h) p = MaxPool<kernel_shape=[3,3], pads=[1,1,1,1]>(r) t = Add(r, p)", True),
+        ("t = Clip(h, zero, top)", True),
+        ("r = Relu(h) t = Add(r, x)", False),  # though the samples have no negative x
+        ("r = Relu(h) t = Mul(r, minus)", False),
+        ("t = Clip(h, minus, top)", False),
+    ],
+)
+def test_what_cannot_be_negative_has_twice_the_codes(work, device, steps, is_unsigned):
+    same = np.eye(64, dtype=np.float32)[..., None, None]  # whose codes are exact
+    model = convolutions(f"h = Add(x, x) {steps} y = Conv(t, same)", same=same, zero=0.0, top=99.0, minus=-1.0)
+    work.put(model, [{"x": np.abs(sample["x"])} for sample in images()])
+    errors = {}
+    for target in ("tensorrt", "halfwise"):
+        fix(
+            work,
+            *COSINE,
+            "--target",
+            target,
+            "--force-low",
+            "Conv",
+            "--no-repair",
+            "--calibrator",
+            "max",
+            device=device,
+        )
+        has_unsigned = onnx.TensorProto.UINT8 in {weight.data_type for weight in work.mixed().graph.initializer}
+        assert has_unsigned == (is_unsigned and target == "halfwise")
+        errors[target] = relative_error(model, work.mixed(), {"x": np.abs(images(seed=9)[0]["x"]).clip(0, 4)})
+    assert errors["halfwise"] / errors["tensorrt"] == pytest.approx(0.5 if is_unsigned else 1, abs=0.06)
+
+
 def test_a_tighter_tolerance_takes_fewer_bits_away(work):
     model = between_products("t = Tanh(h)")
     work.put(model, batches())

@@ -21,24 +21,17 @@ namespace {
 
 /// What a GPU does when TF32 is allowed: FP32 products round their two factors, and sum in FP32.
 Program with_tf32_operands(const Program& program, Numerics numerics) {
-  Program result{.instructions = {}, .outputs = {}, .origins = program.origins};
-  std::vector<ValueId> moved;
-  for (Instruction instruction : program.instructions) {
-    for (ValueId& arg : instruction.args) arg = moved[arg];
+  return rebuilt(program, [&](ValueId, Instruction instruction, Program& result) {
     const bool rounds =
         instruction.is_matmul_or_conv() && takes_tf32(instruction, result[instruction.args[1]].shape, numerics);
     for (size_t factor = 0; factor < 2 && rounds; ++factor) {
       ValueId& arg = instruction.args[factor];
-      if (result[arg].dtype != DType::kF32) continue;
-      result.instructions.push_back(
-          {prim::Elementwise{Scalar::kRoundTf32}, {arg}, DType::kF32, result[arg].shape, instruction.origin});
-      arg = result.size() - 1;
+      if (result[arg].dtype == DType::kF32)
+        arg = result.add(
+            {prim::Elementwise{Scalar::kRoundTf32}, {arg}, DType::kF32, result[arg].shape, instruction.origin});
     }
-    moved.push_back(result.size());
-    result.instructions.push_back(std::move(instruction));
-  }
-  for (const ValueId output : program.outputs) result.outputs.push_back(moved[output]);
-  return result;
+    return result.add(std::move(instruction));
+  });
 }
 
 double seconds_of(const std::function<void()>& work) {

@@ -11,7 +11,9 @@ using ExprKind = Expression::Kind;
 namespace {
 
 /// The prelude's type that a saturating cast converts to.
-std::string_view saturating_type(DType dtype) { return dtype == DType::kI8 ? "nearest_i8" : "nearest_e4m3"; }
+std::string saturating_type(DType dtype) {
+  return is_float(dtype) ? "nearest_e4m3" : "nearest<" + type_name(dtype) + ">";
+}
 
 }  // namespace
 
@@ -159,8 +161,8 @@ std::string BodyWriter::text_of(int index, const std::string& holder) const {
   if (expr.saturates) {
     value = fmt::format("{}({})", saturating_type(expr.dtype), name_of(expr.args[0]));
   } else if (expr.applies(Scalar::kCast) && expr.dtype == DType::kF32 &&
-             body_.exprs[expr.args[0]].dtype == DType::kI8) {
-    value = fmt::format("float_of_int8({})", name_of(expr.args[0]));
+             (body_.exprs[expr.args[0]].dtype == DType::kI8 || body_.exprs[expr.args[0]].dtype == DType::kU8)) {
+    value = fmt::format("float_of_byte({})", name_of(expr.args[0]));
   } else if (expr.coarse) {
     value = fmt::format("coarse_silu({})", name_of(expr.args[0]));
   } else if (std::string shorter = shortened_sum(expr); !shorter.empty()) {

@@ -45,7 +45,7 @@ std::optional<GemmLayout> image_layout(const Step& core, ConvGeometry geometry) 
     const Dims taps = {ceil_div(layout.taps[0], geometry.strides[0]), ceil_div(layout.taps[1], geometry.strides[1])};
     layout.widened = {image.shape[0], layout.places[0] + taps[0] - 1, layout.places[1] + taps[1] - 1,
                       round_up(image.shape[3] * element_count(geometry.strides), word)};
-    image = {kScratch, weights.dtype, 0, layout.widened, row_major_strides(layout.widened)};
+    image = {kScratch, factor_type(core), 0, layout.widened, row_major_strides(layout.widened)};
     image.shape[2] = layout.places[1];
     image.shape[3] *= taps[1];
     layout.taps = {taps[0], 1};
@@ -135,6 +135,8 @@ Panel panel_of(std::vector<const Step*> cores, Body body) {
 
 }  // namespace
 
+DType factor_type(const Step& core) { return core.inputs[core.inputs[1].dtype == DType::kI8 ? 0 : 1].dtype; }
+
 std::optional<GemmLayout> GemmLayout::of(const Operation& operation, const CodegenOptions& options) {
   constexpr int kAmpere = 80;
   constexpr int64_t kMostRows = int64_t{1} << 30;
@@ -155,7 +157,7 @@ KernelLaunch widening_kernel(const Step& core, const GemmLayout& layout, const C
                              Specialization level) {
   const View& image = core.inputs[0];
   const ConvGeometry& geometry = std::get<kernel::Conv>(core.kernel).geometry;
-  const View copy{kScratch, core.inputs[1].dtype, 0, layout.widened, row_major_strides(layout.widened)};
+  const View copy{kScratch, factor_type(core), 0, layout.widened, row_major_strides(layout.widened)};
   SourceWriter out(options, level, {image, copy});
   out.open_kernel_for_each(copy.size() / 8);
   out.line("constexpr int kChannels = {}, kHigh = {}, kWide = {}, kWords = {};", image.shape[1], geometry.strides[0],

@@ -5,6 +5,9 @@
 
 namespace halfwise::cuda {
 
+/// What the data is when it is multiplied. That is the weights' type, but UINT8 codes go with INT8 ones.
+DType factor_type(const Step& core);
+
 /// A GEMM as a window that slides over an image, with the channels of each tap cut into chunks of 128 bytes.
 /// A matmul has one tap.
 ///

@@ -16,7 +16,7 @@ class GemmWriter {
   [[nodiscard]] const GemmLayout& layout() const { return layout_; }
   [[nodiscard]] const std::vector<Panel>& panels() const { return panels_; }
   [[nodiscard]] const BlockCodes* codes() const { return options_.codes_of(*operation_.parts[0].core); }
-  [[nodiscard]] DType type() const { return operation_.parts[0].core->inputs[1].dtype; }
+  [[nodiscard]] DType type() const { return factor_type(*operation_.parts[0].core); }
   /// Whether each product takes three of TF32; see kernels/tf32.cuh.
   [[nodiscard]] bool splits_factors() const { return type() == DType::kF32 && !options_.numerics.tf32; }
   [[nodiscard]] int64_t rows() const { return operation_.parts[0].body.split.outer; }

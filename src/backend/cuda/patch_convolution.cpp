@@ -33,7 +33,7 @@ class PatchConvolution {
   [[nodiscard]] int64_t shared_bytes() const { return patch_size(0) * patch_size(1) * pitch(); }
   [[nodiscard]] int64_t count() const { return image_.shape[0] * tiles(0) * tiles(1); }
   [[nodiscard]] int64_t sum_registers() const {
-    const bool splits = weights_.dtype == DType::kF32 && !options_.numerics.tf32;
+    const bool splits = type() == DType::kF32 && !options_.numerics.tf32;
     return blocks_ * runs() * width() * (splits ? 4 : 2);
   }
 
@@ -42,8 +42,8 @@ class PatchConvolution {
     std::vector<View> views = body.views();
     views.push_back(image_);
     SourceWriter out(options_, std::min(level, Specialization::kAnySize), views);
-    out.line("{}\ntypedef {} Sum;\ntypedef {} Element;", mma_function(weights_.dtype),
-             sum_type(weights_.dtype, options_.numerics), type_name(weights_.dtype));
+    out.line("{}\ntypedef {} Sum;\ntypedef {} Element;", mma_function(type()), sum_type(type(), options_.numerics),
+             type_name(type()));
     out.line("constexpr int kChannels = {}, kFilters = {}, kTaps = {};", image_.shape[1], filters(), taps());
     out.line("constexpr int kBlocks = {}, kRuns = {}, kWidth = {}, kPitch = {}, kCopied = {};", blocks_, runs(),
              width(), pitch(), copied());
@@ -70,7 +70,7 @@ class PatchConvolution {
     out.divisor_field("piece_of", patch_size(1));
     out.divisor_field("line_of", tiles(1));
     out.divisor_field("image_of", tiles(0));
-    out.launch().needs_cache = !getenv("NOCACHE");
+    out.launch().needs_cache = true;
     out.launch().threads = 128;
     out.launch().blocks = count();
     out.launch().shared_bytes = static_cast<int>(shared_bytes());
@@ -78,11 +78,12 @@ class PatchConvolution {
   }
 
  private:
+  [[nodiscard]] DType type() const { return factor_type(*part_.core); }
   [[nodiscard]] int64_t filters() const { return weights_.shape[0]; }
   /// The most neighbours for a thread that leave no more filters idle than 4 would.
   [[nodiscard]] int width() const { return filters() <= 8 ? 2 : ceil_div(filters(), 16) % 2 == 1 ? 4 : 8; }
   [[nodiscard]] int64_t runs() const { return ceil_div(filters(), int64_t{4} * width()); }
-  [[nodiscard]] int64_t word_terms() const { return 8 / static_cast<int64_t>(size_of(weights_.dtype)); }
+  [[nodiscard]] int64_t word_terms() const { return 8 / static_cast<int64_t>(size_of(type())); }
   /// Of one pixel.
   [[nodiscard]] int64_t words() const { return ceil_div(image_.shape[1], word_terms()); }
   [[nodiscard]] int64_t taps() const { return weights_.shape[2] * weights_.shape[3]; }
@@ -90,7 +91,7 @@ class PatchConvolution {
   /// An odd multiple of 16 bytes keeps the rows of a matrix in different banks.
   [[nodiscard]] int64_t pitch() const { return words() % 2 == 1 ? 8 * words() : (words() / 2 | 1) * 16; }
   [[nodiscard]] int copied() const {
-    if (image_.dtype != weights_.dtype || !image_.is_dense(channels_last(4))) return 0;
+    if (image_.dtype != type() || !image_.is_dense(channels_last(4))) return 0;
     const int64_t aligned = std::gcd(image_.shape[1], image_.offset);
     return aligned % (2 * word_terms()) == 0 ? 2 : aligned % word_terms() == 0 ? 1 : 0;
   }

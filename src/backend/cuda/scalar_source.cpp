@@ -100,6 +100,7 @@ struct Spelling {
 
 Spelling spelling_of(DType dtype) {
   if (dtype == DType::kI8) return {"k32", "s32.s8.s8", "int", 'r'};
+  if (dtype == DType::kU8) return {"k32", "s32.u8.s8", "int", 'r'};
   if (dtype == DType::kF8E4M3) return {"k32", "f32.e4m3.e4m3", "float", 'f'};
   return {"k16", fmt::format("f32.{0}.{0}", type_name(dtype)), "float", 'f'};
 }

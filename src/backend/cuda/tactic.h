@@ -28,8 +28,8 @@ struct GpuTraits {
   [[nodiscard]] bool is_emulated() const { return host_architecture != 0; }
   /// What its tensor cores multiply in our kernels.
   [[nodiscard]] std::vector<DType> quantized_types() const {
-    if (architecture >= 89) return {DType::kI8, DType::kF8E4M3};
-    return architecture >= 80 ? std::vector{DType::kI8} : std::vector<DType>();
+    if (architecture >= 89) return {DType::kI8, DType::kU8, DType::kF8E4M3};
+    return architecture >= 80 ? std::vector{DType::kI8, DType::kU8} : std::vector<DType>();
   }
   [[nodiscard]] GpuFusion fusion(Numerics numerics) const { return {numerics.exact, architecture >= 80}; }
 };

@@ -148,11 +148,10 @@ std::string QdqWriter::add_weight(const std::string& hint, const Tensor& tensor,
   return graph.weights.emplace_back(Weight{names_.fresh(hint), tensor.converted(type)}).name;
 }
 
-std::string QdqWriter::add_pair(const std::string& hint, const std::string& input, const Tensor& scales, int64_t axis,
-                                Graph& graph) {
+std::string QdqWriter::add_pair(const std::string& hint, const std::string& input, DType type, const Tensor& scales,
+                                int64_t axis, Graph& graph) {
   const std::string scale = add_weight(hint + "_scale", scales, quantization_.around, graph);
-  const std::string zero =
-      add_weight(hint + "_zero", Tensor::zeros(quantization_.type, scales.shape()), quantization_.type, graph);
+  const std::string zero = add_weight(hint + "_zero", Tensor::zeros(type, scales.shape()), type, graph);
   const std::string codes = names_.fresh(hint + "_quantized");
   std::string values = names_.fresh(hint + "_dequantized");
   for (Node node : {Node{"QuantizeLinear", {input, scale, zero}, {codes}, {}, names_.fresh(hint + "/quantize")},
@@ -176,12 +175,12 @@ void QdqWriter::quantize(const Node& original, Node& typed, Graph& graph) {
           {"Mul", {input, factors}, {names_.fresh(tensor + "_even")}, {}, names_.fresh(tensor + "/smooth")});
       input = graph.nodes.back().id();
     }
-    dequantized = add_pair(tensor, input, Tensor::scalar(activation.scale(), DType::kF32), 0, graph);
+    dequantized = add_pair(tensor, input, activation.type, Tensor::scalar(activation.scale(), DType::kF32), 0, graph);
   }
   typed.inputs[site.input] = dequantized;
   if (!site.is_matmul_or_conv()) return;
   const std::string weights = add_weight(original.inputs[1] + "_rounded", site.weights, quantization_.around, graph);
-  typed.inputs[1] = add_pair(original.inputs[1], weights, site.scales, site.axis, graph);
+  typed.inputs[1] = add_pair(original.inputs[1], weights, quantization_.type, site.scales, site.axis, graph);
   if (!site.bias_node.empty()) biases_[site.bias_node] = &site;
 }
 

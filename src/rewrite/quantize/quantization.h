@@ -16,6 +16,7 @@ constexpr int64_t kQdqOpset = 19;
 struct Quantization {
   /// A computed tensor.
   struct Activation {
+    DType type = DType::kUndefined;  // the weights', or UINT8 beside INT8
     std::array<float, kCalibratorNames.size()> scales = {};
     Calibrator calibrator = Calibrator::kMax;
     Tensor factors = {};  // if any, it is multiplied by them first
@@ -89,8 +90,8 @@ class QdqWriter {
 
  private:
   std::string add_weight(const std::string& hint, const Tensor& tensor, DType type, Graph& graph);
-  std::string add_pair(const std::string& hint, const std::string& input, const Tensor& scales, int64_t axis,
-                       Graph& graph);
+  std::string add_pair(const std::string& hint, const std::string& input, DType type, const Tensor& scales,
+                       int64_t axis, Graph& graph);
 
   const Quantization& quantization_;
   NameSource& names_;

@@ -75,15 +75,20 @@ struct low_bit_int {
 /// Types that take the nearest value that they have. `four` converts as many into one word, the first lowest.
 struct Saturating {};
 
-struct nearest_i8 : Saturating {
-  i8 code;
-  FN explicit nearest_i8(float x) : code(four(x, 0, 0, 0)) {}
+template <class Byte>
+struct nearest : Saturating {
+  Byte code;
+  FN explicit nearest(float x) : code(four(x, 0, 0, 0)) {}
   FN explicit operator i64() const { return code; }
 
   static FN unsigned four(float a, float b, float c, float d) {
     unsigned word = 0;
     const auto push = [&](int low, int high) {
-      asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      if constexpr (Byte(-1) < 0) {
+        asm("cvt.pack.sat.s8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      } else {
+        asm("cvt.pack.sat.u8.s32.b32 %0, %1, %2, %0;" : "+r"(word) : "r"(high), "r"(low));
+      }
     };
     push(__float2int_rn(c), __float2int_rn(d));
     push(__float2int_rn(a), __float2int_rn(b));
@@ -170,7 +175,7 @@ FN T whole_power(T base, T exponent) {
 }
 
 /// The GPU's own conversion from a byte runs at an eighth of the rate of this.
-FN float float_of_int8(i8 code) { return __int_as_float(0x4b400000 + code) - 0x1.8p23f; }
+FN float float_of_byte(short code) { return __int_as_float(0x4b400000 + code) - 0x1.8p23f; }
 
 // For 16-bit nodes: right to within a tenth of FP16's rounding, and the same on NaN and the infinities.
 

@@ -1,0 +1,12 @@
+#pragma once
+
+#include <unordered_set>
+
+#include "graph/graph.h"
+
+namespace halfwise {
+
+/// The tensors of the main graph that no input can make negative.
+std::unordered_set<std::string> find_never_negative(const Graph& graph);
+
+}  // namespace halfwise
