@@ -73,8 +73,8 @@ class Target {
   [[nodiscard]] bool has_kernel(std::string_view domain, std::string_view op, int64_t opset, DType type) const;
   /// Whether such a node still loads in `half`, and stays on the GPU if it was there in FP32.
   [[nodiscard]] bool allows(std::string_view domain, std::string_view op, int64_t opset, DType half) const;
-  /// Whether a QuantizeLinear may give UINT8. TensorRT documents INT8 alone.
-  [[nodiscard]] bool has_unsigned_codes() const { return !is_tensorrt(); }
+  /// Whether a QuantizeLinear may give UINT8. TensorRT documents INT8 alone, and ONNX Runtime may hand a file to it.
+  [[nodiscard]] bool has_unsigned_codes() const { return runtime_->name == "halfwise"; }
   [[nodiscard]] bool has_tf32() const { return runtime_->has_tf32 && gpu_->has_bf16; }
 
  private:
