@@ -51,9 +51,11 @@ def main() -> None:
     parser.add_argument("model", help="a name on the Hugging Face hub")
     parser.add_argument("folder", type=Path)
     parser.add_argument("--side", type=int, default=384, help="of the square input, in pixels")
+    parser.add_argument("--samples", type=int, default=10, help="how many crops go to samples/")
+    parser.add_argument("--unseen", type=int, default=80, help="likewise")
     args = parser.parse_args()
 
-    for seed, (name, count) in enumerate([("samples", 10), ("unseen", 80)]):
+    for seed, (name, count) in enumerate([("samples", args.samples), ("unseen", args.unseen)]):
         (args.folder / name).mkdir(parents=True, exist_ok=True)
         for index, crop in enumerate(crops(count, args.side, seed)):
             np.savez(args.folder / name / f"{index:02}.npz", pixel_values=crop)
