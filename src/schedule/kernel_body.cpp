@@ -284,7 +284,8 @@ void skip_inner_roundings(Body& body) {
   }
   for (Expression& expr : exprs) expr.approximate = is_half(expr.dtype) || narrow_nodes.contains(expr.origin);
   multiply_by_reciprocals(body);
-  if (std::ranges::none_of(exprs, &Expression::saturates)) return;
+  // Without stores, as for the scores of attention, the result is the last expression.
+  if (body.stores.empty() || std::ranges::none_of(exprs, &Expression::saturates)) return;
   drop_unused(body);
   find_coarse_silus(body);
 }

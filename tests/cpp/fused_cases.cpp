@@ -466,6 +466,13 @@ const std::vector<FusedCase>& fused_cases() {
        [](const Values& in) { return coded_linears(in, kF8E4M3); },
        {"elementwise", "tiles", "rows"},
        0x1p-2},
+      {"QuantizedScores",
+       {halves({2, 70, 32}, 77), halves({2, 40, 32}, 78), halves({2, 40, 32}, 79)},
+       [](const Values& in) {
+         const Value scores = quantized(node(matmul(in[0], matrix_transpose(in[1]))), kI8, 0x1p-9);
+         return Values{node(matmul(softmax(scores), in[2]))};
+       },
+       {"attention"}},
       {"Int8Convolutions",
        {halves({3, 48, 23, 17}, 30)},
        [](const Values& in) { return coded_convolutions(in, kI8); },

@@ -254,6 +254,25 @@ TEST(Merging, FoldsConstantsWithoutANodesRoundingButWithACast) {
   EXPECT_EQ(folded({}, false), 0);
 }
 
+TEST(Merging, TakesACoarseSiluOnlyWhereItsCodesAloneAreRead) {
+  const auto is_coarse = [](bool stores_half, Scalar then) {
+    const std::vector<Tensor> inputs = {whole_numbers({64}, 1)};
+    const std::unique_ptr<Builder> builder = cpu_devices().builder(inputs, cpu_devices().cpu());
+    builder->set_origin("SiLU");
+    const Value x = builder->inputs()[0];
+    const Value silu = cast(sigmoid(x) * x, DType::kF16);
+    builder->set_origin("QuantizeLinear");
+    const Value steps = then == Scalar::kMul ? silu * 8.0 : apply(then, silu);
+    Values outputs = {cast(clamp(apply(Scalar::kRound, steps), -128.0, 127.0), DType::kI8)};
+    if (stores_half) outputs.push_back(silu);
+    const std::vector<Operation> operations = schedule_for_gpu(builder->finish(outputs).program).operations;
+    return std::ranges::any_of(operations.at(0).parts[0].body.exprs, &Expression::coarse);
+  };
+  EXPECT_TRUE(is_coarse(false, Scalar::kMul));
+  EXPECT_FALSE(is_coarse(true, Scalar::kMul));
+  EXPECT_FALSE(is_coarse(false, Scalar::kLog));
+}
+
 TEST(Merging, GatesTheHalvesOfAMatmul) {
   const std::vector<Operation> operations = expect_same_values({whole_numbers({5, 8}, 1)}, [](const Values& in) {
     Builder& builder = in[0].builder();

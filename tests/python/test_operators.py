@@ -89,6 +89,21 @@ def test_agrees_with_onnxruntime(work, device, name):
             assert_agree(actual, expected, 1e-5 if expected["y"].dtype.kind == "f" else 0)
 
 
+@pytest.mark.parametrize(
+    "attributes",
+    [
+        "kernel_shape=[13,13], pads=[6,6,6,6]",
+        "kernel_shape=[7,9], dilations=[2,1], pads=[3,0,1,4]",
+        "kernel_shape=[8,9], strides=[1,2], pads=[0,2,3,0], ceil_mode=1",
+    ],
+)
+def test_large_windows_have_their_maxima(work, device, attributes):
+    model = make_model(f"g (float[2,3,15,18] x) => (float[2,3,H,W] y) {{ y = MaxPool<{attributes}>(x) }}")
+    feed = {"x": normal(2, 3, 15, 18) - 5}
+    work.put(model, [feed])
+    assert_agree(work.outputs(device=device)[0], onnxruntime_outputs(model, feed), 0)
+
+
 @pytest.mark.parametrize("length", [1, 17, 400, 131, 2 * 1009, 4096])
 def test_transforms_of_any_length(work, device, length):
     text = "g (float[2,N,2] x) => (float[2,N,2] y, float[2,N,2] back) { y = DFT(x) back = DFT<inverse=1>(y) }"
