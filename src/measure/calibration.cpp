@@ -50,8 +50,9 @@ Quantization calibrate(const Session& session, const Model& model, const Calibra
       find_fan_outs(model.graph, options.type,
                     [&](const Node& node, const Filters& filters) { return options.allows(node, &filters); });
   const std::vector<ChannelStatistics> channels = measure_channels(session, model, fans);
-  const auto never_negative = options.has_unsigned && options.type == DType::kI8 ? find_never_negative(model.graph)
-                                                                                 : std::unordered_set<std::string>();
+  const auto never_negative = options.has_unsigned && options.type == DType::kI8
+                                  ? find_never_negative(model.graph, graph)
+                                  : std::unordered_set<std::string>();
   Quantization result{options.type, options.around, {}, {}};
   for (size_t index = 0; index < fans.size(); ++index) {
     const FanOut& fan = fans[index];

@@ -76,10 +76,6 @@ void find_saturating_casts(std::vector<Expression>& exprs) {
 /// Finds the SiLUs that are only scaled and added to on their way to a saturating cast.
 void find_coarse_silus(Body& body) {
   std::vector<Expression>& exprs = body.exprs;
-  const auto unrounded = [&](int index) {
-    while (exprs[index].applies(Scalar::kCast) && exprs[index].dtype == DType::kF32) index = exprs[index].args[0];
-    return index;
-  };
   std::vector<bool> fine(exprs.size(), false);
   for (const Store& store : body.stores) fine[store.expr] = true;
   for (size_t index = exprs.size(); index-- > 0;) {
@@ -88,8 +84,9 @@ void find_coarse_silus(Body& body) {
     for (const int arg : expr.operands()) fine[arg] = fine[arg] || (!expr.saturates && (fine[index] || !is_linear));
     if (fine[index] || !expr.applies(Scalar::kMul) || !expr.approximate || expr.dtype != DType::kF32) continue;
     for (const int side : {0, 1}) {
-      const Expression& gate = exprs[unrounded(expr.args[1 - side])];
-      if (expr.coarse || !gate.applies(Scalar::kSigmoid) || unrounded(gate.args[0]) != unrounded(expr.args[side]))
+      const Expression& gate = exprs[body.unrounded(expr.args[1 - side])];
+      if (expr.coarse || !gate.applies(Scalar::kSigmoid) ||
+          body.unrounded(gate.args[0]) != body.unrounded(expr.args[side]))
         continue;
       std::swap(expr.args[0], expr.args[side]);
       expr.coarse = true;
@@ -143,6 +140,11 @@ std::vector<View> Body::views() const {
   }
   for (const Store& store : stores) found.push_back(store.view);
   return found;
+}
+
+int Body::unrounded(int expr) const {
+  while (exprs[expr].applies(Scalar::kCast) && exprs[expr].dtype == DType::kF32) expr = exprs[expr].args[0];
+  return expr;
 }
 
 int Body::add(Expression expr) {

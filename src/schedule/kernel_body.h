@@ -34,6 +34,8 @@ struct Body {
   [[nodiscard]] bool is_small() const;
   /// Outer, length and inner; for values that are per row, the length is 1.
   [[nodiscard]] Dims extents(bool per_row) const { return {split.outer, per_row ? 1 : split.length, split.inner}; }
+  /// The expression that `expr` is, before any casts to FP32. Those include the roundings that are skipped.
+  [[nodiscard]] int unrounded(int expr) const;
   /// Returns its place. A load that the body has already is not added again.
   int add(Expression expr);
 };

@@ -134,14 +134,9 @@ std::string BodyWriter::name_of(int expr) const {
 
 std::string BodyWriter::shortened_sum(const Expression& sum) const {
   if (!sum.applies(Scalar::kAdd) || !sum.approximate || sum.dtype != DType::kF32) return "";
-  const auto unrounded = [&](int index) -> const Expression& {
-    const Expression* term = &body_.exprs[index];
-    while (term->applies(Scalar::kCast) && term->dtype == DType::kF32) term = &body_.exprs[term->args[0]];
-    return *term;
-  };
   for (const int side : {0, 1}) {
-    const Expression& term = unrounded(sum.args[side]);
-    const Expression& other = unrounded(sum.args[1 - side]);
+    const Expression& term = body_.exprs[body_.unrounded(sum.args[side])];
+    const Expression& other = body_.exprs[body_.unrounded(sum.args[1 - side])];
     if (term.kind != ExprKind::kApply || term.dtype != DType::kF32 || term.coarse || term.per_row != sum.per_row)
       continue;
     const Expression& first = body_.exprs[term.args[0]];

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "backend/cuda/gemm_layout.h"
 #include "backend/cuda/kernel_generators.h"
 #include "base/digest.h"
 
@@ -89,9 +90,9 @@ bool suits_patches(const Step& conv) {
   constexpr int64_t kFewChannels = 16;
   constexpr int64_t kFewCodes = 48;
   const Dims& shape = conv.inputs[1].shape;
-  const bool codes = size_of(conv.inputs[1].dtype) == 1;
-  return shape[1] <= (codes ? kFewCodes : kFewChannels) &&
-         (shape[2] * shape[3] > 1 || shape[1] % (codes ? 16 : 8) != 0);
+  const DType type = conv.inputs[1].dtype;
+  return shape[1] <= (size_of(type) == 1 ? kFewCodes : kFewChannels) &&
+         (shape[2] * shape[3] > 1 || shape[1] % word_terms(type) != 0);
 }
 
 std::vector<Tactic> gemm_tactics(const Operation& operation, const CodegenOptions& options) {

@@ -13,9 +13,6 @@ constexpr int64_t kStepBytes = 128;
 constexpr int64_t kFilterRun = 32;      // that four threads share
 constexpr int64_t kSpareFilters = 256;  // the last tile may reach this far beyond the weights
 
-/// Those of 16 bytes, or of two such words in FP32.
-int64_t word_terms(DType dtype) { return size_of(dtype) == 1 ? 16 : 8; }
-
 View as_matrix(View view, int64_t rows, int64_t terms, int64_t stride) {
   view.shape = {rows, terms};
   view.strides = {rows == 1 ? round_up(terms, word_terms(view.dtype)) : stride, 1};

@@ -5,6 +5,9 @@
 
 namespace halfwise::cuda {
 
+/// The terms that tiles are copied by: those of 16 bytes, or of two such words in FP32.
+inline int64_t word_terms(DType dtype) { return size_of(dtype) == 1 ? 16 : 8; }
+
 /// What the data is when it is multiplied. That is the weights' type, but UINT8 codes go with INT8 ones.
 DType factor_type(const Step& core);
 

@@ -1,11 +1,8 @@
 #include "rewrite/quantize/signs.h"
 
-#include "graph/index.h"
-
 namespace halfwise {
 
-std::unordered_set<std::string> find_never_negative(const Graph& graph) {
-  const GraphIndex index(graph);
+std::unordered_set<std::string> find_never_negative(const Graph& graph, const GraphIndex& index) {
   std::unordered_set<std::string> found;
   const auto has_no_negative = [&](const std::string& tensor) {
     const Weight* weight = index.weight(tensor);
